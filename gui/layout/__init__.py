@@ -1,0 +1,15 @@
+"""Layered layout for dataflow graphs: boxes and links in, geometry out.
+
+General layouts give every long edge a dummy node on each rank it passes, which is what makes them slow
+and wide on neural networks. Here each value gets one vertical lane that its consumers tap. Boxes stand
+in horizontal bands and edges move sideways only between bands, so no edge can pass through a box.
+
+The stages are `ranks`, `lanes`, `ordering`, `placing` and `routing`. After an edit, `settling` stands
+in for ranking, ordering and placing, so that the drawing stays where it was.
+"""
+
+from onnxgraft.gui.layout.drawing import Layout, lay_out
+from onnxgraft.gui.layout.graph import Box, Link
+from onnxgraft.gui.layout.routing import flatten
+
+__all__ = ["Box", "Layout", "Link", "flatten", "lay_out"]

@@ -1,0 +1,123 @@
+"""Turns ranked boxes into a grid of items: the boxes, and a lane for each value that skips a rank.
+
+A lane is one item however many ranks it spans and however many consumers tap it. A value that also flows
+back up a cycle has a second, rising lane for that. Later stages still pay for each rank that a lane
+passes, which is quadratic when thousands of values are live at once, so lanes have a budget and the links
+that reach farthest become stubs.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxgraft.gui.layout.graph import Bools, Floats, Graph, Ints
+
+# How many ranks all lanes together may pass.
+BASE_BUDGET = 40_000
+BUDGET_PER_BOX = 24
+NO_LANE = -1
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Items are numbered boxes first, then lanes."""
+
+    boxes: int
+    ranks: int
+    top: Ints
+    """The first rank of each item."""
+    bottom: Ints
+    width: Floats
+    lane_link: Ints
+    """For each lane, a link that runs along it."""
+    link_lane: Ints
+    """For each link, the item that is its lane, or NO_LANE."""
+    rising: Bools
+    """The links that close a cycle."""
+    stubs: Bools
+
+    @property
+    def size(self) -> int:
+        return len(self.top)
+
+    def rows(self, items: Iterable[int]) -> list[list[int]]:
+        """The items on each rank, in the order given."""
+        rows: list[list[int]] = [[] for _ in range(self.ranks)]
+        top, bottom = self.top.tolist(), self.bottom.tolist()
+        for item in items:
+            for row in rows[top[item] : bottom[item] + 1]:
+                row.append(item)
+        return rows
+
+
+@dataclass(frozen=True)
+class Hops:
+    """The steps that edges take down from an item on one rank to an item on the next, sorted by rank."""
+
+    upper: Ints
+    lower: Ints
+    upper_offset: Floats
+    """How far right of the upper item's centre the hop starts."""
+    lower_offset: Floats
+    taps: Bools
+    """The hops that leave a lane which continues."""
+
+
+def build_grid(graph: Graph, rank: Ints) -> Grid:
+    source, target = rank[graph.source], rank[graph.target]
+    rising = target <= source
+    first = np.where(rising, target, source + 1)
+    last = np.where(rising, source, target - 1)
+    reach = last - first + 1
+    lane_key = 2 * graph.value + rising
+    stubs = reach > _longest_affordable(lane_key, reach, BASE_BUDGET + BUDGET_PER_BOX * graph.size)
+
+    # The link that reaches farthest gives a lane its extent.
+    routed = np.flatnonzero((reach > 0) & ~stubs)
+    routed = routed[np.argsort(-reach[routed], kind="stable")]
+    _, farthest, lane = np.unique(lane_key[routed], return_index=True, return_inverse=True)
+    lane_link = routed[farthest]
+    link_lane = np.full(len(reach), NO_LANE, np.intp)
+    link_lane[routed] = graph.size + lane
+    return Grid(
+        boxes=graph.size,
+        ranks=int(rank.max(initial=-1)) + 1,
+        top=np.concatenate([rank, first[lane_link]]),
+        bottom=np.concatenate([rank, last[lane_link]]),
+        width=np.concatenate([graph.width, np.zeros(len(lane_link))]),
+        lane_link=lane_link,
+        link_lane=link_lane,
+        rising=rising,
+        stubs=stubs,
+    )
+
+
+def _longest_affordable(lane_key: Ints, reach: Ints, budget: int) -> int:
+    """The greatest reach that links may have for their lanes to stay within the budget."""
+    lane = np.unique(lane_key, return_inverse=True)[1]
+
+    def cost(limit: int) -> int:
+        lengths = np.zeros(len(reach), np.intp)
+        np.maximum.at(lengths, lane, np.where(reach <= limit, reach, 0))
+        return int(lengths.sum())
+
+    longest = int(reach.max(initial=0))
+    return longest if cost(longest) <= budget else bisect_right(range(longest), budget, key=cost) - 1
+
+
+def find_hops(graph: Graph, grid: Grid) -> Hops:
+    """One hop into each falling lane, and one into each port that a falling link reaches."""
+    entering = grid.lane_link[~grid.rising[grid.lane_link]]
+    arriving = np.flatnonzero(~grid.rising & ~grid.stubs)
+    lane = grid.link_lane[arriving]
+    direct = lane == NO_LANE
+
+    upper = np.concatenate([graph.source[entering], np.where(direct, graph.source[arriving], lane)])
+    lower = np.concatenate([grid.link_lane[entering], graph.target[arriving]])
+    upper_offset = np.concatenate([graph.source_offset[entering], graph.source_offset[arriving] * direct])
+    lower_offset = np.concatenate([np.zeros(len(entering)), graph.target_offset[arriving]])
+    order = np.lexsort((lower_offset, grid.top[lower]))
+    upper, lower = upper[order], lower[order]
+    return Hops(upper, lower, upper_offset[order], lower_offset[order], grid.bottom[upper] >= grid.top[lower])

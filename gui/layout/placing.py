@@ -1,0 +1,140 @@
+"""Gives each box and lane its x.
+
+Aligning as many edges as possible and then packing, as Brandes and Köpf do, builds rigid blocks that
+interlock like stairs, and a deep model drifts sideways by a step a layer. So only plain chains are rigid
+when packed. Forks and joins are straightened afterwards, the longest paths first, and only where that
+takes a small push that stays near the packed width.
+"""
+
+import numpy as np
+
+from onnxgraft.gui.layout.columns import LEFT, RIGHT, TOLERANCE, Columns, Margins
+from onnxgraft.gui.layout.graph import Bools, Floats, Graph, Ints, grouped, ints
+from onnxgraft.gui.layout.lanes import Grid, Hops
+
+MARGINS = Margins(box=14.0, lane=6.0)
+RELAXING_ROUNDS = 2
+# What straightening one hop may cost: neighbours looked at, ranks of a column pushed aside, and pixels
+# beyond the packed drawing.
+MAX_PUSH_EFFORT = 200
+MAX_PUSHED_LENGTH = 150
+MAX_OVERHANG = 150.0
+
+
+def place(graph: Graph, grid: Grid, hops: Hops, rows: list[list[int]]) -> Floats:
+    """The centre of each item in whole pixels, with the drawing's left edge at about 0."""
+    plain = _plain_hops(grid, hops)
+    chains = zip(hops.upper[plain].tolist(), hops.lower[plain].tolist(), strict=True)
+    columns = Columns(rows, MARGINS.reaches(grid), chains)
+    ties = _ties(graph, grid, hops)
+
+    _pack(columns)
+    _relax(columns, ties)
+    straightener = _Straightener(columns, grid)
+    for upper, lower in _by_importance(grid, hops, ~plain & ~hops.taps):
+        straightener.align(upper, lower)
+    _relax(columns, ties)
+
+    x = columns.centres()
+    centres: Floats = np.floor(x - (x - grid.width / 2).min() + 0.5)
+    return centres
+
+
+def _plain_hops(grid: Grid, hops: Hops) -> Bools:
+    """The hops that are the only way out of one item and the only way into the next."""
+    ways_out = np.bincount(hops.upper[~hops.taps], minlength=grid.size)
+    ways_in = np.bincount(hops.lower, minlength=grid.size)
+    plain: Bools = ~hops.taps & (ways_out[hops.upper] == 1) & (ways_in[hops.lower] == 1)
+    return plain
+
+
+def _ties(graph: Graph, grid: Grid, hops: Hops) -> Ints:
+    """Pairs of items, as two rows, that an edge draws together."""
+    rising = grid.rising & ~grid.stubs
+    lanes = grid.link_lane[rising]
+    pairs = [[hops.upper, hops.lower], [lanes, graph.source[rising]], [lanes, graph.target[rising]]]
+    return np.concatenate([np.stack(pair) for pair in pairs], axis=1)
+
+
+def _pack(columns: Columns) -> None:
+    """Centre the columns on 0: midway between packing them to the left and to the right."""
+    order = columns.left_to_right()
+    from_left, from_right = list(columns.x), list(columns.x)
+    columns.spread(from_left, order, RIGHT)
+    columns.spread(from_right, reversed(order), LEFT)
+    columns.x = [(left + right) / 2 for left, right in zip(from_left, from_right, strict=True)]
+
+
+def _relax(columns: Columns, ties: Ints) -> None:
+    """Slide each column towards the median of those it is tied to, or to the middle if there are none."""
+    x = columns.x
+    ends = ints([columns.of(item) for item in range(len(x))])[ties]
+    ends = ends[:, ends[0] != ends[1]]
+    tied = grouped(ends.ravel(), ends[::-1].ravel(), len(x))
+    order = columns.left_to_right()
+    for column in (order[::-1] + order) * RELAXING_ROUNDS:
+        pulls = sorted([x[other] for other in tied[column]]) or [0.0]
+        middle = len(pulls) // 2
+        goal = (pulls[middle] + pulls[~middle]) / 2
+        if goal != x[column]:
+            columns.slide(column, goal)
+
+
+def _by_importance(grid: Grid, hops: Hops, chosen: Bools) -> list[tuple[int, int]]:
+    """The chosen hops: those between boxes first, and among them those on the longest paths."""
+    pairs = list(zip(hops.upper.tolist(), hops.lower.tolist(), strict=True))
+    boxes_above, boxes_below = [0] * grid.size, [0] * grid.size
+    for upper, lower in pairs:
+        boxes_above[lower] = max(boxes_above[lower], boxes_above[upper] + (upper < grid.boxes))
+    for upper, lower in reversed(pairs):
+        boxes_below[upper] = max(boxes_below[upper], boxes_below[lower] + (lower < grid.boxes))
+    path = ints(boxes_above)[hops.upper] + ints(boxes_below)[hops.lower]
+    order = np.lexsort((-path, np.maximum(hops.upper, hops.lower) >= grid.boxes))
+    return [pairs[hop] for hop in order[chosen[order]].tolist()]
+
+
+class _Straightener:
+    def __init__(self, columns: Columns, grid: Grid) -> None:
+        self.columns = columns
+        self.wall = max(map(abs, columns.x)) + MAX_OVERHANG
+        self.aligned_above: set[int] = set()
+        self.aligned_below: set[int] = set()
+        self.length = [0] * grid.size
+        for item, ranks in enumerate((grid.bottom - grid.top + 1).tolist()):
+            self.length[columns.of(item)] += ranks
+
+    def align(self, upper: int, lower: int) -> None:
+        """Put the two ends of a hop in one column, if that is cheap."""
+        if upper in self.aligned_below or lower in self.aligned_above:
+            return
+        short, long = self.columns.of(lower), self.columns.of(upper)
+        if self.length[short] > self.length[long]:
+            short, long = long, short
+        if self._push(short, long) or self._push(long, short):
+            self.columns.merge(long, short)
+            self.length[long] += self.length[short]
+            self.aligned_below.add(upper)
+            self.aligned_above.add(lower)
+
+    def _push(self, column: int, anchor: int) -> bool:
+        """Move a column to the anchor's x along with whatever is in the way, or else change nothing."""
+        x = self.columns.x
+        side = RIGHT if x[anchor] > x[column] else LEFT
+        neighbours = self.columns.neighbours[side]
+        moved = {column: x[anchor]}
+        pushing = [column]
+        effort = 0
+        for pusher in pushing:
+            here = moved[pusher]
+            effort += len(neighbours[pusher]) + 1
+            if effort > MAX_PUSH_EFFORT or abs(here) > self.wall:
+                return False
+            for other, distance in neighbours[pusher].items():
+                if (moved.get(other, x[other]) - here) * side < distance - TOLERANCE:
+                    if other == anchor or self.length[other] > MAX_PUSHED_LENGTH:
+                        return False
+                    moved[other] = here + side * distance
+                    pushing.append(other)
+        for pusher, here in moved.items():
+            x[pusher] = here
+        return True

@@ -1,0 +1,112 @@
+"""Gives each box a rank, the row it stands in.
+
+Ranking everything as early as possible reads in the order of execution, but leaves the shape arithmetic
+of every layer in a heap at the top. Ranking as late as possible tears short side branches from their
+fork. So boxes start early, and only those with much slack sink to their consumers.
+"""
+
+from heapq import heappop, heappush
+from math import isqrt
+
+import numpy as np
+
+from onnxgraft.gui.layout.graph import Graph, Ints, grouped, ints
+
+MAX_SLACK = 5
+MAX_INPUTS_ON_TOP = 8
+MIN_COLUMNS = 4
+
+
+def rank_boxes(graph: Graph) -> Ints:
+    """Ranks such that only links that close a cycle fail to point down. No rank is empty."""
+    order = _flow_order(graph)
+    position = np.argsort(ints(order))
+    forward = position[graph.source] < position[graph.target]
+    producers, consumers = graph.neighbours(forward)
+    on_top = set(graph.inputs) if len(graph.inputs) <= MAX_INPUTS_ON_TOP else set()
+
+    rank = [0] * graph.size
+    for box in order:
+        if producers[box]:
+            rank[box] = max([rank[producer] for producer in producers[box]]) + 1
+    _sink([box for box in reversed(order) if box not in on_top], rank, producers, consumers)
+    _lift(order, rank, producers, consumers)
+    _stack(_components(producers, consumers), rank, on_top)
+    return np.unique(ints(rank), return_inverse=True)[1]
+
+
+def _flow_order(graph: Graph) -> list[int]:
+    """A topological order but for cycles, each of which is cut where the flow comes back to its entry."""
+    consumers = grouped(graph.source, graph.target, graph.size)
+    sources = np.flatnonzero(np.bincount(graph.target, minlength=graph.size) == 0)
+    seen = [False] * graph.size
+    finished = []
+    stack = [*reversed(range(graph.size)), *sources.tolist(), *graph.inputs]
+    while stack:
+        box = stack.pop()
+        if box < 0:
+            finished.append(~box)
+        elif not seen[box]:
+            seen[box] = True
+            stack.append(~box)
+            stack += consumers[box]
+    return finished[::-1]
+
+
+def _sink(boxes: list[int], rank: list[int], producers: list[list[int]], consumers: list[list[int]]) -> None:
+    """Move sources, and boxes with much slack, down to their first consumer."""
+    for box in boxes:
+        # A final box will follow its producer, so it holds nothing back.
+        below = [rank[consumer] for consumer in consumers[box] if consumers[consumer]]
+        if below:
+            latest = min(below) - 1
+            if latest - rank[box] > MAX_SLACK or not producers[box]:
+                rank[box] = latest
+        elif consumers[box] and not producers[box]:
+            rank[box] = min([rank[consumer] for consumer in consumers[box]]) - 1
+
+
+def _lift(order: list[int], rank: list[int], producers: list[list[int]], consumers: list[list[int]]) -> None:
+    """Put final boxes under their producers, and raise a box for as long as that ends two lanes for one."""
+    last_read = [max([rank[box] for box in readers], default=0) for readers in consumers]
+    for box in order:
+        if not producers[box]:
+            continue
+        earliest = max([rank[producer] for producer in producers[box]]) + 1
+        if not consumers[box]:
+            rank[box] = earliest
+        elif earliest < rank[box] and len(producers[box]) > 1:
+            needed_until = sorted(
+                earliest if len(consumers[producer]) == 1 else last_read[producer]
+                for producer in producers[box]
+            )
+            rank[box] = max(earliest, min(rank[box], needed_until[1]))
+
+
+def _components(producers: list[list[int]], consumers: list[list[int]]) -> list[list[int]]:
+    seen = [False] * len(producers)
+    components = []
+    for first in range(len(producers)):
+        if seen[first]:
+            continue
+        seen[first] = True
+        component = [first]
+        for box in component:
+            for neighbour in producers[box] + consumers[box]:
+                if not seen[neighbour]:
+                    seen[neighbour] = True
+                    component.append(neighbour)
+        components.append(component)
+    return components
+
+
+def _stack(components: list[list[int]], rank: list[int], on_top: set[int]) -> None:
+    """Stack unconnected parts in a few columns, so that many of them make a block and not one long row."""
+    depths = [0] * max(MIN_COLUMNS, isqrt(len(components) // 2))
+    for component in sorted(components, key=lambda boxes: (on_top.isdisjoint(boxes), -len(boxes))):
+        depth = heappop(depths)
+        start = depth if on_top.isdisjoint(component) else 0
+        shift = start - min([rank[box] for box in component])
+        for box in component:
+            rank[box] += shift
+        heappush(depths, max(depth, max([rank[box] for box in component]) + 1))
