@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import Floats
+from onnxgraft.gui.layout.graph import Floats, Ints
 from onnxgraft.gui.layout.lanes import Grid
 
 LEFT, RIGHT = -1, 1
@@ -31,14 +31,20 @@ class Margins(NamedTuple):
         return reaches
 
 
+def chained(size: int, upper: Ints, lower: Ints) -> list[int]:
+    """The column of each item, when each lower item joins the upper one. Pairs come from the top down."""
+    column = list(range(size))
+    for first, second in zip(upper.tolist(), lower.tolist(), strict=True):
+        column[second] = column[first]
+    return column
+
+
 class Columns:
     """A column goes by the number of one of its items."""
 
-    def __init__(self, rows: list[list[int]], reach: list[float], joined: Iterable[tuple[int, int]]) -> None:
-        """`joined` holds (upper, lower) pairs that share a column, from the top down. No two may cross."""
-        self._parent = column = list(range(len(reach)))
-        for upper, lower in joined:
-            column[lower] = column[upper]
+    def __init__(self, rows: list[list[int]], reach: list[float], column: list[int]) -> None:
+        """`column` names the column of each item. No two columns may cross."""
+        self._parent = list(column)
         self.x = [0.0] * len(reach)
 
         left: dict[int, dict[int, float]] = {item: {} for item in column}
@@ -81,6 +87,21 @@ class Columns:
             for other, distance in neighbours[column].items():
                 if (x[other] - x[column]) * side < distance - TOLERANCE:
                     x[other] = x[column] + side * distance
+
+    def make_room(self, pushers: set[int], watched: list[int]) -> None:
+        """Restore the distances around the pushers, in whichever way moves the fewest watched columns."""
+        order = self.left_to_right()
+        both_ways, rightwards, leftwards = list(self.x), list(self.x), list(self.x)
+        # Lazy, so that a column that has just been pushed passes the push on.
+        pushing = (column for column in order if column in pushers or both_ways[column] != self.x[column])
+        self.spread(both_ways, pushing, RIGHT)
+        self.spread(both_ways, reversed(order), LEFT)
+        if both_ways == self.x:
+            return
+        self.spread(rightwards, order, RIGHT)
+        self.spread(leftwards, reversed(order), LEFT)
+        options = (both_ways, rightwards, leftwards)
+        self.x = min(options, key=lambda x: sum(x[column] != self.x[column] for column in watched))
 
     def slide(self, column: int, goal: float) -> None:
         """Move a column towards `goal` until it meets a neighbour."""

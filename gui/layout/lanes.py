@@ -9,6 +9,7 @@ that reach farthest become stubs.
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from onnxgraft.gui.layout.graph import Bools, Floats, Graph, Ints
 # How many ranks all lanes together may pass.
 BASE_BUDGET = 40_000
 BUDGET_PER_BOX = 24
+# A straight lane is a wall, and the room on each side of it is as wide as the widest rank it passes.
+OUTER_LENGTH = 40
 NO_LANE = -1
 
 
@@ -41,6 +44,15 @@ class Grid:
     @property
     def size(self) -> int:
         return len(self.top)
+
+    @cached_property
+    def outer(self) -> Bools:
+        """The lanes so long that they run down the side of the drawing."""
+        return self.bottom - self.top >= OUTER_LENGTH
+
+    def across(self, items: Ints, offsets: Floats) -> Floats:
+        """Offsets from the centres of items as fractions of their widths, between -0.5 and 0.5."""
+        return offsets / (self.width[items] + 1)
 
     def rows(self, items: Iterable[int]) -> list[list[int]]:
         """The items on each rank, in the order given."""

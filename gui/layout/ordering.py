@@ -2,26 +2,24 @@
 
 Barycentre sweeps move each item to the mean place of the ports it is joined to on the rank before. A lane
 is placed once, where the sweep meets it, and keeps that place. So lanes never cross each other or a plain
-chain, which `placing` relies on to draw both straight.
+chain, which `placing` relies on to draw both straight. The longest lanes do not take part: they run
+down the right side, where they do not split the drawing into compartments.
 
-A deep model is many small puzzles in a row, and no sweep is best at all of them. Wherever two sweeps
-agree on a rank their results can be spliced, so the best of each stretch is kept.
+From a depth-first start, one sweep up and one down are enough: more did not improve real models. A deep
+model is many small puzzles in a row, and neither sweep is best at all of them, so the two are spliced.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from itertools import count
-from math import inf
+from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import Floats, Graph, Ints, grouped
+from onnxgraft.gui.layout.crossings import crossings_above
+from onnxgraft.gui.layout.graph import Graph, grouped
 from onnxgraft.gui.layout.lanes import Grid, Hops
 
-ROUNDS = 2
-# A tap comes from the side anyway, so it should not drag a box off its chain.
-TAP_WEIGHT = 0.02
+# A hop from a tap or an outer lane comes from the side anyway, so it should not drag a box off its chain.
+SIDEWAYS_WEIGHT = 0.02
 SIBLINGS_CONSULTED = 8
 
 Rows = list[list[int]]
@@ -47,32 +45,33 @@ class _Direction(NamedTuple):
 
 def order_rows(graph: Graph, grid: Grid, hops: Hops) -> Rows:
     sweeper = _Sweeper(graph, grid, hops)
-    candidates = sweeper.candidates()
-    best, fewest = next(candidates)
-    for rows, crossings in candidates:
-        _splice(best, fewest, rows, crossings)
-    return best
+    upwards = sweeper.sweep(sweeper.first_order(), sweeper.up)
+    downwards = sweeper.sweep(upwards, sweeper.down)
+    return _spliced(grid, hops, upwards, downwards)
 
 
-def _splice(best: Rows, fewest: list[int], rows: Rows, crossings: list[int]) -> None:
-    """Take over each stretch of `rows` that has fewer crossings and meets `best` at both ends."""
+def _spliced(grid: Grid, hops: Hops, first: Rows, second: Rows) -> Rows:
+    """Between each two ranks on which the orders agree, the one with fewer crossings."""
+    in_first, in_second = crossings_above(grid, hops, first), crossings_above(grid, hops, second)
+    rows = list(first)
     start = 0
     for end in range(1, len(rows)):
-        if end == len(rows) - 1 or best[end] == rows[end]:
+        if end == len(rows) - 1 or first[end] == second[end]:
             gaps = slice(start + 1, end + 1)
-            if sum(crossings[gaps]) < sum(fewest[gaps]):
-                best[start : end + 1] = rows[start : end + 1]
-                fewest[gaps] = crossings[gaps]
+            if sum(in_second[gaps]) < sum(in_first[gaps]):
+                rows[start : end + 1] = second[start : end + 1]
             start = end
+    return rows
 
 
 class _Sweeper:
     def __init__(self, graph: Graph, grid: Grid, hops: Hops) -> None:
         self.grid = grid
-        self.bottom: list[int] = grid.bottom.tolist()
-        self.weight: list[float] = np.where(hops.taps, TAP_WEIGHT, 1.0).tolist()
+        outer = grid.outer
+        sideways = hops.taps | outer[hops.upper] | outer[hops.lower]
+        self.weight: list[float] = np.where(sideways, SIDEWAYS_WEIGHT, 1.0).tolist()
+        self.outer = _outer_places(grid)
         items, numbers = np.arange(grid.size), np.arange(len(hops.upper))
-        self.hops_into_rank = grouped(grid.top[hops.lower], numbers, grid.ranks)
 
         above = grouped(hops.lower, numbers, grid.size)
         below = grouped(hops.upper[~hops.taps], numbers[~hops.taps], grid.size)
@@ -85,7 +84,7 @@ class _Sweeper:
             behind=above,
             ahead=below,
             from_item=upper,
-            from_port=self._fractions(hops.upper, hops.upper_offset),
+            from_port=grid.across(hops.upper, hops.upper_offset).tolist(),
             to_item=lower,
             beside=dict(zip(lanes, graph.target[rising].tolist(), strict=True)),
         )
@@ -95,26 +94,17 @@ class _Sweeper:
             behind=below,
             ahead=above,
             from_item=lower,
-            from_port=self._fractions(hops.lower, hops.lower_offset),
+            from_port=grid.across(hops.lower, hops.lower_offset).tolist(),
             to_item=upper,
             beside=dict(zip(lanes, graph.source[rising].tolist(), strict=True)),
         )
 
-    def _fractions(self, items: Ints, offsets: Floats) -> list[float]:
-        """Port offsets as fractions of a place, so that they order hops within an item only."""
-        fractions: list[float] = (offsets / (self.grid.width[items] + 1)).tolist()
-        return fractions
-
-    def candidates(self) -> Iterator[tuple[Rows, list[int]]]:
-        """Orders, each with its number of crossings above every rank."""
-        rows = self.grid.rows(self._depth_first())
-        for _ in range(ROUNDS):
-            for direction in (self.up, self.down):
-                rows, crossings = self._sweep(rows, direction)
-                yield list(rows), crossings
+    def first_order(self) -> Rows:
+        inner = [item for item in self._depth_first() if item not in self.outer]
+        return self.grid.rows([*inner, *self.outer])
 
     def _depth_first(self) -> list[int]:
-        """Items as reached from the last ranks, first operands first, which draws a tree without crossings."""
+        """Items as reached from the last rank, first operands first: a tree has no crossings that way."""
         seen = [False] * self.grid.size
         order = []
         stack = [item for row in self.down.met for item in reversed(row)]
@@ -126,24 +116,20 @@ class _Sweeper:
                 stack += [self.down.from_item[hop] for hop in reversed(self.down.behind[item])]
         return order
 
-    def _sweep(self, rows: Rows, direction: _Direction) -> tuple[Rows, list[int]]:
+    def sweep(self, rows: Rows, direction: _Direction) -> Rows:
         rows = list(rows)
-        crossings = [0] * len(rows)
-        first = direction.ranks[0]
-        before: Places = dict(zip(rows[first], count()))
+        before = rows[direction.ranks[0]]
         for rank in direction.ranks[1:]:
             row = rows[rank]
             if len(row) > 1:
-                self._add_barycentres(before, row, direction.met[rank], direction)
+                places: Places = dict(zip(before, count()))
+                self._add_barycentres(places, row, direction.met[rank], direction)
+                for lane in takewhile(self.outer.__contains__, reversed(before)):
+                    places[lane] = self.outer[lane]
                 # The sort is stable, so ties stay as the last sweep left them.
-                row = rows[rank] = sorted(row, key=before.__getitem__)
-            places: Places = dict(zip(row, count()))
-            if direction is self.down:
-                crossings[rank] = self._crossings(rank, rows[rank - 1], before, places)
-            else:
-                crossings[rank + 1] = self._crossings(rank + 1, row, places, before)
-            before = places
-        return rows, crossings
+                row = rows[rank] = sorted(row, key=places.__getitem__)
+            before = row
+        return rows
 
     def _add_barycentres(self, places: Places, row: list[int], met: list[int], direction: _Direction) -> None:
         """Extend the places of the rank before with the places that this rank's new items would like."""
@@ -156,7 +142,9 @@ class _Sweeper:
                 weight = self.weight[hop]
                 total += weight * (places[from_item[hop]] + from_port[hop])
                 weights += weight
-            if weights:
+            if item in self.outer:
+                places[item] = self.outer[item]
+            elif weights:
                 places[item] = total / weights
             else:
                 loose.append(item)
@@ -166,37 +154,24 @@ class _Sweeper:
                 as_before = (index[item] + 0.5) / len(row) * length - 0.5
                 places[item] = _place_of_loose(item, places, direction, as_before)
 
-    def _crossings(self, rank: int, upper_row: list[int], above: Places, below: Places) -> int:
-        """How often the hops into a rank cross each other, or a lane that passes."""
-        down, up, bottom = self.down, self.up, self.bottom
-        ends = [
-            (above[down.from_item[hop]] + down.from_port[hop], below[up.from_item[hop]] + up.from_port[hop])
-            for hop in self.hops_into_rank[rank]
-        ]
-        passing = [item for item in upper_row if bottom[item] >= rank]
-        ends.sort()
-        crossings = 0
-        arrived: list[float] = []
-        for start, end in ends:
-            index = bisect_right(arrived, end)
-            crossings += len(arrived) - index
-            arrived.insert(index, end)
-            if passing:
-                left = bisect_left(passing, start, key=above.__getitem__)
-                right = bisect_left(passing, end, key=below.__getitem__)
-                # A tap does not cross its own lane.
-                crossings += abs(right - left) - (right > left and above[passing[left]] == start)
-        return crossings
+
+def _outer_places(grid: Grid) -> Places:
+    """Places right of everything else, the longest lane outermost, so that nested ones do not cross."""
+    lanes = np.flatnonzero(grid.outer)
+    by_length = lanes[np.argsort((grid.bottom - grid.top)[lanes], kind="stable")]
+    return dict(zip(by_length.tolist(), count(grid.size + 1)))
 
 
 def _place_of_loose(item: int, places: Places, direction: _Direction, fallback: float) -> float:
     """An item with no hop to the rank before goes next to one that it shares a neighbour with."""
+    last_inner_place = len(direction.behind)
     if item in direction.beside:
         return places[direction.beside[item]]
     if not direction.ahead[item]:
-        return inf
+        return last_inner_place
     neighbour = direction.to_item[direction.ahead[item][0]]
     for hop in direction.behind[neighbour][:SIBLINGS_CONSULTED]:
-        if direction.from_item[hop] in places:
-            return places[direction.from_item[hop]]
+        sibling = direction.from_item[hop]
+        if sibling in places:
+            return min(places[sibling], last_inner_place)
     return fallback

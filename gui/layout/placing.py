@@ -6,17 +6,18 @@ when packed. Forks and joins are straightened afterwards, the longest paths firs
 takes a small push that stays near the packed width.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
-from onnxgraft.gui.layout.columns import LEFT, RIGHT, TOLERANCE, Columns, Margins
+from onnxgraft.gui.layout.columns import LEFT, RIGHT, TOLERANCE, Columns, Margins, chained
 from onnxgraft.gui.layout.graph import Bools, Floats, Graph, Ints, grouped, ints
 from onnxgraft.gui.layout.lanes import Grid, Hops
 
 MARGINS = Margins(box=14.0, lane=6.0)
-RELAXING_ROUNDS = 2
 # What straightening one hop may cost: neighbours looked at, ranks of a column pushed aside, and pixels
 # beyond the packed drawing.
-MAX_PUSH_EFFORT = 200
+MAX_PUSH_EFFORT = 80
 MAX_PUSHED_LENGTH = 150
 MAX_OVERHANG = 150.0
 
@@ -24,16 +25,16 @@ MAX_OVERHANG = 150.0
 def place(graph: Graph, grid: Grid, hops: Hops, rows: list[list[int]]) -> Floats:
     """The centre of each item in whole pixels, with the drawing's left edge at about 0."""
     plain = _plain_hops(grid, hops)
-    chains = zip(hops.upper[plain].tolist(), hops.lower[plain].tolist(), strict=True)
-    columns = Columns(rows, MARGINS.reaches(grid), chains)
+    columns = Columns(rows, MARGINS.reaches(grid), chained(grid.size, hops.upper[plain], hops.lower[plain]))
     ties = _ties(graph, grid, hops)
 
     _pack(columns)
     _relax(columns, ties)
     straightener = _Straightener(columns, grid)
-    for upper, lower in _by_importance(grid, hops, ~plain & ~hops.taps):
+    for upper, lower in _by_importance(grid, hops, ~plain & ~hops.taps & ~grid.outer[hops.lower]):
         straightener.align(upper, lower)
     _relax(columns, ties)
+    _gather(columns, rows[0], ties)
 
     x = columns.centres()
     centres: Floats = np.floor(x - (x - grid.width / 2).min() + 0.5)
@@ -44,16 +45,19 @@ def _plain_hops(grid: Grid, hops: Hops) -> Bools:
     """The hops that are the only way out of one item and the only way into the next."""
     ways_out = np.bincount(hops.upper[~hops.taps], minlength=grid.size)
     ways_in = np.bincount(hops.lower, minlength=grid.size)
-    plain: Bools = ~hops.taps & (ways_out[hops.upper] == 1) & (ways_in[hops.lower] == 1)
+    inner = ~grid.outer[hops.upper] & ~grid.outer[hops.lower]
+    plain: Bools = inner & ~hops.taps & (ways_out[hops.upper] == 1) & (ways_in[hops.lower] == 1)
     return plain
 
 
 def _ties(graph: Graph, grid: Grid, hops: Hops) -> Ints:
-    """Pairs of items, as two rows, that an edge draws together."""
+    """Two rows: items, and the items they are drawn towards. Nothing is drawn towards an outer lane."""
     rising = grid.rising & ~grid.stubs
     lanes = grid.link_lane[rising]
     pairs = [[hops.upper, hops.lower], [lanes, graph.source[rising]], [lanes, graph.target[rising]]]
-    return np.concatenate([np.stack(pair) for pair in pairs], axis=1)
+    ties = np.concatenate([np.stack(pair) for pair in pairs], axis=1)
+    ties = np.concatenate([ties, ties[::-1]], axis=1)
+    return ties[:, ~grid.outer[ties[1]]]
 
 
 def _pack(columns: Columns) -> None:
@@ -70,14 +74,22 @@ def _relax(columns: Columns, ties: Ints) -> None:
     x = columns.x
     ends = ints([columns.of(item) for item in range(len(x))])[ties]
     ends = ends[:, ends[0] != ends[1]]
-    tied = grouped(ends.ravel(), ends[::-1].ravel(), len(x))
+    tied = grouped(ends[0], ends[1], len(x))
     order = columns.left_to_right()
-    for column in (order[::-1] + order) * RELAXING_ROUNDS:
+    for column in order[::-1] + order:
         pulls = sorted([x[other] for other in tied[column]]) or [0.0]
         middle = len(pulls) // 2
         goal = (pulls[middle] + pulls[~middle]) / 2
         if goal != x[column]:
             columns.slide(column, goal)
+
+
+def _gather(columns: Columns, first_row: list[int], ties: Ints) -> None:
+    """Bring the boxes on top that nothing holds in place next to the others, where the window opens."""
+    held = set(ties[0].tolist())
+    for neighbour, box in pairwise(first_row):
+        if box not in held:
+            columns.slide(columns.of(box), columns.x[columns.of(neighbour)])
 
 
 def _by_importance(grid: Grid, hops: Hops, chosen: Bools) -> list[tuple[int, int]]:
@@ -110,7 +122,8 @@ class _Straightener:
         short, long = self.columns.of(lower), self.columns.of(upper)
         if self.length[short] > self.length[long]:
             short, long = long, short
-        if self._push(short, long) or self._push(long, short):
+        x = self.columns.x
+        if x[short] == x[long] or self._push(short, long) or self._push(long, short):
             self.columns.merge(long, short)
             self.length[long] += self.length[short]
             self.aligned_below.add(upper)

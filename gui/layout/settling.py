@@ -7,12 +7,12 @@ nearest free spot. Only a box that grew, or that stands on an inserted rank, pus
 """
 
 from collections.abc import Iterator
-from math import floor, inf
+from math import ceil, floor, inf
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.columns import LEFT, RIGHT, Columns, Margins
+from onnxgraft.gui.layout.columns import Columns, Margins, chained
 from onnxgraft.gui.layout.graph import Bools, Floats, Graph, Ints, ints
 from onnxgraft.gui.layout.lanes import Grid, build_grid, find_hops
 from onnxgraft.gui.layout.placing import MARGINS
@@ -61,62 +61,62 @@ def settle(graph: Graph, before: Arrangement) -> Arrangement | None:
     pushy[grid.boxes :] = False
     _find_spots(grid, x, stays, pushy, old != NEW)
     x = _make_room(graph, grid, x, pushy)
+    return Arrangement(graph, grid, x, _steady_gaps(gap_heights(graph, grid, x), levels, inserted, before))
 
-    gaps = gap_heights(graph, grid, x)
+
+def _steady_gaps(gaps: Floats, levels: Floats, inserted: Bools, before: Arrangement) -> Floats:
+    """Keep each old gap that is nearly right, as any change shifts all that lies below."""
     old_gaps = before.gaps[np.where(inserted, 0, levels).astype(np.intp)]
-    return Arrangement(
-        graph, grid, x, np.where(~inserted & (abs(gaps - old_gaps) <= GAP_STEP), old_gaps, gaps)
-    )
+    return np.where(~inserted & (abs(gaps - old_gaps) <= 2 * GAP_STEP), old_gaps, gaps)
 
 
 def _levels(old_rank: list[float], producers: list[list[int]], consumers: list[list[int]]) -> list[float]:
     """A level for each box: its old rank if that is still below its producers. New boxes come as inf."""
-    level = list(old_rank)
-    done = [False] * len(level)
-    sources = []
-    for box in _flow_order(old_rank, producers, consumers):
-        above = max([level[producer] for producer in producers[box] if done[producer]], default=-inf)
-        if level[box] == inf:
-            below = min([level[consumer] for consumer in consumers[box]], default=inf)
-            if above == -inf:
-                level[box] = -inf
-                sources.append(box)
-            else:
-                level[box] = floor(above) + 1 if floor(above) + 1 < below else above + LEVEL_STEP
-        elif level[box] <= above:
-            level[box] = above + LEVEL_STEP
-        done[box] = True
-    # What hangs from no old box goes just above its consumers, or else starts at the top.
-    for box in reversed(sources):
-        below = min([level[consumer] for consumer in consumers[box] if level[consumer] > -inf], default=inf)
-        if below < inf:
-            level[box] = -floor(-below) - 1
-    for box in sources:
-        if level[box] == -inf:
-            level[box] = max([level[producer] + 1 for producer in producers[box]] + [0])
+    order = _flow_order(old_rank, producers, consumers)
+    limit = list(old_rank)
+    for box in reversed(order):
+        if old_rank[box] == inf:
+            limit[box] = min([limit[consumer] for consumer in consumers[box]], default=inf)
+
+    level = [-inf] * len(order)
+    for box in order:
+        above = max([level[producer] for producer in producers[box]], default=-inf)
+        if old_rank[box] < inf:
+            level[box] = max(old_rank[box], above + LEVEL_STEP)
+        elif above > -inf:
+            level[box] = floor(above) + 1 if floor(above) + 1 < limit[box] else above + LEVEL_STEP
+    _level_sources([box for box in order if level[box] == -inf], level, producers, consumers)
     return level
 
 
-def _flow_order(
-    old_rank: list[float], producers: list[list[int]], consumers: list[list[int]]
-) -> Iterator[int]:
+def _level_sources(
+    boxes: list[int], level: list[float], producers: list[list[int]], consumers: list[list[int]]
+) -> None:
+    """Put new boxes that hang from no old one just above their consumers, or else at the top."""
+    for box in reversed(boxes):
+        below = [level[consumer] for consumer in consumers[box] if level[consumer] > -inf]
+        if below:
+            level[box] = ceil(min(below)) - 1
+    for box in boxes:
+        if level[box] == -inf:
+            level[box] = max([0, *(level[producer] + 1 for producer in producers[box])])
+
+
+def _flow_order(old_rank: list[float], producers: list[list[int]], consumers: list[list[int]]) -> list[int]:
     """A topological order that enters each cycle at the box that stood highest."""
     waiting = [len(boxes) for boxes in producers]
     ready = [box for box, count in enumerate(waiting) if not count]
-    for highest in np.argsort(old_rank, kind="stable").tolist():
-        if not ready and waiting[highest] > 0:
-            waiting[highest] = 0
-            ready.append(highest)
-        while ready:
-            box = ready.pop()
-            yield box
-            for consumer in consumers[box]:
-                waiting[consumer] -= 1
-                if waiting[consumer] == 0:
-                    ready.append(consumer)
-            if not ready and waiting[highest] > 0:
-                waiting[highest] = 0
-                ready.append(highest)
+    entries = (box for box in np.argsort(old_rank, kind="stable").tolist() if waiting[box] > 0)
+    order: list[int] = []
+    while len(order) < len(waiting):
+        box = ready.pop() if ready else next(entries)
+        waiting[box] = 0
+        order.append(box)
+        for consumer in consumers[box]:
+            waiting[consumer] -= 1
+            if waiting[consumer] == 0:
+                ready.append(consumer)
+    return order
 
 
 def _old_lanes(graph: Graph, grid: Grid, old_box: Ints, before: Arrangement) -> Ints:
@@ -145,7 +145,9 @@ def _wishes(
             if known and np.isnan(x[box]):
                 x[box] = x[known[np.argmin(abs(grid.top[known] - grid.top[box]))]]
     box_x, lane_x = x[: grid.boxes], x[grid.boxes :]
-    box_x[np.isnan(box_x)] = box_x[np.nanargmin(np.where(np.isnan(box_x), np.nan, grid.top[: grid.boxes]))]
+    unattached = np.isnan(box_x)
+    highest = np.argmin(np.where(unattached, inf, grid.top[: grid.boxes]))
+    box_x[unattached] = box_x[highest]
     under_port = x[graph.source[grid.lane_link]] + graph.source_offset[grid.lane_link]
     np.copyto(lane_x, under_port, where=np.isnan(lane_x))
     return x
@@ -153,13 +155,10 @@ def _wishes(
 
 def _find_spots(grid: Grid, x: Floats, stays: Bools, pushy: Bools, is_old: Bools) -> None:
     """Move each item that cannot simply stay to the free spot nearest its wish."""
-    if stays.all():
-        return
-    wanted = np.zeros(grid.ranks + 1, np.intp)
-    np.add.at(wanted, grid.top[~stays], 1)
-    np.add.at(wanted, grid.bottom[~stays] + 1, -1)
-    wanted_above = np.concatenate([[0], np.cumsum(np.cumsum(wanted) > 0)])
-    nearby = stays & (wanted_above[grid.bottom + 1] > wanted_above[grid.top])
+    # Only items that share a rank with one that moves can be in its way.
+    moving_begun = np.searchsorted(np.sort(grid.top[~stays]), grid.bottom, side="right")
+    moving_ended = np.searchsorted(np.sort(grid.bottom[~stays]), grid.top)
+    nearby = stays & (moving_begun > moving_ended)
 
     # A pushy box looks only at the other new boxes: the lanes beside it will give way.
     everything, newcomers = Vacancies(grid), Vacancies(grid)
@@ -171,6 +170,7 @@ def _find_spots(grid: Grid, x: Floats, stays: Bools, pushy: Bools, is_old: Bools
         vacancies = newcomers if pushy[item] else everything
         spot = vacancies.nearest(item, float(x[item]), least[item])
         if spot != x[item]:
+            # It has to move anyway, so leave the usual room, and what its neighbour did not claim.
             spot = vacancies.nearest(item, float(x[item]), 2 * usual[item] - least[item])
         x[item] = spot
         everything.take(item, spot, least[item])
@@ -181,21 +181,14 @@ def _find_spots(grid: Grid, x: Floats, stays: Bools, pushy: Bools, is_old: Bools
 def _make_room(graph: Graph, grid: Grid, x: Floats, pushy: Bools) -> Floats:
     """Push aside whatever is too close to a pushy box. What is in line stays in line."""
     hops = find_hops(graph, grid)
-    in_line = ~hops.taps & (x[hops.upper] == x[hops.lower])
-    # Items that share both a rank and an x are about to be parted, so only one of them may follow.
-    lower_of = dict(zip(hops.upper[in_line].tolist(), hops.lower[in_line].tolist(), strict=True))
-    upper_of = {lower: upper for upper, lower in lower_of.items()}
-    joined = [(upper, lower) for upper, lower in lower_of.items() if upper_of[lower] == upper]
-    joined.sort(key=lambda pair: grid.top[pair[1]])
-    column = list(range(grid.size))
-    for upper, lower in joined:
-        column[lower] = column[upper]
+    in_line = np.flatnonzero(~hops.taps & (x[hops.upper] == x[hops.lower]))
+    # Items that share both a rank and an x are about to be parted, so only one of them may stay in line.
+    for ends in (hops.upper, hops.lower):
+        in_line = np.sort(in_line[np.unique(ends[in_line], return_index=True)[1]])
+    column = chained(grid.size, hops.upper[in_line], hops.lower[in_line])
 
-    rows = grid.rows(np.lexsort((column, x)).tolist())
-    columns = Columns(rows, LEAST_MARGINS.reaches(grid), joined)
+    rows = grid.rows(np.lexsort((ints(column), x)).tolist())
+    columns = Columns(rows, LEAST_MARGINS.reaches(grid), column)
     columns.x = x.tolist()
-    order = columns.left_to_right()
-    fixed = {column[box] for box in np.flatnonzero(pushy).tolist()}
-    columns.spread(columns.x, (c for c in order if c in fixed or columns.x[c] != x[c]), RIGHT)
-    columns.spread(columns.x, reversed(order), LEFT)
+    columns.make_room({column[box] for box in np.flatnonzero(pushy).tolist()}, watched=column[: grid.boxes])
     return columns.centres()
