@@ -1,0 +1,1 @@
+"""Private: facts derived from a model. None of them is ever saved."""

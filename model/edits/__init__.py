@@ -1,0 +1,1 @@
+"""Private: one file per family of edits. `onnxgraft.model` exports the edits themselves."""

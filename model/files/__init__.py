@@ -1,0 +1,1 @@
+"""Private: reading and writing, with the weights left on disk."""

@@ -1,0 +1,1 @@
+"""Private: immutable records, scopes, and who produces and reads each value."""

@@ -1,0 +1,1 @@
+"""Private: work that runs in a child process."""

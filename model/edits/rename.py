@@ -1,0 +1,117 @@
+"""Renaming values and nodes."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from onnxgraft.model.edits.edit import Edit, counted
+from onnxgraft.model.graph.codec import mapped, rewrite, updated
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.lookup import find_node, find_value
+from onnxgraft.model.graph.names import rename_values, training_names, undescribed
+from onnxgraft.model.graph.records import Graph, GraphId, Model, Node
+from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.sites import Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rename(Edit):
+    """Rename values, everywhere that their names live, and nodes. All at once, so two names can swap.
+
+    Both fields map old to new. A name that is in use, here or in a scope that sees this one, is refused.
+    """
+
+    values: Mapping[str, str] = field(default_factory=dict)
+    nodes: Mapping[NodeRef | str, str] = field(default_factory=dict)
+    scope: Scope | str | None = None
+
+    def apply(self, model: Model) -> Model:
+        plans: dict[GraphId, dict[str, str]] = {}
+        sites: dict[GraphId, Site] = {}
+        for old, new in self.values.items():
+            site = find_value(model, old, self.scope)
+            if not new:
+                raise EditError(f"Cannot rename {old!r}: a value needs a name.")
+            if new != old:
+                plans.setdefault(site.graph.id, {})[old] = new
+                sites[site.graph.id] = site
+        for site in sites.values():
+            _refuse_value_clashes(site, plans)
+        model = _with_node_names(model, self._node_names(model))
+        return rename_values(_without_leftovers(model, sites, plans), plans) if plans else model
+
+    def _node_names(self, model: Model) -> dict[int, str]:
+        names: dict[int, str] = {}
+        found = []
+        for wanted, new in self.nodes.items():
+            site, node = find_node(model, wanted, self.scope)
+            if names.setdefault(node.id, new) != new:
+                raise EditError(f"Cannot give {node} two names, {names[node.id]!r} and {new!r}.")
+            found.append((site, node))
+        taken = {site.graph: site for site, _ in found}
+        uses = {graph: Counter(names.get(node.id, node.name) for node in graph.nodes) for graph in taken}
+        for site, node in found:
+            new = names[node.id]
+            if new and new != node.name and uses[site.graph][new] > 1:
+                raise EditError(f"Cannot rename {node} to {new!r}: another node{site.where} has that name.")
+        return names
+
+    def describe(self) -> str:
+        match [*self.values.items(), *self.nodes.items()]:
+            case [(old, new)]:
+                return f"Rename {old.op_type if isinstance(old, NodeRef) else old} to {new or 'no name'}"
+            case pairs:
+                return f"Rename {counted(len(pairs), 'name')}"
+
+
+def _refuse_value_clashes(site: Site, plans: Mapping[GraphId, Mapping[str, str]]) -> None:
+    """Sibling bodies may share a name; a graph may not share one with any graph around or inside it."""
+    wanted: dict[str, str] = {}
+    for old, new in plans[site.graph.id].items():
+        if wanted.setdefault(new, old) != old:
+            raise EditError(f"Cannot rename both {wanted[new]!r} and {old!r} to {new!r}.")
+    for other in (*site.outward(), *list(site.inward())[1:]):
+        plan = plans.get(other.graph.id, {})
+        used = [*other.index.defined(), *(() if other.parent else other.index.free)]
+        if other.is_main:
+            used += training_names(site.model)
+        for name in used:
+            new = plan.get(name, name)
+            if new in wanted and (other is not site or name != wanted[new]):
+                raise EditError(f"Cannot rename {wanted[new]!r} to {new!r}: {_user(other, name, new)}.")
+
+
+def _user(site: Site, name: str, new: str) -> str:
+    index = site.index
+    if name != new:
+        return f"{name!r}{site.where} is to get that name"
+    if name in index.inputs or name in index.weights:
+        return f"{'a weight' if name in index.weights else 'an input'}{site.where} has that name"
+    if name in index.producers:
+        return f"that name belongs to an output of {index.producers[name][0]}{site.where}"
+    return f"a missing value{site.where} has that name" if name in index.free else "training uses that name"
+
+
+def _without_leftovers(
+    model: Model, sites: dict[GraphId, Site], plans: dict[GraphId, dict[str, str]]
+) -> Model:
+    """A leftover `value_info` under a new name would give the renamed value a stranger's type."""
+
+    def cleared(graph: Graph) -> Graph:
+        if graph.id not in plans:
+            return graph
+        site = sites[graph.id]
+        return undescribed(graph, {new for new in plans[graph.id].values() if not site.owner(new)})
+
+    return rewrite(model, Graph, cleared)
+
+
+def _with_node_names(model: Model, names: dict[int, str]) -> Model:
+    def named(node: Node) -> Node:
+        return replace(node, name=names[node.id]) if names.get(node.id, node.name) != node.name else node
+
+    return (
+        rewrite(model, Graph, lambda graph: updated(graph, nodes=mapped(graph.nodes, named)))
+        if names
+        else model
+    )

@@ -1,0 +1,46 @@
+"""What a file is, once it has turned out not to be a model."""
+
+import re
+from pathlib import Path
+
+from onnxgraft.model.files import text
+
+_EXPORT = "; export it to ONNX first"
+_SIGNATURES = (
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the model itself; run `git lfs pull`"),
+    (rb"(?i)\W*<(!doctype html|html|head|body)", "is a web page, not a model; the download probably failed"),
+    (rb"PK\x03\x04.*data\.pkl|\x80[\x02-\x05]", "is a PyTorch checkpoint or another pickle" + _EXPORT),
+    (
+        rb"PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|.{257}ustar",
+        "is an archive; unpack it",
+    ),
+    (rb"GGUF", "is a GGUF model" + _EXPORT),
+    (rb"....TFL3", "is a TensorFlow Lite model" + _EXPORT),
+    (rb"\x89HDF", "is an HDF5 file, such as a Keras model" + _EXPORT),
+    (rb'.{4}\0{4}\{"', "is a safetensors file, which holds weights but no graph"),
+    (rb"....ORTM", "is in onnxruntime's own format; open the ONNX model that it was made from"),
+    (rb"\x93NUMPY", "is a NumPy array, not a model"),
+)
+
+
+def diagnose(path: Path, *, cut_short: bool) -> str | None:
+    """The rest of a sentence that starts with the file's name, if the file is of a kind that we know."""
+    with path.open("rb") as file:
+        start = file.read(512)
+    for signature, cause in _SIGNATURES:
+        if re.match(signature, start, re.DOTALL):
+            return cause
+    starts_as_model = re.match(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", start)
+    if text.syntax_of(path):
+        return (
+            "is a binary model under the name of a text format; rename it to .onnx"
+            if starts_as_model
+            else None
+        )
+    if re.search(r"[._](data|bin|weights?)$", path.name, re.IGNORECASE) and not starts_as_model:
+        return "looks like a side file of weights; open the model beside it"
+    if not re.search(rb"[\x00-\x08]", start):
+        return f"is text, not a binary model; text models are read by extension ({', '.join(text.SYNTAXES)})"
+    if cut_short and starts_as_model:
+        return "is cut short; download or copy it again"
+    return None

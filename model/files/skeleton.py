@@ -1,0 +1,28 @@
+"""The model without its weights, for onnx's checker and shape inference."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.codec import encode, rewrite
+from onnxgraft.model.graph.constants import STRING, without_data
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.records import EXTERNAL, Entry, Model, Tensor
+
+_ELSEWHERE = (Entry("location", "#"),)  # onnx takes this for data that is held in memory
+
+
+def skeleton(model: Model) -> bytes:
+    """Large payloads are marked external. Small external ones come inside, since shapes depend on them."""
+    return wire.whole(encode(rewrite(model, Tensor, _hollowed)))
+
+
+def _hollowed(tensor: Tensor) -> Tensor:
+    data = tensor.side_data
+    if data and data.size < LARGE:
+        with suppress(FileError):
+            return replace(without_data(tensor), raw_data=wire.whole(data))
+    if not data and (tensor.element == STRING or isinstance(encode(tensor), bytes)):
+        return tensor
+    return replace(without_data(tensor), external_data=_ELSEWHERE, data_location=EXTERNAL)

@@ -1,0 +1,113 @@
+"""Files that payloads are read from, long after the model was opened.
+
+Plain reads rather than mmap, because a mapped file that is cut short kills the process. Each read is
+checked against the file's size and time as first seen, so that a file rewritten by another program is an
+error rather than wrong weights.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.wire import Payload
+
+CHUNK = 1 << 20
+
+_live: weakref.WeakSet[Source] = weakref.WeakSet()
+_live_lock = threading.Lock()
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+class Source:
+    """One file as it was when first seen. Unless it is held, it is opened anew for each read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._stamp = _stamp(self.path.stat())
+        self.size = self._stamp[0]
+        self._held: IO[bytes] | None = None
+        self._lock = threading.Lock()
+        with _live_lock:
+            _live.add(self)
+
+    def is_in_place(self) -> bool:
+        """Whether the path still leads to these very bytes."""
+        try:
+            return _stamp(self.path.stat()) == self._stamp
+        except OSError:
+            return False
+
+    def hold(self) -> IO[bytes]:
+        """Keep the file open, so that its bytes outlive being replaced or removed."""
+        with self._lock:
+            return self._held or self._keep(self.path.open("rb"))
+
+    def spill(self) -> None:
+        """Move the bytes to a temporary file and let go of the original, for systems that lock open files."""
+        original = self.hold()
+        with self._lock:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as this source
+            original.seek(0)
+            shutil.copyfileobj(original, copy)
+            copy.flush()
+            self._check(original)
+            self._stamp = _stamp(os.fstat(self._keep(copy).fileno()))
+            original.close()
+
+    def _keep(self, file: IO[bytes]) -> IO[bytes]:
+        self._held = file
+        weakref.finalize(self, file.close)
+        return file
+
+    def chunks(self, offset: int, size: int) -> Iterator[bytes]:
+        try:
+            with ExitStack() as stack:
+                own = None if self._held else stack.enter_context(self.path.open("rb"))
+                for start in range(offset, offset + size, CHUNK):
+                    with self._lock:
+                        file = own or self._held
+                        assert file
+                        file.seek(start)
+                        chunk = file.read(min(CHUNK, offset + size - start))
+                        self._check(file)
+                    yield chunk
+        except OSError as error:
+            raise FileError(f"Cannot read the weights in {self.path}: {error.strerror}.") from error
+
+    def _check(self, file: IO[bytes]) -> None:
+        if _stamp(os.fstat(file.fileno())) != self._stamp:
+            raise FileError(
+                f"{self.path} was changed by another program after it was opened, so its weights can no "
+                "longer be trusted. Open the model again."
+            )
+
+
+def sources_at(path: Path) -> list[Source]:
+    """The sources, of every open model, that depend on the file now at `path`."""
+    with _live_lock:
+        sources = list(_live)
+    real = path.resolve()
+    return [source for source in sources if source.path == real and source.is_in_place()]
+
+
+@dataclass(frozen=True, eq=False)
+class Span(Payload):
+    source: Source
+    offset: int
+    size: int
+
+    def chunks(self) -> Iterator[bytes]:
+        return self.source.chunks(self.offset, self.size)

@@ -1,0 +1,117 @@
+"""Saving: the side file first and the model last, so that the old model is whole until the new one is."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from onnxgraft.model.files import text
+from onnxgraft.model.files.atomic import check_writable, replacing
+from onnxgraft.model.files.reading import load
+from onnxgraft.model.files.sides import home_of, side_data, side_faults
+from onnxgraft.model.files.sources import sources_at
+from onnxgraft.model.files.storage import SidePlan, embedded, movable
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.codec import encode
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.records import Model
+
+MAX_FILE = 2**31 - 1  # protobuf's limit
+
+
+def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> list[str]:
+    """Write the model, and return the warnings that its user should see.
+
+    The extension picks a text format; any other name is written as binary. `path` may be the file that the
+    model came from: this and every earlier version of the model stay usable.
+
+    Args:
+        external_data: True moves weights of 1 KiB or more to a side file, and False brings all weights inside.
+            None leaves each where it is, unless the file would pass 2 GiB.
+
+    Raises:
+        FileError: The model could not be written. Every file is as it was.
+    """
+    try:
+        home = home_of(Path(path))
+        check_writable(home)
+        own = _side_paths(model) | _side_paths(Model(model.opened))
+        if home.resolve() in own:
+            raise FileError(f"Cannot write {path}: it holds this model's weights.")
+        plan, warnings = _planned(model, home, external_data)
+        content: wire.Body = encode(plan.model)
+        if syntax := text.syntax_of(home):
+            content, dropped = text.render(wire.whole(content), syntax)
+            if dropped:
+                warnings.append(f"The {home.suffix} format has no place for some {', '.join(dropped)}.")
+        replaced = _side_files_of(home) - own
+        _write(plan, home, content)
+    except text.TextError as error:
+        raise FileError(f"Cannot write {path}: {error}. Save it as .onnx instead.") from error
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+    if replaced:
+        _remove(replaced - _side_files_of(home))
+    return warnings + [
+        f"{fault} The references to it are saved as they were." for fault in side_faults(model)
+    ]
+
+
+def _planned(model: Model, home: Path, external_data: bool | None) -> tuple[SidePlan, list[str]]:
+    def fits(plan: SidePlan) -> bool:
+        return wire.size_of(encode(plan.model)) <= MAX_FILE
+
+    if external_data is False:
+        model = embedded(model)
+    plan = SidePlan(model, home, movable(model) if external_data else set())
+    if fits(plan):
+        return plan, []
+    if external_data is None and fits(plan := SidePlan(model, home, movable(model))):
+        return plan, [f"One ONNX file cannot pass 2 GiB, so the weights are in {plan.path.name}."]
+    advice = "save it with external data" if external_data is False else "that is even without its weights"
+    raise FileError(f"Cannot write {home}: the model is past the 2 GiB limit of one ONNX file; {advice}.")
+
+
+def _write(plan: SidePlan, home: Path, content: wire.Body) -> None:
+    total, done = plan.size + wire.size_of(content), 0
+
+    def pour(chunks: Iterable[bytes], path: Path) -> None:
+        nonlocal done
+        with replacing(path) as file:
+            for chunk in chunks:
+                done += file.write(chunk)
+                progress.report(done, total)
+
+    if not plan.is_needed:
+        pour(wire.chunks(content), home)
+        return
+    pour(plan.chunks(), plan.path)
+    try:
+        pour(wire.chunks(content), home)
+    except BaseException:
+        plan.path.unlink()
+        raise
+    plan.remember()
+
+
+def _side_paths(model: Model) -> set[Path]:
+    """The side files that the model was opened with."""
+    return {data.placements[0].span.source.path for data in side_data(model) if data.placements}
+
+
+def _side_files_of(home: Path) -> set[Path]:
+    """The side files that the model now at `home` uses and that are named after it."""
+    pattern = re.compile(rf"{re.escape(home.name)}(\.\d+)?\.data")
+    named = {path for path in home.parent.iterdir() if pattern.fullmatch(path.name)}
+    with suppress(FileError):
+        return named and named & _side_paths(load(home))
+    return set()
+
+
+def _remove(paths: set[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):  # the save has succeeded; a leftover file does no harm
+            for source in sources_at(path):
+                source.hold()
+            path.unlink()

@@ -1,0 +1,122 @@
+"""From references, and from names as users type them, to the things that they mean."""
+
+import difflib
+from collections.abc import Iterable
+
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.sites import Site, all_sites, main_site
+
+_LISTED = 8
+
+
+def find_site(model: Model, scope: Scope | str | None) -> Site:
+    """The graph that a scope means. Text is a scope's label, or an end that only one label has."""
+    if scope is None:
+        return main_site(model)
+    if isinstance(scope, str):
+        sites = {site.label: site for site in all_sites(model)}
+        labels = [scope] if scope in sites else [label for label in sites if scope and label.endswith(scope)]
+        if len(labels) == 1:
+            return sites[labels[0]]
+        if labels:
+            raise EditError(f"{scope!r} fits more than one scope: {listed(labels)}.")
+        raise EditError(f"There is no scope {scope!r}. The model has {listed(sites)}.")
+    site = main_site(model)
+    if ref := scope.function:
+        twins = [each for each in model.functions if each.key == (ref.domain, ref.name, ref.overload)]
+        if ref.repeat >= len(twins):
+            raise _unknown("function", ref.name, (each.name for each in model.functions))
+        site = Site(model, twins[ref.repeat])
+    for step in scope.steps:
+        node = _referenced(site, step.node)
+        bodies = [body for body in site.bodies(node) if body.attribute == step.attribute]
+        if step.repeat >= len(bodies):
+            raise EditError(f"There is no body {step.attribute!r} on {node}{site.where}.")
+        site = bodies[step.repeat]
+    return site
+
+
+def find_value(model: Model, name: str, scope: Scope | str | None = None) -> Site:
+    """The graph that defines a value; for one that is read but missing, the outermost graph."""
+    site = find_site(model, scope)
+    if name and (owner := site.owner(name)):
+        return owner
+    if site.index.is_read(name) and name:
+        return site.root
+    sites = list(all_sites(model) if scope is None else site.inward())
+    found = [
+        each for each in sites if each.index.defines(name) or (not each.parent and name in each.index.free)
+    ]
+    if not found or not name:
+        raise _unknown("value", name, (other for each in sites for other in each.index.defined()))
+    return _only(found, name)
+
+
+def find_node(model: Model, node: NodeRef | str, scope: Scope | str | None = None) -> tuple[Site, Node]:
+    """A node by reference, or by text: its name, or else the name of one of its outputs."""
+    site = find_site(model, scope)
+    if isinstance(node, NodeRef):
+        return site, _referenced(site, node)
+    if not _called(site, node):
+        sites = list(all_sites(model) if scope is None else site.inward())
+        found = [each for each in sites if _called(each, node)]
+        if not found:
+            names = (name for each in sites for name in (*each.index.named, *each.index.producers))
+            raise _unknown("node", node, names)
+        site = _only(found, node)
+    first, *others = _called(site, node)
+    if others:
+        outputs = [name for each in (first, *others) for name in each.outputs[:1] if name != node]
+        hint = f" Name one by its output: {listed(outputs)}." if outputs else ""
+        raise EditError(f"{node!r} fits {len(others) + 1} nodes{site.where}.{hint}")
+    return site, first
+
+
+def _called(site: Site, name: str) -> list[Node]:
+    return site.index.named.get(name) or list(dict.fromkeys(site.index.producers.get(name, ())))
+
+
+def _referenced(site: Site, ref: NodeRef) -> Node:
+    index = site.index
+    if ref.output:
+        nodes = list(index.producers.get(ref.output, ()))
+        if not nodes:
+            raise _unknown("node that makes", ref.output, index.producers)
+    elif ref.name:
+        nodes = index.named.get(ref.name, [])
+        if not nodes:
+            raise _unknown("node", ref.name, index.named)
+    else:
+        nodes = list(site.graph.nodes[ref.position : ref.position + 1])
+    if len(nodes) != 1 or nodes[0].op_type != ref.op_type:
+        place = repr(ref.output or ref.name or ref.position)
+        found = " and ".join(map(str, nodes)) or "nothing"
+        raise EditError(f"Expected one {ref.op_type} at {place}{site.where}, but found {found}.")
+    return nodes[0]
+
+
+def _only(sites: list[Site], name: str) -> Site:
+    if len(sites) > 1:
+        labels = "".join(f"\n  {site.label}" for site in sites)
+        raise EditError(
+            f"{name!r} is in more than one scope. Pick one (--scope on the command line):{labels}"
+        )
+    return sites[0]
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> EditError:
+    names = list(dict.fromkeys(known))
+    folded = name.strip().casefold()
+    nearest = [each for each in names if each.casefold() == folded] or difflib.get_close_matches(name, names)
+    nearest = nearest or [each for each in names if folded and folded in each.casefold()][:3]
+    hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+    return EditError(f"There is no {kind} {name!r}.{hint}")
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message: quoted, and cut off when there are many."""
+    quoted = list(map(repr, names))
+    more = f" and {len(quoted) - _LISTED} more" if len(quoted) > _LISTED else ""
+    return ", ".join(quoted[:_LISTED]) + more

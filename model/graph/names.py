@@ -1,0 +1,144 @@
+"""Every place where a value's name lives. Nothing outside this file needs to know them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
+
+from onnxgraft.model.graph.codec import find_all, kept, mapped, updated
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.records import (
+    Annotation,
+    Attribute,
+    Entry,
+    Graph,
+    GraphId,
+    Model,
+    Node,
+    Sharding,
+    Tensor,
+    Training,
+    ValueInfo,
+)
+
+Renames = Mapping[str, str]
+G = TypeVar("G", bound=Graph)
+Named = TypeVar("Named", ValueInfo, Tensor, Sharding, Annotation)
+
+
+def rename_values(model: Model, plans: Mapping[GraphId, Renames]) -> Model:
+    """Rename all at once. Each plan is for the values of one graph, and reaches the bodies that see them."""
+    return updated(
+        model,
+        graph=renamed(model.graph, {}, plans),
+        functions=mapped(model.functions, lambda function: renamed(function, {}, plans)),
+        training=mapped(model.training, lambda each: _renamed_training(each, plans.get(model.graph.id, {}))),
+    )
+
+
+def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
+    """The graph under `outer`, the renames of the scopes around it, and under its own plan."""
+    index = index_of(graph)
+    own = plans.get(graph.id, {})
+    names = {old: new for old, new in outer.items() if not index.defines(old)}
+    for old, new in names.items():
+        if index.defines(new) and own.get(new, new) == new and index.is_read(old):
+            raise EditError(f"The body {graph.name!r} reads {old!r}, and has a {new!r} of its own.")
+    names |= own
+    affected = {
+        node for name in names for table in (index.producers, index.readers) for node in table.get(name, ())
+    }
+    affected.update(index.holders, (node for node in graph.nodes if names and node.op_type == "Gradient"))
+    if not names and not affected:
+        return graph
+
+    def named(record: Named) -> Named:
+        return updated(record, name=names[record.name]) if record.name in names else record
+
+    def node(node: Node) -> Node:
+        if node not in affected:
+            return node
+        node = node.with_bodies(lambda body: renamed(body, names, plans))
+        if node.op_type == "Gradient" and node.domain == "ai.onnx.preview.training":
+            node = updated(node, attributes=mapped(node.attributes, lambda each: _renamed_text(each, names)))
+        return updated(
+            node,
+            inputs=mapped(node.inputs, lambda name: names.get(name, name)),
+            outputs=mapped(node.outputs, lambda name: names.get(name, name)),
+            devices=mapped(node.devices, lambda each: updated(each, shardings=mapped(each.shardings, named))),
+        )
+
+    def annotation(each: Annotation) -> Annotation:
+        return updated(named(each), parameters=_renamed_entries(each.parameters, {}, names))
+
+    return updated(
+        graph,
+        nodes=mapped(graph.nodes, node),
+        inputs=mapped(graph.inputs, named),
+        outputs=mapped(graph.outputs, named),
+        initializers=mapped(graph.initializers, named),
+        sparse_initializers=mapped(
+            graph.sparse_initializers, lambda each: updated(each, values=each.values and named(each.values))
+        ),
+        value_info=mapped(graph.value_info, named),
+        annotations=mapped(graph.annotations, annotation),
+    )
+
+
+def _renamed_text(attribute: Attribute, names: Renames) -> Attribute:
+    """Gradient is the one operator whose attributes name values."""
+    texts = {_encoded(old): _encoded(new) for old, new in names.items()}
+    strings = mapped(attribute.strings, lambda text: texts.get(text, text))
+    return updated(attribute, s=attribute.s and texts.get(attribute.s, attribute.s), strings=strings)
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def _renamed_entries(entries: tuple[Entry, ...], keys: Renames, values: Renames) -> tuple[Entry, ...]:
+    return mapped(
+        entries, lambda it: updated(it, key=keys.get(it.key, it.key), value=values.get(it.value, it.value))
+    )
+
+
+def _renamed_training(training: Training, names: Renames) -> Training:
+    """The algorithm continues the main graph. The initialization graph stands alone."""
+    algorithm = training.algorithm
+    names = {old: new for old, new in names.items() if not (algorithm and index_of(algorithm).defines(old))}
+    return updated(
+        training,
+        algorithm=algorithm and renamed(algorithm, names, {}),
+        initialization_bindings=_renamed_entries(training.initialization_bindings, names, {}),
+        update_bindings=_renamed_entries(training.update_bindings, names, names),
+    )
+
+
+def undescribed(graph: G, names: Collection[str]) -> G:
+    """The graph without what it and its bodies say about these values: `value_info` and annotations."""
+    if not names:
+        return graph
+
+    def body(body: Graph) -> Graph:
+        return undescribed(body, {name for name in names if not index_of(body).defines(name)})
+
+    holders = set(index_of(graph).holders)
+    return updated(
+        graph,
+        nodes=mapped(graph.nodes, lambda node: node.with_bodies(body) if node in holders else node),
+        value_info=kept(graph.value_info, lambda each: each.name not in names),
+        annotations=kept(graph.annotations, lambda each: each.name not in names),
+    )
+
+
+def annotation_reads(graph: Graph) -> set[str]:
+    """Weights that no node may read, but that quantization annotations need."""
+    return {entry.value for each in graph.annotations for entry in each.parameters}
+
+
+def training_names(model: Model) -> Iterator[str]:
+    """The names that training defines or needs, in the main graph's namespace."""
+    for training in model.training:
+        yield from (entry.key for entry in training.initialization_bindings)
+        yield from (name for entry in training.update_bindings for name in (entry.key, entry.value))
+        for graph in find_all(training.algorithm, Graph) if training.algorithm else ():
+            yield from (*index_of(graph).defined(), *index_of(graph).free)

@@ -1,0 +1,289 @@
+"""An ONNX model as frozen records.
+
+Versions of a model share every record that an edit left alone, so "did this change?" is `is`. A name is
+never an identity, because real files have nameless nodes and repeated names: nodes, graphs and interface
+entries have an `id` that `dataclasses.replace` keeps.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxgraft.model.graph.codec import Record, at, mapped, updated
+from onnxgraft.model.graph.types import Type, element, tensor_type
+from onnxgraft.model.graph.wire import Payload
+
+new_id = itertools.count(1).__next__
+
+EXTERNAL = 1  # TensorProto.DataLocation
+
+
+def domain_key(domain: str) -> str:
+    """The standard domain has two spellings; this gives the empty one."""
+    return "" if domain == "ai.onnx" else domain
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Entry(Record):
+    key: str = at(1, "")
+    value: str = at(2, "")
+
+    def is_shareable(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Opset(Record):
+    domain: str = at(1, "")
+    version: int = at(2, 0)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor(Record):
+    name: str = at(8, "")
+    element: int = at(2, 0)
+    dims: tuple[int, ...] = at(1, ())
+    raw_data: bytes | Payload | None = at(9, None)
+    external_data: tuple[Entry, ...] = at(13, ())
+    data_location: int = at(14, 0)
+    # What `external_data` led to when the model was opened. It stays right wherever the tensor moves.
+    side_data: Payload | None = None
+
+    @property
+    def type(self) -> Type:
+        return tensor_type(self.element, self.dims)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def byte_size(self) -> int:
+        """The size of the elements as raw data."""
+        return max(0, (self.count * element(self.element).bits + 7) // 8)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SparseTensor(Record):
+    values: Tensor | None = at(1, None)
+    indices: Tensor | None = at(2, None)
+    dims: tuple[int, ...] = at(3, ())
+
+    @property
+    def name(self) -> str:
+        return self.values.name if self.values else ""
+
+    @property
+    def element(self) -> int:
+        return self.values.element if self.values else 0
+
+    @property
+    def type(self) -> Type:
+        return tensor_type(self.element, self.dims)
+
+    @property
+    def count(self) -> int:
+        return self.values.count if self.values else 0
+
+    @property
+    def byte_size(self) -> int:
+        return sum(part.byte_size for part in (self.values, self.indices) if part)
+
+
+Weight = Tensor | SparseTensor
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ValueInfo(Record):
+    name: str = at(1, "")
+    type: Type | None = at(2, None)
+    doc: str = at(3, "")
+    id: int = field(default_factory=new_id)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Attribute(Record):
+    name: str = at(1, "")
+    kind: int = at(20, 0)
+    f: float | None = at(2, None)
+    i: int | None = at(3, None)
+    s: bytes | None = at(4, None)
+    t: Tensor | None = at(5, None)
+    g: Graph | None = at(6, None)
+    floats: tuple[float, ...] = at(7, ())
+    ints: tuple[int, ...] = at(8, ())
+    strings: tuple[bytes, ...] = at(9, ())
+    tensors: tuple[Tensor, ...] = at(10, ())
+    graphs: tuple[Graph, ...] = at(11, ())
+    tp: Type | None = at(14, None)
+    type_protos: tuple[Type, ...] = at(15, ())
+    reference: str = at(21, "")
+    sparse_tensor: SparseTensor | None = at(22, None)
+    sparse_tensors: tuple[SparseTensor, ...] = at(23, ())
+
+    def is_shareable(self) -> bool:
+        return not self.bodies
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        return (self.g, *self.graphs) if self.g else self.graphs
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sharding(Record):
+    name: str = at(1, "")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DeviceConfiguration(Record):
+    shardings: tuple[Sharding, ...] = at(2, ())
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node(Record):
+    """An operator applied to values. An empty name among the inputs or outputs is an omitted slot."""
+
+    op_type: str = at(4, "")
+    inputs: tuple[str, ...] = at(1, ())
+    outputs: tuple[str, ...] = at(2, ())
+    name: str = at(3, "")
+    attributes: tuple[Attribute, ...] = at(5, ())
+    doc: str = at(6, "")
+    domain: str = at(7, "")
+    overload: str = at(8, "")
+    metadata: tuple[Entry, ...] = at(9, ())
+    devices: tuple[DeviceConfiguration, ...] = at(10, ())
+    id: int = field(default_factory=new_id)
+
+    def is_op(self, op_type: str) -> bool:
+        """Whether this is that operator of the standard domain."""
+        return self.op_type == op_type and not domain_key(self.domain)
+
+    def attribute(self, name: str) -> Attribute | None:
+        return next((each for each in self.attributes if each.name == name), None)
+
+    def bodies(self) -> Iterator[tuple[str, Graph]]:
+        """Each body, with the name of its attribute."""
+        for attribute in self.attributes:
+            if attribute.g or attribute.graphs:
+                yield from ((attribute.name, body) for body in attribute.bodies)
+
+    def with_bodies(self, change: Callable[[Graph], Graph]) -> Node:
+        def changed(attribute: Attribute) -> Attribute:
+            if not attribute.bodies:
+                return attribute
+            single = attribute.g and change(attribute.g)
+            return updated(attribute, g=single, graphs=mapped(attribute.graphs, change))
+
+        return updated(self, attributes=mapped(self.attributes, changed))
+
+    def __str__(self) -> str:
+        if self.name:
+            return f"{self.op_type} {self.name!r}"
+        output = next(filter(None, self.outputs), None)
+        return f"the {self.op_type} that makes {output!r}" if output else f"a nameless {self.op_type}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Annotation(Record):
+    """The scale and zero point of a quantized value."""
+
+    name: str = at(1, "")
+    parameters: tuple[Entry, ...] = at(2, ())
+
+
+class GraphId:
+    """The identity that all versions of one graph share. It carries the index of the latest one asked for."""
+
+    __slots__ = ("index",)
+
+    def __init__(self) -> None:
+        self.index: Any = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Graph(Record):
+    name: str = at(2, "")
+    nodes: tuple[Node, ...] = at(1, ())
+    inputs: tuple[ValueInfo, ...] = at(11, ())
+    outputs: tuple[ValueInfo, ...] = at(12, ())
+    initializers: tuple[Tensor, ...] = at(5, ())
+    sparse_initializers: tuple[SparseTensor, ...] = at(15, ())
+    value_info: tuple[ValueInfo, ...] = at(13, ())
+    annotations: tuple[Annotation, ...] = at(14, ())
+    doc: str = at(10, "")
+    id: GraphId = field(default_factory=GraphId)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.outputs)
+
+    @property
+    def weights(self) -> tuple[Weight, ...]:
+        return (*self.initializers, *self.sparse_initializers)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function(Graph):
+    """A local function is a graph with other field numbers, so that every edit works inside it."""
+
+    name: str = at(1, "")
+    nodes: tuple[Node, ...] = at(7, ())
+    inputs: tuple[ValueInfo, ...] = at(4, (), bare_name=True)
+    outputs: tuple[ValueInfo, ...] = at(5, (), bare_name=True)
+    value_info: tuple[ValueInfo, ...] = at(12, ())
+    doc: str = at(8, "")
+    parameters: tuple[str, ...] = at(6, ())
+    defaults: tuple[Attribute, ...] = at(11, ())
+    opsets: tuple[Opset, ...] = at(9, ())
+    domain: str = at(10, "")
+    overload: str = at(13, "")
+    # ONNX gives a function none of these.
+    initializers: tuple[Tensor, ...] = ()
+    sparse_initializers: tuple[SparseTensor, ...] = ()
+    annotations: tuple[Annotation, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return domain_key(self.domain), self.name, self.overload
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Training(Record):
+    initialization: Graph | None = at(1, None)
+    algorithm: Graph | None = at(2, None)
+    initialization_bindings: tuple[Entry, ...] = at(3, ())
+    update_bindings: tuple[Entry, ...] = at(4, ())
+
+
+NO_GRAPH = Graph()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Model(Record):
+    """An immutable ONNX model whose weights stay on disk. Safe to read from any thread."""
+
+    graph: Graph = at(7, NO_GRAPH)
+    ir_version: int = at(1, 0)
+    opsets: tuple[Opset, ...] = at(8, ())
+    functions: tuple[Function, ...] = at(25, ())
+    producer: str = at(2, "")
+    producer_version: str = at(3, "")
+    domain: str = at(4, "")
+    version: int = at(5, 0)
+    doc: str = at(6, "")
+    metadata: tuple[Entry, ...] = at(14, ())
+    training: tuple[Training, ...] = at(20, ())
+    # The main graph as it was opened; its inputs and outputs match today's by id.
+    opened: Graph = NO_GRAPH
+
+    def __repr__(self) -> str:
+        return f"<Model {self.graph.name!r}, {len(self.graph.nodes)} nodes>"

@@ -1,0 +1,146 @@
+"""A graph together with where it sits in one model. Everything about nesting is solved here."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnxgraft.model.graph.codec import mapped, updated
+from onnxgraft.model.graph.index import Index, index_of
+from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, Opset, domain_key
+from onnxgraft.model.graph.references import FunctionRef, NodeRef, Scope, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    model: Model
+    graph: Graph
+    parent: Site | None = None
+    holder: Node | None = None  # the parent's node whose body this is
+    attribute: str = ""
+    repeat: int = 0
+
+    @property
+    def index(self) -> Index:
+        return index_of(self.graph)
+
+    @property
+    def is_main(self) -> bool:
+        return self.graph is self.model.graph
+
+    @property
+    def root(self) -> Site:
+        return self.parent.root if self.parent else self
+
+    def outward(self) -> Iterator[Site]:
+        """This graph, then each that encloses it."""
+        yield self
+        if self.parent:
+            yield from self.parent.outward()
+
+    def bodies(self, node: Node) -> Iterator[Site]:
+        seen: Counter[str] = Counter()
+        for attribute, body in node.bodies():
+            yield Site(self.model, body, self, node, attribute, seen[attribute])
+            seen[attribute] += 1
+
+    def inward(self) -> Iterator[Site]:
+        """This graph, then every body in it at any depth."""
+        yield self
+        for node in self.index.holders:
+            for body in self.bodies(node):
+                yield from body.inward()
+
+    def callee(self, node: Node) -> Site | None:
+        """The local function that the node calls."""
+        key = domain_key(node.domain), node.op_type, node.overload
+        function = next(
+            (each for each in self.model.functions if each.name == key[1] and each.key == key), None
+        )
+        return Site(self.model, function) if function else None
+
+    def owner(self, name: str) -> Site | None:
+        """The graph that defines the value which this name means here."""
+        return next((site for site in self.outward() if site.index.defines(name)), None)
+
+    @property
+    def opsets(self) -> tuple[Opset, ...]:
+        top = self.root.graph
+        return top.opsets if isinstance(top, Function) else self.model.opsets
+
+    def opset(self, domain: str) -> int | None:
+        versions = [each.version for each in self.opsets if domain_key(each.domain) == domain_key(domain)]
+        return versions[-1] if versions else None
+
+    def with_graph(self, graph: Graph) -> Model:
+        """The model with this graph replaced by a later version of it."""
+        if self.parent and self.holder:
+            holder = self.holder.with_bodies(lambda body: graph if body is self.graph else body)
+            nodes = mapped(self.parent.graph.nodes, lambda node: holder if node is self.holder else node)
+            return self.parent.with_graph(updated(self.parent.graph, nodes=nodes))
+        if self.is_main:
+            return updated(self.model, graph=graph)
+        assert isinstance(graph, Function)
+        functions = mapped(self.model.functions, lambda each: graph if each is self.graph else each)
+        return updated(self.model, functions=functions)
+
+    def reference(self, node: Node) -> NodeRef:
+        index = self.index
+        for output in node.outputs:
+            if len(index.producers.get(output, ())) == 1:
+                return NodeRef(node.op_type, output=output)
+        if len(index.named.get(node.name, ())) == 1:
+            return NodeRef(node.op_type, name=node.name)
+        return NodeRef(node.op_type, position=index.positions[node.id])
+
+    @property
+    def scope(self) -> Scope:
+        if self.parent and self.holder:
+            outer = self.parent.scope
+            step = Step(self.parent.reference(self.holder), self.attribute, self.repeat)
+            return Scope(outer.function, (*outer.steps, step))
+        if isinstance(self.graph, Function):
+            twins = [each for each in self.model.functions if each.key == self.graph.key]
+            return Scope(FunctionRef(*self.graph.key, twins.index(self.graph)))
+        return Scope()
+
+    @property
+    def label(self) -> str:
+        """The scope as users type it, such as `main/If_0.then_branch` or `local::Gelu`."""
+        if self.parent and self.holder:
+            node = self.parent.reference(self.holder)
+            unique = len(self.parent.index.named.get(self.holder.name, ())) == 1
+            name = self.holder.name if unique else node.output or f"{node.op_type}#{node.position}"
+            return f"{self.parent.label}/{name}.{self.attribute}{_suffix('#', self.repeat)}"
+        if function := self.scope.function:
+            tail = _suffix(":", function.overload) + _suffix("#", function.repeat)
+            return f"{function.domain}::{function.name}{tail}"
+        return "main"
+
+    @property
+    def where(self) -> str:
+        """For the end of a sentence: nothing in the main graph."""
+        return "" if self.is_main else f" in {self.label}"
+
+
+def _suffix(mark: str, value: str | int) -> str:
+    return f"{mark}{value}" if value else ""
+
+
+def main_site(model: Model) -> Site:
+    return Site(model, model.graph)
+
+
+def root_sites(model: Model) -> list[Site]:
+    return [Site(model, graph) for graph in (model.graph, *model.functions)]
+
+
+def all_sites(model: Model) -> Iterator[Site]:
+    for root in root_sites(model):
+        yield from root.inward()
+
+
+def site_of(model: Model, graph: GraphId) -> Site | None:
+    """Where a graph is in this version of the model, if it still is."""
+    return next((site for site in all_sites(model) if site.graph.id is graph), None)

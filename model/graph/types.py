@@ -1,0 +1,115 @@
+"""The type of a value, as records and as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onnxgraft.model.graph.codec import Record, at
+
+
+class Element(NamedTuple):
+    name: str
+    bits: int
+
+
+# Indexed by TensorProto.DataType. Kept here so that opening a model need not import onnx.
+_ELEMENTS = (
+    ("?", 0), ("float32", 32), ("uint8", 8), ("int8", 8), ("uint16", 16), ("int16", 16), ("int32", 32),
+    ("int64", 64), ("string", 0), ("bool", 8), ("float16", 16), ("float64", 64), ("uint32", 32),
+    ("uint64", 64), ("complex64", 64), ("complex128", 128), ("bfloat16", 16), ("float8e4m3fn", 8),
+    ("float8e4m3fnuz", 8), ("float8e5m2", 8), ("float8e5m2fnuz", 8), ("uint4", 4), ("int4", 4),
+    ("float4e2m1", 4), ("float8e8m0", 8), ("uint2", 2), ("int2", 2), ("float6e2m3", 6), ("float6e3m2", 6),
+)  # fmt: skip
+
+
+def element(code: int) -> Element:
+    """The element type's name and width; the width is 0 for strings and for types from the future."""
+    return Element(*_ELEMENTS[code]) if 0 <= code < len(_ELEMENTS) else Element(f"type {code}", 0)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dim(Record):
+    size: int | None = at(1, None)
+    symbol: str | None = at(2, None)
+
+    def __str__(self) -> str:
+        return str(self.size) if self.size is not None else self.symbol or "?"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shape(Record):
+    dims: tuple[Dim, ...] = at(1, ())
+
+    def __str__(self) -> str:
+        return shape_text(self.dims)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TensorType(Record):
+    element: int = at(1, 0)
+    shape: Shape | None = at(2, None)
+
+    def __str__(self) -> str:
+        name = element(self.element).name
+        return f"{name} {self.shape}" if self.shape else name
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ItemType(Record):
+    """What a sequence or an optional holds."""
+
+    item: Type | None = at(1, None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MapType(Record):
+    key: int = at(1, 0)
+    item: Type | None = at(2, None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OpaqueType(Record):
+    domain: str = at(1, "")
+    name: str = at(2, "")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Type(Record):
+    tensor: TensorType | None = at(1, None)
+    sequence: ItemType | None = at(4, None)
+    map: MapType | None = at(5, None)
+    opaque: OpaqueType | None = at(7, None)
+    sparse: TensorType | None = at(8, None)
+    optional: ItemType | None = at(9, None)
+
+    def is_shareable(self) -> bool:
+        return True
+
+    @property
+    def is_known(self) -> bool:
+        return any((self.tensor, self.sequence, self.map, self.opaque, self.sparse, self.optional))
+
+    def __str__(self) -> str:
+        if self.tensor:
+            return str(self.tensor)
+        if self.sparse:
+            return f"sparse {self.sparse}"
+        if self.sequence:
+            return f"sequence<{self.sequence.item or '?'}>"
+        if self.optional:
+            return f"optional<{self.optional.item or '?'}>"
+        if self.map:
+            return f"map<{element(self.map.key).name}, {self.map.item or '?'}>"
+        if self.opaque:
+            return f"opaque<{'.'.join(filter(None, (self.opaque.domain, self.opaque.name)))}>"
+        return "?"
+
+
+def tensor_type(code: int, dims: Iterable[int]) -> Type:
+    return Type(TensorType(code, Shape(tuple(map(Dim, dims)))))
+
+
+def shape_text(dims: Iterable[Dim | int]) -> str:
+    return " × ".join(map(str, dims)) or "scalar"

@@ -1,0 +1,132 @@
+"""Shape inference on a skeleton. These functions run in the child, and speak in plain bytes.
+
+Each graph and function of the skeleton carries a tag as its doc string, and the answer is keyed by it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import onnx
+
+TypesByTag = dict[str, dict[bytes, bytes]]
+
+_MAX_CALLS = 200  # different ways of calling functions that are followed into
+_INVENTED = re.compile(r"unk__\d|\b_d\d|.{41}")  # made-up symbols, and formulas too long to help
+
+
+def infer(skeleton: bytes) -> TypesByTag:
+    """Every value's type, by onnx. Inside a function, the types that hold for all of its calls."""
+    import onnx
+
+    found: TypesByTag = {}
+    seen: set[bytes] = set()
+    model = onnx.ModelProto.FromString(skeleton)
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    todo = [model]
+    while todo:
+        inferred = onnx.shape_inference.infer_shapes(todo.pop(), data_prop=True)
+        for graph, visible in _typed_graphs(inferred.graph, {}):
+            types = _types_in(graph)
+            earlier = found.setdefault(graph.doc_string, types)
+            found[graph.doc_string] = dict(types.items() & earlier.items())
+            for node in graph.node:
+                if function := functions.get((node.domain, node.op_type, node.overload)):
+                    body = _as_called(function, node, visible)
+                    if (key := body.SerializeToString()) in seen:
+                        continue
+                    seen.add(key)
+                    if len(seen) > _MAX_CALLS:
+                        found[function.doc_string] = {}
+                        continue
+                    opsets = {each.domain: each for each in (*model.opset_import, *function.opset_import)}
+                    called = onnx.ModelProto(
+                        ir_version=model.ir_version, graph=body, functions=model.functions
+                    )
+                    called.opset_import.extend(opsets.values())
+                    todo.append(called)
+    return found
+
+
+def infer_symbolically(skeleton: bytes) -> TypesByTag:
+    """A slower second opinion that follows shape arithmetic, and so sees through a computed Reshape."""
+    import onnx
+    import onnx_ir
+    from onnx_shape_inference import infer_symbolic_shapes
+
+    model = onnx_ir.to_proto(infer_symbolic_shapes(onnx_ir.from_proto(onnx.ModelProto.FromString(skeleton))))
+    return {graph.doc_string: _types_in(graph) for graph, _ in _typed_graphs(model.graph, {})}
+
+
+def _typed_graphs(
+    graph: onnx.GraphProto, outer: Mapping[str, onnx.TypeProto]
+) -> Iterator[tuple[onnx.GraphProto, Mapping[str, onnx.TypeProto]]]:
+    """The graph and its bodies, each with the types that it can see."""
+    import onnx
+
+    own = {
+        each.name: onnx.helper.make_tensor_type_proto(each.data_type, each.dims) for each in graph.initializer
+    }
+    own |= {each.name: each.type for each in (*graph.value_info, *graph.output, *graph.input)}
+    visible = ChainMap(own, dict(outer))
+    yield graph, visible
+    for node in graph.node:
+        for body in _bodies(node):
+            yield from _typed_graphs(body, visible)
+
+
+def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
+def _types_in(graph: onnx.GraphProto) -> dict[bytes, bytes]:
+    types = {}
+    for info in (*graph.input, *graph.value_info, *graph.output):
+        if info.type.WhichOneof("value"):
+            _forget_invented(info.type)
+            name: str | bytes = info.name  # protobuf gives bytes for a name that is not UTF-8
+            types[name.encode() if isinstance(name, str) else name] = info.type.SerializeToString()
+    return types
+
+
+def _forget_invented(type_: Any) -> None:
+    kind = type_.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        _forget_invented(getattr(type_, kind).elem_type)
+    elif kind == "tensor_type":
+        for dim in type_.tensor_type.shape.dim:
+            if isinstance(dim.dim_param, str) and _INVENTED.search(dim.dim_param):
+                dim.ClearField("dim_param")
+
+
+def _as_called(
+    function: onnx.FunctionProto, call: onnx.NodeProto, visible: Mapping[str, onnx.TypeProto]
+) -> onnx.GraphProto:
+    """The function as a graph, with this call's input types and attributes."""
+    import onnx
+
+    graph = onnx.GraphProto(
+        node=function.node, value_info=function.value_info, doc_string=function.doc_string
+    )
+    for name, argument in zip(function.input, call.input, strict=False):
+        graph.input.add(name=name, type=visible.get(argument))
+    _bind(graph, {each.name: each for each in (*function.attribute_proto, *call.attribute)})
+    return graph
+
+
+def _bind(graph: onnx.GraphProto, arguments: Mapping[str, onnx.AttributeProto]) -> None:
+    for node in graph.node:
+        for body in _bodies(node):
+            _bind(body, arguments)
+        for attribute in [each for each in node.attribute if each.ref_attr_name]:
+            name = attribute.name
+            if attribute.ref_attr_name in arguments:
+                attribute.CopyFrom(arguments[attribute.ref_attr_name])
+                attribute.name = name
+            else:
+                node.attribute.remove(attribute)

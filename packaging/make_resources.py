@@ -1,0 +1,72 @@
+"""Regenerates the resources that are derived rather than written: `python packaging/make_resources.py`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime.capi import _pybind_state as onnxruntime_internals
+
+RESOURCES = Path(__file__).resolve().parent.parent / "resources"
+
+EXAMPLE = """
+<ir_version: 10, opset_import: ["": 18, "example": 1], producer_name: "onnxgraft",
+ doc_string: "A small image classifier with random weights. Double-click the function or the If.">
+classifier (float[batch, 3, 32, 32] image, bool want_probabilities) => (float[batch, 10] scores)
+<float[8, 3, 3, 3] stem_weight = {}, float[8] stem_bias = {}, float[8, 8, 3, 3] block_weight = {},
+ float[8, 8] gate_weight = {}, float[10, 8] head_weight = {}, float[10] head_bias = {}>
+{
+    [stem] stem = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (image, stem_weight, stem_bias)
+    [stem_relu] features = Relu (stem)
+    [block] block = Conv <pads = [1, 1, 1, 1]> (features, block_weight)
+    [gate] gated = example.SqueezeExcite (block, gate_weight)
+    [residual] summed = Add (features, gated)
+    [pool] pooled = GlobalAveragePool (summed)
+    [flatten] embedding = Flatten (pooled)
+    [dropout] dropped = Dropout (embedding)
+    [head] logits = Gemm <transB = 1> (dropped, head_weight, head_bias)
+    [choose] scores = If (want_probabilities) <
+        then_branch = probabilities () => (float[batch, 10] soft) { soft = Softmax (logits) },
+        else_branch = unchanged () => (float[batch, 10] raw) { raw = Identity (logits) }>
+}
+<domain: "example", opset_import: ["": 18]>
+SqueezeExcite (x, weight) => (y) {
+    axes = Constant <value_ints = [2, 3]> ()
+    mean = ReduceMean <keepdims = 0> (x, axes)
+    mixed = MatMul (mean, weight)
+    gate = Sigmoid (mixed)
+    spread = Unsqueeze (gate, axes)
+    y = Mul (x, spread)
+}
+"""
+
+
+def example() -> onnx.ModelProto:
+    model = onnx.parser.parse_model(EXAMPLE.replace("= {}", "= {0}"))
+    random = np.random.default_rng(0)
+    for weight in model.graph.initializer:
+        values = random.normal(0, 0.2, tuple(weight.dims)).astype(np.float32)
+        weight.CopyFrom(onnx.numpy_helper.from_array(values, weight.name))
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def slot_names() -> dict[str, dict[int, str]]:
+    """For each operator, from each opset at which they change: "input names > output names"."""
+    contrib = [
+        each for each in onnxruntime_internals.get_all_operator_schema() if each.domain == "com.microsoft"
+    ]
+    table: dict[str, dict[int, str]] = {}
+    for schema in sorted(onnx.defs.get_all_schemas_with_history() + contrib, key=lambda it: it.since_version):
+        sides = [[slot.name.replace(" ", "_") for slot in side] for side in (schema.inputs, schema.outputs)]
+        names = " ".join([*sides[0], ">", *sides[1]])
+        versions = table.setdefault(f"{schema.domain}::{schema.name}", {})
+        if names not in list(versions.values())[-1:]:
+            versions[schema.since_version] = names
+    return dict(sorted(table.items()))
+
+
+if __name__ == "__main__":
+    onnx.save(example(), RESOURCES / "example.onnx")
+    rows = (f"{json.dumps(name)}: {json.dumps(versions)}" for name, versions in slot_names().items())
+    (RESOURCES / "slots.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
