@@ -18,7 +18,10 @@ ROUTE_STEPS = 12
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A drawing that flows from top to bottom, in pixels at 100% zoom. Coordinates can be negative."""
+    """A drawing that flows from top to bottom, in pixels at 100% zoom.
+
+    Edges can lie outside the bounds of the boxes, and coordinates can be negative.
+    """
 
     rects: Floats
     """(boxes, 4): left, top, width and height."""
@@ -59,6 +62,8 @@ def lay_out(boxes: Sequence[Box], links: Sequence[Link], previous: Layout | None
     Boxes whose keys were in `previous` stay where they were, unless most boxes are new.
     """
     graph = Graph(boxes, links)
+    if previous and graph.looks_like(previous._arrangement.graph):
+        return previous
     arrangement = (previous and settle(graph, previous._arrangement)) or _arrange(graph)
     routes = Routes(graph, arrangement.grid, arrangement.x, arrangement.gaps)
     return Layout(

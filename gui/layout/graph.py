@@ -63,6 +63,14 @@ class Graph:
         offsets: Floats = (port - steps / 2) * np.minimum(PORT_PITCH, room / np.maximum(steps, 1))
         return offsets
 
+    def looks_like(self, other: "Graph") -> bool:
+        """Whether the same boxes are joined in the same way, so that one drawing serves both."""
+        return self.keys == other.keys and all(map(np.array_equal, self._columns(), other._columns()))
+
+    def _columns(self) -> list[Floats | Ints]:
+        ports: list[Floats | Ints] = [self.source_port, self.source_offset, self.target_offset]
+        return [self.width, self.height, self.source, self.target, *ports]
+
     def neighbours(self, links: Bools | slice = slice(None)) -> tuple[list[list[int]], list[list[int]]]:
         """The producers and the consumers of each box, along the chosen links."""
         source, target = self.source[links], self.target[links]

@@ -64,7 +64,7 @@ class Routes:
     def __init__(self, graph: Graph, grid: Grid, x: Floats, gaps: Floats) -> None:
         rank = grid.top[: grid.boxes]
         heights = np.zeros(grid.ranks)
-        np.maximum.at(heights, rank, graph.height)
+        np.maximum.at(heights, rank, np.ceil(graph.height))  # Whole pixels add up exactly, and stay crisp.
         band_bottom = np.cumsum(gaps + heights) - gaps[:1]
         band_top = band_bottom - heights
         y = band_top[rank]
