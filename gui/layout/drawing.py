@@ -38,12 +38,13 @@ class Layout:
     junction_links: Ints
     stubs: Bools
     """The links that are drawn only as a short piece at either port."""
-    _pieces: Ints = field(repr=False)
+    pieces: Ints
+    """For each link, the pieces that it runs along; negative where it has fewer."""
     _arrangement: Arrangement = field(repr=False)
 
     def route(self, link: int) -> list[Floats]:
         """A link's path from port to port as (k, 2) points: one polyline, or two for a stub. O(1)."""
-        pieces = self._pieces[link]
+        pieces = self.pieces[link]
         curves = self.curves[pieces[pieces != NO_PIECE]]
         parts = [
             points[::ROUTE_STEPS] if points[0, 0] == points[-1, 0] else points
@@ -75,7 +76,7 @@ def lay_out(boxes: Sequence[Box], links: Sequence[Link], previous: Layout | None
         junctions=routes.junctions,
         junction_links=routes.junction_links,
         stubs=arrangement.grid.stubs,
-        _pieces=routes.pieces,
+        pieces=routes.pieces,
         _arrangement=arrangement,
     )
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from onnxgraft.model.files.skeleton import skeleton
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import Decoder, kept, mapped, rewrite
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import index_of
@@ -75,7 +76,7 @@ def conflict(first: Type, second: Type) -> bool:
 
 
 def infer_types(model: Model, early: Callable[[Types], None] | None = None) -> Types:
-    """Infer in a child process. Never raises: a failure leaves the declared types, and says why.
+    """Infer in a child process. A failure leaves the declared types, and says why.
 
     onnx's answer goes to `early`. A slower, symbolic pass then fills its gaps, and never overrules it.
     """
@@ -86,6 +87,7 @@ def infer_types(model: Model, early: Callable[[Types], None] | None = None) -> T
         return Types(failure=str(error))
     if early:
         early(Types(types))
+    progress.report(1, 2)
     if len(data) <= _MAX_SYMBOLIC_BYTES:
         with suppress(children.ChildError):
             answer = children.call(inference.infer_symbolically, data, time_limit=_SYMBOLIC_TIME_LIMIT)

@@ -22,6 +22,14 @@ class Summary:
     parameters: int
     weight_bytes: int
 
+    @property
+    def parameters_text(self) -> str:
+        return _scaled(self.parameters, ("", "K", "M", "B"))
+
+    @property
+    def weights_text(self) -> str:
+        return f"{self.parameters_text} in {self.tensors:,} tensors, {bytes_text(self.weight_bytes)}"
+
 
 def summarize(model: Model) -> Summary:
     operators: Counter[str] = Counter()
@@ -46,10 +54,6 @@ def operator_name(node: Node) -> str:
 
 def opsets_text(model: Model) -> str:
     return ", ".join(f"{each.domain or 'ai.onnx'} {each.version}" for each in model.opsets) or "none"
-
-
-def count_text(count: int) -> str:
-    return _scaled(count, ("", "K", "M", "B"))
 
 
 def bytes_text(count: int) -> str:

@@ -18,8 +18,8 @@ from onnxgraft.model.graph.sites import Site
 def substitute(site: Site, graph: Graph, standins: Mapping[str, str]) -> Model:
     """The model with `graph`, a version of the site's that no longer defines the keys of `standins`.
 
-    Whatever read one of those values reads its stand-in. Where it was an output, the stand-in's producer takes
-    the name, and only where ONNX does not allow that is an Identity added.
+    Whatever read one of those values reads its stand-in. Where it was an output, the stand-in's producer
+    takes the name, and only where ONNX does not allow that is an Identity added.
     """
     index = index_of(graph)
     trained = set(training_names(site.model)) if site.is_main else set()

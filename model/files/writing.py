@@ -27,7 +27,7 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
     model came from: this and every earlier version of the model stay usable.
 
     Args:
-        external_data: True moves weights of 1 KiB or more to a side file, and False brings all weights inside.
+        external_data: True moves weights of 1 KiB or more to a side file, and False brings all inside.
             None leaves each where it is, unless the file would pass 2 GiB.
 
     Raises:

@@ -60,6 +60,11 @@ class Site:
         )
         return Site(self.model, function) if function else None
 
+    def interiors(self, node: Node) -> list[Site]:
+        """The graphs that one can enter from the node."""
+        callee = self.callee(node)
+        return [*self.bodies(node), *([callee] if callee else ())]
+
     def owner(self, name: str) -> Site | None:
         """The graph that defines the value which this name means here."""
         return next((site for site in self.outward() if site.index.defines(name)), None)
@@ -117,6 +122,13 @@ class Site:
             tail = _suffix(":", function.overload) + _suffix("#", function.repeat)
             return f"{function.domain}::{function.name}{tail}"
         return "main"
+
+    @property
+    def title(self) -> str:
+        """A short name, for a breadcrumb."""
+        if self.holder:
+            return f"{self.holder.op_type} {self.attribute}{_suffix(' ', self.repeat)}"
+        return self.graph.name or "main"
 
     @property
     def where(self) -> str:

@@ -1,0 +1,5 @@
+import sys
+
+from onnxgraft.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,101 @@
+"""The command line's grammar."""
+
+import argparse
+import difflib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from onnxgraft.cli import editing, pictures, reports
+
+Run = Callable[[argparse.Namespace], int | None]
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would stop working when a flag is added.
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"onnxgraft: {message}. See `{self.prog} --help`.\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
+        from importlib.metadata import version  # too slow for every start
+
+        print(f"onnxgraft {version('onnxgraft')}")
+        parser.exit()
+
+
+def _commands() -> dict[str, _Parser]:
+    commands: dict[str, _Parser] = {}
+
+    def command(name: str, run: Run, about: str) -> _Parser:
+        parser = commands[name] = _Parser(prog=f"onnxgraft {name}", description=about)
+        parser.set_defaults(run=run)
+        parser.add_argument("model", metavar="MODEL", type=Path)
+        return parser
+
+    def writing(name: str, run: Run, about: str, *, scoped: bool = True) -> _Parser:
+        parser = command(name, run, about)
+        parser.add_argument("-o", dest="out", metavar="OUT", type=Path, required=True, help="may be MODEL")
+        storage = parser.add_mutually_exclusive_group()
+        for flag, external, text in (
+            ("--external-data", True, "put weights of 1 KiB or more in OUT.data"),
+            ("--embed", False, "put all weights inside OUT"),
+        ):
+            storage.add_argument(flag, dest="external_data", action="store_const", const=external, help=text)
+        if scoped:
+            parser.add_argument("--scope", help="the body or function in which to look for names")
+        return parser
+
+    info = command("info", reports.info, "Show inputs, outputs, opsets, operator counts and weights.")
+    info.add_argument("--json", action="store_true")
+
+    writing("save", editing.save, "Save; the extension picks binary or a text format.", scoped=False)
+
+    render = command(
+        "render", pictures.render, "Draw the graph as .png, .svg or .pdf, or write geometry as .json."
+    )
+    render.add_argument("-o", dest="out", metavar="OUT", type=Path, required=True)
+    render.add_argument("--scope", help="draw this body or function instead of the main graph")
+    _add_flat(render)
+
+    rename = writing("rename", editing.rename, "Rename values and nodes, all at once, so two names can swap.")
+    for flag in ("--value", "--node"):
+        rename.add_argument(flag, nargs=2, metavar=("OLD", "NEW"), action="append", default=[])
+
+    delete = writing("delete", editing.delete, "Delete nodes.")
+    delete.add_argument("--node", nargs="+", action="extend", required=True, help="its name, or an output's")
+    delete.add_argument("--reconnect", action="store_true", help="its readers read its data input instead")
+    delete.add_argument("--with-weights", action="store_true", help="also remove weights that only it read")
+    return commands
+
+
+def _add_flat(parser: _Parser) -> None:
+    parser.add_argument("--flat", action="store_true", help="draw every node, without groups")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """The first word is a command, or else a model for the editor."""
+    commands = _commands()
+    if argv and argv[0] in commands:
+        return commands[argv[0]].parse_args(argv[1:])
+    listing = "".join(f"\n  {name:<10}{parser.description}" for name, parser in commands.items())
+    editor = _Parser(
+        prog="onnxgraft", description="Open ONNX models in the editor.", epilog=f"commands:{listing}"
+    )
+    editor.set_defaults(run=pictures.editor)
+    editor.add_argument("models", metavar="MODEL", nargs="*", type=Path)
+    editor.add_argument(
+        "--screenshot", metavar="OUT.png", type=Path, help="save a picture of the window and quit"
+    )
+    editor.add_argument("--version", action=_Version, nargs=0, help="show the version and quit")
+    _add_flat(editor)
+    if argv and argv[0].replace("-", "").isalpha() and argv[0][0] != "-" and not Path(argv[0]).exists():
+        nearest = "".join(
+            f" (did you mean {name}?)" for name in difflib.get_close_matches(argv[0], commands, 1)
+        )
+        editor.error(f"{argv[0]!r} is neither a command nor a file{nearest}")
+    return editor.parse_intermixed_args(argv)

@@ -1,0 +1,35 @@
+"""The entry point: arguments in, an exit status out, and never a traceback."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from onnxgraft.cli.arguments import parse
+from onnxgraft.cli.terminal import progress_bar, say
+from onnxgraft.model import OnnxgraftError
+
+REFUSED = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not be text
+    arguments = parse(sys.argv[1:] if argv is None else list(argv))
+    try:
+        with progress_bar():
+            status: int = arguments.run(arguments) or 0
+        sys.stdout.flush()
+    except OnnxgraftError as error:
+        say(str(error))
+    except KeyboardInterrupt:
+        say("Interrupted. Nothing was written.")
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if os.environ.get("ONNXGRAFT_DEBUG"):
+            raise
+        say(f"Unexpected error: {error!r}. Set ONNXGRAFT_DEBUG=1 for the details.")
+    else:
+        return status
+    return REFUSED

@@ -1,0 +1,52 @@
+"""The commands that need Qt. It is imported here and late, so that the others start without it."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onnxgraft.cli.terminal import warn
+from onnxgraft.model import FileError, OnnxgraftError, load
+from onnxgraft.model.analysis.shapes import Types, infer_types
+from onnxgraft.model.graph.lookup import find_site
+from onnxgraft.model.runtime import children
+
+_FORMATS = (".png", ".svg", ".pdf", ".json")
+
+
+@contextmanager
+def _importing_qt() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        from onnxgraft.gui import system
+
+        raise OnnxgraftError(system.explain(str(error), needs_display=False)) from error
+
+
+def editor(arguments: Namespace) -> None:
+    if arguments.screenshot and arguments.screenshot.suffix.lower() != ".png":
+        raise FileError(f"Cannot write {arguments.screenshot}: a screenshot's name must end in .png.")
+    children.warm_up()
+    with _importing_qt():
+        from onnxgraft.gui import app
+    if arguments.screenshot:
+        app.screenshot(arguments.models, arguments.screenshot)
+    else:
+        app.run(arguments.models)
+
+
+def render(arguments: Namespace) -> None:
+    suffix = arguments.out.suffix.lower()
+    if suffix not in _FORMATS:
+        raise FileError(f"Cannot write {arguments.out}: its name must end in one of {', '.join(_FORMATS)}.")
+    site = find_site(load(arguments.model), arguments.scope)
+    if arguments.out.exists() and arguments.out.samefile(arguments.model):
+        raise FileError(f"Cannot write {arguments.out}: the picture would replace the model.")
+    with _importing_qt():
+        from onnxgraft.gui import app
+        from onnxgraft.gui.canvas.export import export
+        from onnxgraft.gui.canvas.lettering import lettering
+        from onnxgraft.gui.canvas.scene import Scene
+    app.application(headless=True)
+    types = Types() if suffix == ".json" else infer_types(site.model)
+    warn(export(Scene(site, lettering()), types, arguments.out))

@@ -1,0 +1,76 @@
+"""The commands that print what they find."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+
+from onnxgraft.cli.terminal import warn
+from onnxgraft.model import load
+from onnxgraft.model.analysis.summary import fed_inputs, opsets_text, summarize
+from onnxgraft.model.files.sides import side_data, side_faults
+from onnxgraft.model.graph.records import ValueInfo
+from onnxgraft.model.graph.sites import root_sites
+from onnxgraft.model.graph.types import element
+
+
+def info(arguments: Namespace) -> None:
+    model = load(arguments.model)
+    summary = summarize(model)
+    side_files = sorted({data.location for data in side_data(model)})
+    functions = [site.label for site in root_sites(model)[1:]]
+    producer = f"{model.producer} {model.producer_version}".strip()
+    warn(side_faults(model))
+    if arguments.json:
+        weights = {
+            "tensors": summary.tensors,
+            "parameters": summary.parameters,
+            "bytes": summary.weight_bytes,
+        }
+        report = {
+            "graph": model.graph.name,
+            "ir_version": model.ir_version,
+            "producer": producer,
+            "opsets": {each.domain or "ai.onnx": each.version for each in model.opsets},
+            "inputs": list(map(_described, fed_inputs(model))),
+            "outputs": list(map(_described, model.graph.outputs)),
+            "nodes": len(model.graph.nodes),
+            "all_nodes": summary.operators.total(),
+            "operators": dict(summary.operators.most_common()),
+            "functions": functions,
+            "weights": weights | {"side_files": side_files},
+            "metadata": {entry.key: entry.value for entry in model.metadata},
+        }
+        print(json.dumps(report, indent=2))
+        return
+    inner = summary.operators.total() - len(model.graph.nodes)
+    facts = {
+        "graph": model.graph.name,
+        "producer": producer,
+        "IR version": str(model.ir_version),
+        "opsets": opsets_text(model),
+        "nodes": f"{len(model.graph.nodes):,}" + f", and {inner:,} in bodies and functions" * bool(inner),
+        "weights": summary.weights_text,
+        "side files": ", ".join(side_files),
+    }
+    _table(str(arguments.model), [row for row in facts.items() if row[1]])
+    for heading, values in (("Inputs", fed_inputs(model)), ("Outputs", model.graph.outputs)):
+        _table(f"\n{heading}", [(each.name, str(each.type or "?")) for each in values])
+    _table("\nOperators", [(name, f"{count:,}") for name, count in summary.operators.most_common()])
+    _table("\nFunctions", [(label, "") for label in functions])
+
+
+def _described(value: ValueInfo) -> dict[str, object]:
+    tensor = value.type and value.type.tensor
+    dims = (
+        tensor
+        and tensor.shape
+        and [dim.symbol if dim.size is None else dim.size for dim in tensor.shape.dims]
+    )
+    kind = element(tensor.element).name if tensor else value.type and str(value.type)
+    return {"name": value.name, "type": kind, "shape": dims}
+
+
+def _table(heading: str, rows: Sequence[tuple[str, str]]) -> None:
+    if rows:
+        width = min(40, max(len(label) for label, _ in rows))
+        print(heading, *(f"  {label:<{width}}  {text}".rstrip() for label, text in rows), sep="\n")

@@ -1,0 +1,71 @@
+"""Starting Qt: for the editor, and without a display for pictures."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import cast
+
+from PySide6.QtCore import QBuffer, QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtWidgets import QApplication
+
+from onnxgraft.gui import system, theme
+from onnxgraft.gui.window import Window
+from onnxgraft.model import FileError
+from onnxgraft.model.files.atomic import replacing
+
+
+def application(*, headless: bool = False) -> QApplication:
+    def on_message(kind: QtMsgType, _: QMessageLogContext, message: str) -> None:
+        if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
+            print(
+                f"onnxgraft: {system.explain(message, needs_display=not headless)}",
+                file=sys.stderr,
+                flush=True,
+            )
+            os._exit(2)
+
+    app = cast("QApplication | None", QApplication.instance())
+    if not app:
+        qInstallMessageHandler(on_message)
+        app = QApplication(["onnxgraft", *(["-platform", "offscreen"] if headless else [])])
+        qInstallMessageHandler(None)
+    app.setStyle("Fusion")
+    font = app.font()
+    font.setFamilies(["Inter", font.family()])
+    font.setPixelSize(13)
+    app.setFont(font)
+    app.setWindowIcon(theme.logo())
+    return app
+
+
+def run(paths: list[Path]) -> None:
+    app = application()
+    signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
+    window = Window()
+    for path in paths:
+        window.filing.open(path)
+    window.show()
+    app.exec()
+
+
+def screenshot(paths: list[Path], target: Path) -> None:
+    """Open the window, save a picture of it as soon as the last model is drawn, and close it."""
+    app = application()
+    window = Window(remembers_files=False)
+    failures: list[str] = []
+    window.failed.connect(failures.append)
+    window.failed.connect(lambda: app.exit())
+    tabs = [window.filing.open(path) for path in paths]
+    if tabs:
+        tabs[-1].canvas.painted.connect(lambda: QTimer.singleShot(0, app.exit))
+    else:
+        QTimer.singleShot(0, app.exit)
+    window.show()
+    app.exec()
+    if failures:
+        raise FileError(failures[0])
+    buffer = QBuffer()
+    window.grab().save(buffer, "PNG")
+    with replacing(target) as file:
+        file.write(buffer.data().data())

@@ -1,0 +1,255 @@
+"""One open model: its snapshots, its undo stack, what is shown and what is selected.
+
+Opening, edits, undo and saving go through one queue, one at a time and off the window's thread, so that
+"rename, then save" means what it says however slow the rename is.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QUndoCommand, QUndoStack
+
+from onnxgraft.gui.jobs import Job, Latest, post
+from onnxgraft.gui.selection import Selection
+from onnxgraft.model import Edit, Model, OnnxgraftError, load, save
+from onnxgraft.model.analysis.shapes import Types, infer_types
+from onnxgraft.model.analysis.summary import Summary, summarize
+from onnxgraft.model.files.sides import side_faults
+from onnxgraft.model.graph.errors import CancelledError
+from onnxgraft.model.graph.records import GraphId, Node
+from onnxgraft.model.graph.sites import Site, main_site, site_of
+
+T = TypeVar("T")
+Refused = Callable[[str], None]
+
+
+class Snapshot(NamedTuple):
+    model: Model
+    trail: tuple[GraphId, ...]  # the graphs that the user went through, ending with the one that is shown
+    selection: Selection
+
+
+class _Swap(QUndoCommand):
+    """The only command: no edit has an inverse of its own."""
+
+    def __init__(
+        self, restore: Callable[[Snapshot], None], edit: Edit, before: Snapshot, after: Snapshot
+    ) -> None:
+        super().__init__(" ".join(edit.describe().split()))
+        self.edit = edit
+        self._restore, self._before, self._after = restore, before, after
+
+    def redo(self) -> None:
+        self._restore(self._after)
+
+    def undo(self) -> None:
+        self._restore(self._before)
+
+
+class Document(QObject):
+    site_changed = Signal()  # the model, or which of its graphs is shown
+    selection_changed = Signal()
+    facts_changed = Signal()  # the types or the summary
+    state_changed = Signal()  # the path, the modified marker, or the work in hand
+    reveal_requested = Signal()
+    noted = Signal(str)
+
+    def __init__(self, path: Path, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.path = path
+        self.is_open = False
+        self.stack = QUndoStack(self)
+        self.stack.cleanChanged.connect(self.state_changed)
+        self.model = Model()
+        self.trail = [main_site(self.model)]
+        self.selection = Selection()
+        self.types = Types()
+        self.summary: Summary | None = None
+        self.job: Job | None = None
+        self.activity = ""
+        self.analysis = Latest()
+        self._is_closed = False
+        self._queue: deque[Callable[[], None]] = deque()
+
+    @property
+    def site(self) -> Site:
+        return self.trail[-1]
+
+    @property
+    def is_modified(self) -> bool:
+        return not self.stack.isClean()
+
+    def selected_nodes(self) -> list[Node]:
+        index = self.site.index
+        return [index.nodes[id_] for id_ in sorted(self.selection.nodes, key=index.positions.__getitem__)]
+
+    def select(self, selection: Selection) -> None:
+        # The canvas can be a moment behind the model.
+        selection = Selection(
+            frozenset(filter(self.site.index.nodes.__contains__, selection.nodes)), selection.values
+        )
+        if selection != self.selection:
+            self.selection = selection
+            self.selection_changed.emit()
+
+    def show(self, site: Site, selection: Selection | None = None) -> None:
+        """Go to a graph, and bring the selection into view."""
+        trail = [each.graph.id for each in self.trail]
+        if site.graph.id in trail:
+            trail = trail[: trail.index(site.graph.id) + 1]
+        else:
+            inward = [each.graph.id for each in site.outward()][::-1]
+            trail = (trail[: trail.index(inward[0])] if inward[0] in trail else trail[:1]) + inward
+        self._restore(Snapshot(self.model, tuple(trail), selection or Selection()))
+        if selection:
+            self.reveal_requested.emit()
+
+    def enter(self, site: Site) -> None:
+        """Go into a body or a function from here, so that the breadcrumb leads back."""
+        if any(each.graph is site.graph for each in self.trail):  # a function that calls itself
+            self.show(site)
+        else:
+            self._restore(Snapshot(self.model, (*self._snapshot().trail, site.graph.id), Selection()))
+
+    def leave(self) -> None:
+        if len(self.trail) > 1:
+            self.show(self.trail[-2])
+
+    def open(self, opened: Callable[[], None], refused: Refused) -> None:
+        def work() -> tuple[Model, list[str]]:
+            model = load(self.path)
+            return model, side_faults(model)
+
+        def done(result: tuple[Model, list[str]]) -> None:
+            model, faults = result
+            self.is_open = True
+            self._restore(Snapshot(model, (model.graph.id,), Selection()))
+            opened()
+            self._note(faults)
+
+        self._run("Opening", work, done, refused)
+
+    def apply(self, edit: Edit, refused: Refused | None = None) -> None:
+        def start() -> None:
+            model = self.model
+
+            def done(changed: Model) -> None:
+                if self.model is not model:  # the user moved in the history meanwhile
+                    self.noted.emit(
+                        f"{edit.describe()} was not applied, because the model changed meanwhile."
+                    )
+                elif changed is not model:
+                    self.stack.push(_Swap(self._restore, edit, self._snapshot(), self._carried_to(changed)))
+
+            self._run(edit.describe(), lambda: edit.apply(model), done, refused or self.noted.emit)
+
+        self.when_idle(start)
+
+    def undo(self) -> None:
+        self.when_idle(self.stack.undo)
+
+    def redo(self) -> None:
+        self.when_idle(self.stack.redo)
+
+    def save(self, path: Path, saved: Callable[[], None], refused: Refused) -> None:
+        def start() -> None:
+            model = self.model
+
+            def done(warnings: list[str]) -> None:
+                self.path = path
+                if self.model is model:
+                    self.stack.setClean()
+                else:
+                    self.stack.resetClean()
+                self._note(warnings)
+                saved()
+
+            self._run("Saving", lambda: save(model, path), done, refused)
+
+        self.when_idle(start)
+
+    def when_idle(self, step: Callable[[], None]) -> None:
+        """Run now, or after the work that is queued."""
+        self._queue.append(step)
+        self._advance()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._queue.clear()
+        self.analysis.cancel()
+        if self.job:
+            self.job.cancel()
+
+    def _advance(self) -> None:
+        while self._queue and not self.job:
+            self._queue.popleft()()
+
+    def _run(self, activity: str, work: Callable[[], T], done: Callable[[T], None], refused: Refused) -> None:
+        def finish(report: Callable[[], None]) -> None:
+            self.job, self.activity = None, ""
+            if self._is_closed:
+                return
+            try:
+                report()
+            finally:
+                self.state_changed.emit()
+                self._advance()
+
+        def failed(error: Exception) -> None:
+            self._queue.clear()  # what was queued counted on this step
+            expected = isinstance(error, OnnxgraftError)
+            message = str(error) if expected else f"{activity} failed unexpectedly: {error!r}"
+            finish(lambda: refused("" if isinstance(error, CancelledError) else message))
+
+        self.job = Job(work, lambda result: finish(lambda: done(result)), failed)
+        self.activity = activity
+        self.state_changed.emit()
+
+    def _note(self, warnings: list[str]) -> None:
+        if warnings:
+            more = f" ({len(warnings) - 1} more like this.)" if len(warnings) > 1 else ""
+            self.noted.emit(warnings[0] + more)
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.model, tuple(site.graph.id for site in self.trail), self.selection)
+
+    def _carried_to(self, model: Model) -> Snapshot:
+        site = site_of(model, self.site.graph.id)
+        selection = self.selection.followed(self.site, site) if site else Selection()
+        return self._snapshot()._replace(model=model, selection=selection)
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        is_new = snapshot.model is not self.model
+        moved = is_new or snapshot.trail != self._snapshot().trail
+        self.model, self.selection = snapshot.model, snapshot.selection
+        if moved:
+            self.trail = [site for graph in snapshot.trail if (site := site_of(self.model, graph))]
+            self.site_changed.emit()
+        self.selection_changed.emit()
+        if is_new:
+            self._analyse()
+
+    def _analyse(self) -> None:
+        """The old facts stay on show until the new ones are whole, so that nothing flickers."""
+        model, is_first = self.model, self.summary is None
+
+        def publish(facts: tuple[Summary, Types]) -> None:
+            if self.model is model and not self._is_closed:
+                self.summary, self.types = facts
+                self.facts_changed.emit()
+
+        def work() -> tuple[Summary, Types]:
+            summary = summarize(model)
+
+            def early(types: Types) -> None:
+                if is_first:
+                    post(lambda: publish((summary, types)))
+
+            return summary, infer_types(model, early)
+
+        self.analysis.request(work, publish)

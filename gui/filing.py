@@ -1,0 +1,117 @@
+"""Opening, saving and closing: the conversations with the user that keep work from being lost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QFileDialog, QMessageBox
+
+from onnxgraft import resources
+from onnxgraft.gui.tab import Tab
+from onnxgraft.gui.widgets import message_box
+from onnxgraft.model.files.sides import home_of
+from onnxgraft.model.files.text import SYNTAXES
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
+_TEXT = " ".join(f"*{suffix}" for suffix in SYNTAXES)
+_FILTERS = f"ONNX models (*.onnx *.pb {_TEXT});;All files (*)"
+_Button = QMessageBox.StandardButton
+
+
+def _nothing() -> None:
+    pass
+
+
+class Filing:
+    def __init__(self, window: Window) -> None:
+        self._window = window
+
+    def browse(self) -> None:
+        names, _ = QFileDialog.getOpenFileNames(self._window, "Open a model", str(self._folder()), _FILTERS)
+        for name in names:
+            self.open(Path(name))
+
+    def open(self, path: Path) -> Tab:
+        window, path = self._window, home_of(path)
+        tab = next((each for each in window.tabs if each.document.path == path), None)
+        if tab:
+            window.show_tab(tab)
+            return tab
+        added = window.add_tab(path)
+
+        def refused(message: str) -> None:
+            window.remove_tab(added)
+            self._complain("This file could not be opened.", message)
+
+        added.document.open(lambda: self._remember(path), refused)
+        return added
+
+    def save(self, tab: Tab, then: Callable[[], None] = _nothing) -> None:
+        if tab.document.path == home_of(resources.EXAMPLE):
+            self.save_as(tab, then)
+        else:
+            self._write(tab, tab.document.path, then)
+
+    def save_as(self, tab: Tab, then: Callable[[], None] = _nothing) -> None:
+        path = tab.document.path
+        start = self._folder() / path.name if path == home_of(resources.EXAMPLE) else path
+        dialog = QFileDialog(self._window, "Save as", str(start), _FILTERS, defaultSuffix="onnx")
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        if dialog.exec():
+            self._write(tab, home_of(Path(dialog.selectedFiles()[0])), then)
+        dialog.deleteLater()
+
+    def _write(self, tab: Tab, path: Path, then: Callable[[], None]) -> None:
+        def saved() -> None:
+            self._remember(path)
+            then()
+
+        tab.canvas.setFocus()  # commits a name that is still being typed
+        tab.document.save(path, saved, lambda message: self._complain("The model was not saved.", message))
+
+    def close(self, tab: Tab, then: Callable[[], None] = _nothing) -> None:
+        """Close the tab once its work is done and the user agrees, and only then go on."""
+        document = tab.document
+
+        def ask() -> None:
+            if not document.is_modified:
+                closed()
+                return
+            self._window.show_tab(tab)
+            box = message_box(
+                self._window, f"Save the changes to {document.path.name}?", "They are lost otherwise."
+            )
+            box.setStandardButtons(_Button.Save | _Button.Discard | _Button.Cancel)
+            box.setDefaultButton(_Button.Save)
+            answer = box.exec()
+            if answer == _Button.Save:
+                self.save(tab, lambda: self.close(tab, then))
+            elif answer == _Button.Discard:
+                closed()
+
+        def closed() -> None:
+            self._window.remove_tab(tab)
+            then()
+
+        if document.is_open:
+            tab.canvas.setFocus()
+            document.when_idle(ask)
+        else:
+            closed()
+
+    def _complain(self, headline: str, message: str) -> None:
+        if message:
+            self._window.failed.emit(message)
+            message_box(self._window, headline, message).open()
+
+    def _remember(self, path: Path) -> None:
+        if self._window.remembers_files and path != home_of(resources.EXAMPLE):
+            self._window.settings.add_recent(path)
+
+    def _folder(self) -> Path:
+        recent = self._window.settings.recent
+        return recent[0].parent if recent else Path.cwd()

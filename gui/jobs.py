@@ -1,0 +1,122 @@
+"""Slow work on another thread, with its result back on the window's."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+
+from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.errors import CancelledError
+
+T = TypeVar("T")
+
+
+class _Courier(QObject):
+    posted = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        # A busy thread slows frames fivefold at Python's default interval.
+        sys.setswitchinterval(0.0005)
+        # A collection that starts on a worker would destroy widgets from the wrong thread.
+        gc.disable()
+        timer = QTimer(self, interval=2000)
+        timer.timeout.connect(lambda: gc.collect(1))
+        timer.start()
+
+    def _deliver(self, call: Callable[[], None]) -> None:
+        call()
+
+
+@cache
+def _courier() -> _Courier:
+    return _Courier()
+
+
+def post(call: Callable[[], None]) -> None:
+    """From a job: run this on the window's thread."""
+    _courier().posted.emit(call)
+
+
+class Job:
+    """Runs `work` at once. Exactly one of `done` and `failed` is called; after `cancel`, maybe either."""
+
+    def __init__(
+        self, work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]
+    ) -> None:
+        self.fraction: float | None = None
+        self._cancelled = False
+        _courier()
+        threading.Thread(target=self._run, args=(work, done, failed), daemon=True).start()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def _run(
+        self, work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]
+    ) -> None:
+        try:
+            with progress.watched_by(self._watch):
+                result = work()
+        except Exception as error:
+            failure = error
+            post(lambda: failed(failure))
+        else:
+            post(lambda: done(result))
+
+    def _watch(self, done: int, total: int) -> None:
+        self.fraction = done / max(total, 1)
+        if self._cancelled:
+            raise CancelledError("Cancelled.")
+
+
+class Latest:
+    """For derived facts: one job at a time, and only the newest request is answered."""
+
+    def __init__(self) -> None:
+        self._job: Job | None = None
+        self._wanted: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._job is not None
+
+    def request(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        self._wanted = work, done
+        if self._job:
+            self._job.cancel()
+        else:
+            self._start()
+
+    def cancel(self) -> None:
+        self._wanted = None
+        if self._job:
+            self._job.cancel()
+
+    def _start(self) -> None:
+        self._job = None
+        if not (request := self._wanted):
+            return
+
+        def is_wanted() -> bool:
+            if wanted := self._wanted is request:
+                self._wanted = None
+            self._start()
+            return wanted
+
+        def done(result: Any) -> None:
+            if is_wanted():
+                request[1](result)
+
+        def failed(error: Exception) -> None:
+            if is_wanted():
+                raise error
+
+        self._job = Job(request[0], done, failed)

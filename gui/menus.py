@@ -1,0 +1,104 @@
+"""The action table as Qt's menus, toolbar and shortcuts."""
+
+from __future__ import annotations
+
+import itertools
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QWidget
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.actions import ACTIONS, Action
+from onnxgraft.gui.widgets import unmnemonic
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
+
+class Menus:
+    def __init__(self, window: Window, canvases: QWidget) -> None:
+        self._window = window
+        self.actions = {action.name: self._made(action, canvases) for action in ACTIONS}
+        self.recent = QMenu("Open &recent", window)
+        self.recent.aboutToShow.connect(self._list_recent)
+        submenus = {"File1": self.recent, "View3": self._theme_menu()}
+        menus: dict[str, QMenu] = {}
+        for group, actions in itertools.groupby(ACTIONS, lambda action: action.menu):
+            if (title := group[:-1]) in menus:
+                menus[title].addSeparator()
+            else:
+                menus[title] = window.menuBar().addMenu(f"&{title}")
+            menus[title].addActions([self.actions[action.name] for action in actions])
+            if group in submenus:
+                menus[title].addMenu(submenus[group])
+        self.toolbar = self._toolbar()
+        window.addToolBar(self.toolbar)
+
+    def _made(self, action: Action, canvases: QWidget) -> QAction:
+        made = QAction(action.text, self._window)
+        made.setShortcuts([QKeySequence(keys) for keys in action.keys.split("; ") if keys])
+        made.setIconText(action.button)
+        made.setIconVisibleInMenu(False)
+        made.setToolTip(
+            f"{action.name}  {made.shortcut().toString(QKeySequence.SequenceFormat.NativeText)}".strip()
+        )
+        made.triggered.connect(lambda: action.run(self._window))
+        if not action.keys.startswith(
+            ("Ctrl", "Alt", "F2")
+        ):  # plain keys belong to a text field or list in focus
+            made.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+            canvases.addAction(made)
+        return made
+
+    def _toolbar(self) -> QToolBar:
+        toolbar = QToolBar(movable=False)
+        toolbar.toggleViewAction().setVisible(False)
+        toolbar.setIconSize(toolbar.iconSize().scaled(16, 16, Qt.AspectRatioMode.KeepAspectRatio))
+        buttons = [action for action in ACTIONS if action.button]
+        for _, group in itertools.groupby(buttons, lambda action: action.menu.replace("File2", "File1")):
+            toolbar.addActions([self.actions[action.name] for action in group])
+            toolbar.addSeparator()
+        spacer = QWidget()
+        spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        toolbar.addWidget(spacer)
+        toolbar.addWidget(self._window.search)
+        return toolbar
+
+    def _theme_menu(self) -> QMenu:
+        menu = QMenu("T&heme", self._window)
+        group = QActionGroup(menu)
+        for choice in theme.CHOICES:
+            action = menu.addAction(f"&{choice.title()}", partial(self._window.choose_theme, choice))
+            action.setCheckable(True)
+            action.setChecked(choice == self._window.settings.theme)
+            group.addAction(action)
+        return menu
+
+    def _list_recent(self) -> None:
+        self.recent.clear()
+        for path in self._window.settings.recent:
+            self.recent.addAction(unmnemonic(str(path)), partial(self._window.filing.open, path))
+        if self.recent.isEmpty():
+            self.recent.addAction("Nothing yet").setEnabled(False)
+
+    def restyle(self) -> None:
+        for action in ACTIONS:
+            if action.button.startswith(":"):
+                self.actions[action.name].setIcon(theme.icon(action.button[1:]))
+
+    def refresh(self) -> None:
+        document = self._window.document
+        for action in ACTIONS:
+            self.actions[action.name].setEnabled(not action.when or bool(document and action.when(document)))
+
+    def pop_up(self, position: QPoint) -> None:
+        menu = QMenu(self._window)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        offered = [each for each in ACTIONS if each.in_context_menu and self.actions[each.name].isEnabled()]
+        for _, group in itertools.groupby(offered, lambda action: action.menu):
+            menu.addSeparator()
+            menu.addActions([self.actions[action.name] for action in group])
+        menu.popup(position)

@@ -1,0 +1,67 @@
+"""A document and its own views. Each tab has its own panels, so none ever has to be pointed at another."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Qt
+from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
+
+from onnxgraft.gui.canvas.view import Canvas
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.panels.banner import Banner
+from onnxgraft.gui.panels.breadcrumb import Breadcrumb
+from onnxgraft.gui.panels.history import History
+from onnxgraft.gui.panels.inspector import Inspector
+from onnxgraft.gui.panels.outline import Outline
+from onnxgraft.gui.stage import Stage
+from onnxgraft.gui.widgets import Surface, Text
+
+
+class Tab:
+    def __init__(self, path: Path, parent: QObject) -> None:
+        self.document = document = Document(path, parent)
+        self.canvas = Canvas()
+        self.stage = Stage(document, self.canvas)
+        self.banner = Banner(self.canvas)
+        self.breadcrumb = Breadcrumb(document)
+        self.inspector = Inspector(document)
+        self.outline = Outline(document)
+        self.history = History(document)
+        self.sidebar = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
+        self.sidebar.addWidget(_titled("OUTLINE", self.outline))
+        self.sidebar.addWidget(_titled("HISTORY", self.history))
+        self.sidebar.setSizes([700, 260])
+        document.noted.connect(self.banner.say)
+        document.stack.indexChanged.connect(self.banner.hide)
+        self.inspector.finished.connect(self.canvas.setFocus)
+        self.outline.finished.connect(self.canvas.setFocus)
+
+    @property
+    def widgets(self) -> tuple[QWidget, ...]:
+        return self.sidebar, self.breadcrumb, self.canvas, self.inspector
+
+    @property
+    def activity(self) -> str:
+        """What is being worked on, or nothing once everything is up to date."""
+        if self.document.activity:
+            return self.document.activity
+        if self.stage.drawing.is_busy:
+            return "Laying out"
+        return "Inferring shapes" if self.document.analysis.is_busy else ""
+
+    def dispose(self) -> None:
+        self.stage.drawing.cancel()
+        self.document.close()
+        for each in (*self.widgets, self.document):
+            each.deleteLater()
+
+
+def _titled(title: str, widget: QWidget) -> QWidget:
+    panel = Surface("panel")
+    heading = Text(title, "heading")
+    heading.setIndent(10)
+    layout = QVBoxLayout(panel)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(5)
+    layout.addWidget(heading)
+    layout.addWidget(widget)
+    return panel

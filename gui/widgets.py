@@ -1,0 +1,84 @@
+"""Small widgets that show users' text as text. Left alone, Qt would render a name like <b> as markup."""
+
+import html
+from collections.abc import Callable
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import QAbstractButton, QFrame, QLabel, QMessageBox, QSizePolicy, QWidget
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.canvas.lettering import printable
+
+_MAX_SHOWN = 2000  # characters
+
+
+def tooltip(*lines: str) -> str:
+    body = "<br>".join(html.escape(printable(line[:_MAX_SHOWN])) for line in lines)
+    return f"<p style='white-space: pre-wrap'>{body}</p>"
+
+
+def unmnemonic(text: str) -> str:
+    """For tabs, menus and buttons, where & marks a shortcut."""
+    return printable(text).replace("&", "&&")
+
+
+class Surface(QFrame):
+    """A background that the style sheet knows by name."""
+
+    def __init__(self, name: str, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.setObjectName(name)
+
+
+class Text(QLabel):
+    """`role` picks a style from the style sheet. Wrapping text takes the width that it is given."""
+
+    def __init__(self, text: str = "", role: str = "", *, wrap: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setProperty("role", role)
+        self.setText(text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…")
+        if wrap:
+            self.setWordWrap(True)
+            self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+            self.setMinimumWidth(40)
+
+
+class Link(QAbstractButton):
+    """One line that can be clicked, shortened in the middle when there is no room."""
+
+    def __init__(self, text: str, clicked: Callable[[], object] | None, tip: str = "") -> None:
+        super().__init__()
+        self.label = printable(text)
+        self.setAccessibleName(self.label)
+        self.setToolTip(tooltip(tip or text))
+        self.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Fixed)
+        self._is_live = clicked is not None
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus if clicked else Qt.FocusPolicy.NoFocus)
+        if clicked:
+            self.setCursor(Qt.CursorShape.PointingHandCursor)
+            self.clicked.connect(lambda: clicked())
+
+    def sizeHint(self) -> QSize:
+        return QSize(self.fontMetrics().horizontalAdvance(self.label) + 2, self.fontMetrics().height() + 2)
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint().boundedTo(QSize(24, 100))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        font = self.font()
+        font.setUnderline(self._is_live and (self.underMouse() or self.hasFocus()))
+        text = self.fontMetrics().elidedText(self.label, Qt.TextElideMode.ElideMiddle, self.width())
+        with QPainter(self) as painter:
+            painter.setFont(font)
+            painter.setPen(theme.current().accent if self._is_live else theme.current().muted)
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
+
+
+def message_box(parent: QWidget, headline: str, details: str) -> QMessageBox:
+    box = QMessageBox(QMessageBox.Icon.NoIcon, "onnxgraft", "", parent=parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setText(f"{headline}\n\n{details}")
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    return box

@@ -1,0 +1,179 @@
+"""The main window: tabs, and the places where the current tab's views go."""
+
+import gc
+from pathlib import Path
+
+from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
+from PySide6.QtWidgets import (
+    QHBoxLayout,
+    QMainWindow,
+    QSizePolicy,
+    QSplitter,
+    QStackedWidget,
+    QTabBar,
+    QVBoxLayout,
+    QWidget,
+)
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.filing import Filing
+from onnxgraft.gui.menus import Menus
+from onnxgraft.gui.panels.search import Search
+from onnxgraft.gui.panels.status import Status
+from onnxgraft.gui.panels.welcome import Welcome
+from onnxgraft.gui.settings import Settings
+from onnxgraft.gui.tab import Tab
+from onnxgraft.gui.widgets import Surface, tooltip, unmnemonic
+
+
+class Window(QMainWindow):
+    failed = Signal(str)  # to open or save
+
+    def __init__(self, *, remembers_files: bool = True) -> None:
+        super().__init__()
+        self.remembers_files = remembers_files
+        self.settings = Settings()
+        theme.apply(self.settings.theme)
+        self.tabs: list[Tab] = []
+        self.filing: Filing = Filing(self)
+        self.tab_bar = QTabBar(tabsClosable=True, movable=True, expanding=False)
+        self.tab_bar.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.tab_bar.currentChanged.connect(self._switch)
+        self.tab_bar.tabMoved.connect(lambda old, new: self.tabs.insert(new, self.tabs.pop(old)))
+        self.tab_bar.tabCloseRequested.connect(lambda at: self.filing.close(self.tabs[at]))
+        sidebars, breadcrumbs, canvases, inspectors = self._stacks = [QStackedWidget() for _ in range(4)]
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self._workspace(sidebars, breadcrumbs, canvases, inspectors))
+        self.setCentralWidget(self._pages)
+        self.welcome: Welcome | None = None
+        self.search: Search = Search(self, lambda: self.document)
+        self.search.finished.connect(lambda: self.tab and self.tab.canvas.setFocus())
+        self.status = Status(lambda: self.tab)
+        self.setStatusBar(self.status)
+        self.menus = Menus(self, canvases)
+        self.menus.restyle()
+        self.setAcceptDrops(True)
+        self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
+        QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
+        self._switch()
+
+    def _workspace(
+        self, sidebars: QWidget, breadcrumbs: QWidget, canvases: QWidget, inspectors: QWidget
+    ) -> QWidget:
+        strip = Surface("strip")
+        strip.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+        row = QHBoxLayout(strip)
+        row.setContentsMargins(0, 0, 0, 1)
+        row.addWidget(self.tab_bar)
+        row.addWidget(breadcrumbs, 1)
+        middle = QWidget()
+        column = QVBoxLayout(middle)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addWidget(strip)
+        column.addWidget(canvases, 1)
+        splitter = QSplitter(handleWidth=1)
+        for widget, least in ((sidebars, 180), (middle, 320), (inspectors, 260)):
+            widget.setMinimumWidth(least)
+            splitter.addWidget(widget)
+        splitter.setCollapsible(1, False)
+        splitter.setStretchFactor(1, 1)
+        splitter.setSizes([236, 600, 330])
+        return splitter
+
+    @property
+    def tab(self) -> Tab | None:
+        at = self.tab_bar.currentIndex()
+        return self.tabs[at] if 0 <= at < len(self.tabs) else None
+
+    @property
+    def document(self) -> Document | None:
+        """The current tab's, once it has opened."""
+        return self.tab.document if self.tab and self.tab.document.is_open else None
+
+    def add_tab(self, path: Path) -> Tab:
+        tab = Tab(path, self)
+        self.tabs.append(tab)
+        for stack, widget in zip(self._stacks, tab.widgets, strict=True):
+            stack.addWidget(widget)
+        document = tab.document
+        for signal in (document.state_changed, document.selection_changed, document.facts_changed):
+            signal.connect(self._refresh)
+        document.stack.indexChanged.connect(self._refresh)
+        tab.canvas.camera_changed.connect(self.status.refresh)
+        tab.canvas.menu_requested.connect(self.menus.pop_up)
+        self.tab_bar.setCurrentIndex(self.tab_bar.addTab(""))
+        return tab
+
+    def show_tab(self, tab: Tab) -> None:
+        self.tab_bar.setCurrentIndex(self.tabs.index(tab))
+
+    def cycle_tabs(self, step: int) -> None:
+        self.tab_bar.setCurrentIndex((self.tab_bar.currentIndex() + step) % len(self.tabs))
+
+    def remove_tab(self, tab: Tab) -> None:
+        if tab in self.tabs:
+            at = self.tabs.index(tab)
+            del self.tabs[at]
+            self.tab_bar.removeTab(at)
+            tab.dispose()
+            QTimer.singleShot(500, gc.collect)  # frees the model, and lets go of its file
+
+    def choose_theme(self, choice: str) -> None:
+        self.settings.theme = choice
+        self._restyle()
+
+    def _restyle(self) -> None:
+        theme.apply(self.settings.theme)
+        self.menus.restyle()
+
+    def _switch(self) -> None:
+        if self.welcome:
+            self._pages.removeWidget(self.welcome)
+            self.welcome.deleteLater()
+            self.welcome = None
+        if tab := self.tab:
+            for stack, widget in zip(self._stacks, tab.widgets, strict=True):
+                stack.setCurrentWidget(widget)
+            tab.canvas.setFocus()
+        else:
+            self.welcome = Welcome(self.filing.browse, self.filing.open, self.settings.recent)
+            self._pages.setCurrentIndex(self._pages.addWidget(self.welcome))
+        self._refresh()
+
+    def _refresh(self) -> None:
+        titles = [tab.document.path.name + " •" * tab.document.is_modified for tab in self.tabs]
+        for at, (tab, title) in enumerate(zip(self.tabs, titles, strict=True)):
+            self.tab_bar.setTabText(at, unmnemonic(title))
+            self.tab_bar.setTabToolTip(at, tooltip(str(tab.document.path)))
+        self.setWindowTitle(f"{titles[self.tabs.index(self.tab)]} — onnxgraft" if self.tab else "onnxgraft")
+        self.search.setEnabled(self.document is not None)
+        self.menus.refresh()
+        self.status.refresh()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        for url in event.mimeData().urls():
+            if url.isLocalFile():
+                self.filing.open(Path(url.toLocalFile()))
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        """One tab at a time, those with changes first, so that Cancel leaves the others open."""
+        if self.tab:
+            self.tab.canvas.setFocus()  # commits a name that is still being typed
+        unfinished = [
+            tab
+            for tab in self.tabs
+            if tab.document.is_open and (tab.document.is_modified or tab.document.job)
+        ]
+        event.setAccepted(not unfinished)
+        if unfinished:
+            self.filing.close(unfinished[0], lambda: QTimer.singleShot(0, self.close))
+        else:
+            for tab in self.tabs[:]:
+                self.remove_tab(tab)
