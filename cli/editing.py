@@ -5,8 +5,8 @@ from typing import Any
 
 from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
-from onnxgraft.model.graph.lookup import listed
 from onnxgraft.model.graph.sites import root_sites
+from onnxgraft.model.graph.words import listed
 
 
 def save(arguments: Namespace) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from onnxgraft.gui.canvas.diagram import Kind
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.model import Delete
@@ -34,6 +35,10 @@ class Action:
 
 def _on_tab(run: Callable[[Tab], object]) -> Callable[[Window], object]:
     return lambda window: window.tab and run(window.tab)
+
+
+def _on_file(run: Callable[[Filing, Tab], object]) -> Callable[[Window], object]:
+    return lambda window: window.tab and run(window.filing, window.tab)
 
 
 def _on_document(run: Callable[[Document], object]) -> Callable[[Window], object]:
@@ -72,9 +77,9 @@ def _escape(document: Document) -> None:
 # fmt: off
 ACTIONS = (
     Action("File1", "&Open…", "Ctrl+O", lambda w: w.filing.browse(), None, "Open"),
-    Action("File2", "&Save", "Ctrl+S", lambda w: w.tab and w.filing.save(w.tab), button="Save"),
-    Action("File2", "Save &as…", "Ctrl+Shift+S", lambda w: w.tab and w.filing.save_as(w.tab)),
-    Action("File3", "&Close tab", "Ctrl+W", lambda w: w.tab and w.filing.close(w.tab), None),
+    Action("File2", "&Save", "Ctrl+S", _on_file(Filing.save), button="Save"),
+    Action("File2", "Save &as…", "Ctrl+Shift+S", _on_file(Filing.save_as)),
+    Action("File3", "&Close tab", "Ctrl+W", _on_file(Filing.close), None),
     Action("File3", "&Quit", "Ctrl+Q", lambda w: w.close(), None),
 
     Action("Edit1", "&Undo", "Ctrl+Z", _on_document(Document.undo),

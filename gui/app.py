@@ -53,9 +53,14 @@ def screenshot(paths: list[Path], target: Path) -> None:
     """Open the window, save a picture of it as soon as the last model is drawn, and close it."""
     app = application()
     window = Window(remembers_files=False)
-    failures: list[str] = []
-    window.failed.connect(failures.append)
-    window.failed.connect(lambda: app.exit())
+    failures: list[BaseException] = []
+
+    def fail(error: BaseException) -> None:
+        failures.append(error)
+        app.exit()
+
+    window.failed.connect(lambda message: fail(FileError(message)))
+    sys.excepthook = lambda _, error, __: fail(error)  # nobody is there to close the window
     tabs = [window.filing.open(path) for path in paths]
     if tabs:
         tabs[-1].canvas.painted.connect(lambda: QTimer.singleShot(0, app.exit))
@@ -64,7 +69,7 @@ def screenshot(paths: list[Path], target: Path) -> None:
     window.show()
     app.exec()
     if failures:
-        raise FileError(failures[0])
+        raise failures[0]
     buffer = QBuffer()
     window.grab().save(buffer, "PNG")
     with replacing(target) as file:

@@ -58,7 +58,7 @@ class Tab:
 def _titled(title: str, widget: QWidget) -> QWidget:
     panel = Surface("panel")
     heading = Text(title, "heading")
-    heading.setIndent(10)
+    heading.setIndent(13)
     layout = QVBoxLayout(panel)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(5)

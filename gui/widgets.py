@@ -38,6 +38,7 @@ class Text(QLabel):
         super().__init__()
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setProperty("role", role)
+        self.setIndent(0)
         self.setText(text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…")
         if wrap:
             self.setWordWrap(True)

@@ -19,8 +19,9 @@ from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import shape_text
+from onnxgraft.model.graph.words import counted
 
-HEADER, ROW, PADDING = 26, 18, 10
+HEADER, ROW, PADDING, TALL_PILL = 26, 18, 10, 40
 _MAX_ROWS = 8
 _MIN_WIDTH, _MAX_TITLE, _PORT = 72, 240, 8
 
@@ -107,13 +108,19 @@ class Diagram:
         title = faces.title.fitted(info.name, _MAX_TITLE)
         detail = {Kind.OUTER: "outer", Kind.MISSING: "missing"}.get(kind) or str(info.type or "")
         detail = faces.detail.fitted(detail, 260)
-        width = (
-            faces.title.width(title) + faces.detail.width(f"  {detail}" if detail else "") + 2 * PADDING + 6
-        )
+        widths = faces.title.width(title), faces.detail.width(f"  {detail}" if detail else "")
+        width, height = (sum(widths), HEADER) if sum(widths) < 190 or not detail else (max(widths), TALL_PILL)
         is_output = kind is Kind.OUTPUT
         self.cards.append(Card(kind, info.name, title, detail))
         self.boxes.append(
-            Box(key, _even(width), HEADER, int(is_output), int(not is_output), kind is Kind.INPUT)
+            Box(
+                key,
+                _even(width + 2 * PADDING + 8),
+                height,
+                int(is_output),
+                int(not is_output),
+                kind is Kind.INPUT,
+            )
         )
         if not is_output:
             self._sources.setdefault(info.name, []).append((at, 0))
@@ -143,7 +150,11 @@ class Diagram:
     def _node_rows(self, node: Node, captured: tuple[str, ...], interiors: list[Site]) -> tuple[Row, ...]:
         constants = self._constants
         rows = [
-            Row(self._cell(inner.attribute or "function"), f"{len(inner.graph.nodes):,} nodes ›", interior=at)
+            Row(
+                self._cell(inner.attribute or "function"),
+                counted(len(inner.graph.nodes), "node") + " ›",
+                interior=at,
+            )
             for at, inner in enumerate(interiors)
         ]
         if not constants.keys().isdisjoint(node.inputs):
@@ -179,7 +190,9 @@ class Diagram:
 def _weight_text(weight: Weight) -> str:
     """A few numbers are written out after an equals sign, so that they cannot be taken for a shape."""
     contents = contents_text(weight, limit=6, digits=4)
-    return shape_text(weight.dims) if contents is None else f"= {contents}"
+    if contents is None:
+        return shape_text(weight.dims)
+    return "= " + contents.replace(str(2**63 - 1), "max").replace(str(-(2**63)), "-max")  # Slice's open ends
 
 
 def _even(width: float) -> float:

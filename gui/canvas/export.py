@@ -77,7 +77,8 @@ class _Picture:
     def paint(self, device: QPaintDevice, scale: float, detail: float = 1.0) -> None:
         colours, scene = theme.named("light"), self._scene
         with QPainter(device) as painter:
-            painter.fillRect(QRectF(0, 0, device.width(), device.height()), colours.panel)
+            painter.setBackground(colours.panel)
+            painter.eraseRect(QRectF(0, 0, device.width(), device.height()))
             painter.scale(scale, scale)
             painter.translate(-self._area[0], -self._area[1])
             Painting(painter, scene, colours, scene.highlight(Selection()), self._labels).paint(

@@ -1,4 +1,4 @@
-"""The text on edges, placed only where it covers nothing.
+"""The text on edges, placed where it covers no box and no other label.
 
 Labels are not part of the layout, so types that arrive late move no box. They are placed one rank at a
 time, when that rank first comes into view; one that does not fit is shortened, or left to the tooltip.
@@ -15,11 +15,12 @@ from onnxgraft.gui.canvas.lettering import Face, printable
 from onnxgraft.gui.canvas.scene import Area, Scene
 from onnxgraft.gui.layout import flatten
 from onnxgraft.model.analysis.shapes import Types
-from onnxgraft.model.graph.types import Type
+from onnxgraft.model.graph.types import Type, element
 
 REACH = 300  # how far a label can extend from its edge
 _HALF, _CLEAR = 5.5, 6.0
 _FAR = 1e9
+_Span = tuple[float, float]
 
 
 class Label(NamedTuple):
@@ -54,11 +55,12 @@ class Labels:
             tuple(layout.ends[link] - (0, 12)): link
             for link in np.flatnonzero(self._stub_tops == top).tolist()
         }
-        obstacles: dict[float, list[tuple[float, float]]] = {}
+        ports = {round(x) for x, _ in spots}
+        obstacles: dict[float, list[_Span]] = {}
         for (x, y), link in sorted(spots.items()):
             if y not in obstacles:
                 obstacles[y] = self._obstacles(y)
-            if label := self._place(list(self._wordings(link)), x, y, wires[link].value, obstacles[y]):
+            if label := self._place(list(self._wordings(link)), x, y, wires[link].value, obstacles[y], ports):
                 placed.append(label)
                 for line, spans in obstacles.items():
                     if abs(line - y) < 2 * _HALF:
@@ -77,37 +79,38 @@ class Labels:
         ):
             yield from _type_wordings(self._types.of(scene.site, value))
 
-    def _obstacles(self, y: float) -> list[tuple[float, float]]:
+    def _obstacles(self, y: float) -> list[_Span]:
         """The stretches of a line of text that boxes and edges take up."""
         scene, band = self._scene, (-_FAR, y - _HALF, _FAR, y + _HALF)
         points = flatten(scene.layout.curves[scene.curves_in(band)], 24)
         xs, ys = np.stack([points[:, :-1], points[:, 1:]]).transpose(3, 0, 1, 2)
         crossing = (ys.min(axis=0) <= band[3]) & (ys.max(axis=0) >= band[1])
-        lefts = np.where(crossing, xs.min(axis=0), _FAR).min(axis=1)
-        rights = np.where(crossing, xs.max(axis=0), -_FAR).max(axis=1)
-        spans = [
-            (left, right)
-            for left, right in zip(lefts.tolist(), rights.tolist(), strict=True)
-            if left <= right
-        ]
-        return spans + [
+        lefts = np.where(crossing, xs.min(axis=0), _FAR).min(axis=1).tolist()
+        rights = np.where(crossing, xs.max(axis=0), -_FAR).max(axis=1).tolist()
+        edges = [(left, right) for left, right in zip(lefts, rights, strict=True) if left <= right]
+        return edges + [
             (left, right) for left, _, right, _ in scene.card_areas[scene.cards_in(band)].tolist()
         ]
 
     def _place(
-        self, texts: list[str], x: float, y: float, value: str, spans: list[tuple[float, float]]
+        self, texts: list[str], x: float, y: float, value: str, spans: list[_Span], ports: set[int]
     ) -> Label | None:
         own = [span for span in spans if span[0] - _CLEAR <= x <= span[1] + _CLEAR] or [(x, x)]
         start, end = min(left for left, _ in own), max(right for _, right in own)
-        right_wall = min((left for left, right in spans if right > end), default=_FAR)
-        left_wall = max((right for left, right in spans if left < start), default=-_FAR)
-        for text in texts:
-            width = self._face.width(text)
-            # Far from its port, or tight against another edge, a label could be taken for that one's.
-            if end - x < 30 and width + 3 * _CLEAR < min(REACH, right_wall - end):
-                return Label(text, end + _CLEAR, y, value)
-            if x - start < 30 and width + 3 * _CLEAR < min(REACH, start - left_wall):
-                return Label(text, start - _CLEAR - width, y, value)
+        # As a last resort a label may lie over lanes that only pass by.
+        solid = [span for span in spans if span[1] - span[0] > 1 or round(span[0]) in ports]
+        for walls, wordings in ((spans, texts), (solid, texts[1:])):
+            right_wall = min((left for left, right in walls if right > end), default=_FAR)
+            left_wall = max(
+                (right for left, right in walls if left < start), default=self._scene.bounds[0] - 40
+            )
+            for text in wordings:
+                width = self._face.width(text)
+                # Far from its port, or tight against another edge, a label could be taken for that one's.
+                if end - x < 30 and width + 3 * _CLEAR < min(REACH, right_wall - end):
+                    return Label(text, end + _CLEAR, y, value)
+                if x - start < 30 and width + 3 * _CLEAR < min(REACH, start - left_wall):
+                    return Label(text, start - _CLEAR - width, y, value)
         return None
 
 
@@ -116,11 +119,12 @@ def _type_wordings(type_: Type | None) -> Iterator[str]:
         return
     yield printable(str(type_))
     if type_.tensor and type_.tensor.shape:
-        element = str(type_).split()[0]
+        name = element(type_.tensor.element).name
         dims = [printable(_abbreviated(str(dim))) for dim in type_.tensor.shape.dims]
-        yield f"{element} {' × '.join(dims) or 'scalar'}"
-        yield " × ".join(dims) or element
-        yield "×".join(dims) or element
+        if dims:
+            yield from (f"{name}[{' × '.join(dims)}]", f"[{' × '.join(dims)}]", f"[{'×'.join(dims)}]")
+        else:
+            yield name
 
 
 def _abbreviated(symbol: str) -> str:

@@ -7,7 +7,7 @@ import shiboken6
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
-from onnxgraft.gui.canvas.diagram import HEADER, PADDING, ROW, Card, Kind
+from onnxgraft.gui.canvas.diagram import HEADER, PADDING, ROW, TALL_PILL, Card, Kind
 from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import Face, lettering
 from onnxgraft.gui.canvas.scene import Area, Highlight, Scene, touching
@@ -23,7 +23,7 @@ _WHITE = QColor("white")
 
 @dataclass
 class Painting:
-    """Draws in scene coordinates; the caller sets the painter's transform."""
+    """Draws in scene coordinates; the caller sets the painter's transform and background."""
 
     painter: QPainter
     scene: Scene
@@ -105,11 +105,13 @@ class Painting:
         wires, ends = self.scene.diagram.wires, self.scene.layout.starts
         shown = touching(np.hstack([ends, ends]), (-np.inf, area[1] - 20, np.inf, area[3]))
         lit = {wires[link].value for link in np.flatnonzero(shown & self.lit.links).tolist()}
+        ground = self.painter.background()
         for text, x, y, value in labels.within(area):
+            self.painter.fillRect(QRectF(x - 2, y - 6, lettering().label.width(text) + 4, 12), ground)
             self._text(lettering().label, self.theme.accent if value in lit else self.theme.muted, text, x, y)
 
     def _card(self, card: Card, rect: QRectF, is_selected: bool, zoom: float) -> None:
-        radius = _RADIUS if card.kind in (Kind.NODE, Kind.WEIGHT) else HEADER / 2
+        radius = _RADIUS if card.kind in (Kind.NODE, Kind.WEIGHT) else rect.height() / 2
         if card.kind is Kind.NODE:
             self._node(card, rect, zoom)
         else:
@@ -124,11 +126,15 @@ class Painting:
         is_missing = card.kind is Kind.MISSING
         style = Qt.PenStyle.DashLine if is_missing or card.kind is Kind.OUTER else Qt.PenStyle.SolidLine
         self._shape(rect, radius, theme.card, QPen(theme.error if is_missing else theme.edge, 1, style))
-        title, detail = faces.title.width(card.title), f"  {card.detail}" if card.detail else ""
-        x, y = rect.center().x() - (title + faces.detail.width(detail)) / 2, rect.center().y()
-        self._text(faces.title, theme.text, card.title, x, y)
-        x += title + faces.detail.width("  ")
-        self._text(faces.detail, theme.error if is_missing else theme.muted, card.detail, x, y)
+        title, detail = faces.title.width(card.title), faces.detail.width(card.detail)
+        x, y = rect.center().x(), rect.center().y()
+        if rect.height() == TALL_PILL:
+            places = (x - title / 2, y - 7.5), (x - detail / 2, y + 8)
+        else:
+            half = (title + (detail and detail + faces.detail.width("  "))) / 2
+            places = (x - half, y), (x + half - detail, y)
+        self._text(faces.title, theme.text, card.title, *places[0])
+        self._text(faces.detail, theme.error if is_missing else theme.muted, card.detail, *places[1])
 
     def _node(self, card: Card, rect: QRectF, zoom: float) -> None:
         theme, faces = self.theme, lettering()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPoint, QPointF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
 from PySide6.QtGui import (
     QContextMenuEvent,
     QFocusEvent,
@@ -127,12 +127,12 @@ class Canvas(QWidget):
             return
         camera = Camera.fitting(scene.bounds, self.size())
         if camera.zoom < 0.8:
-            size, at_top = self._clear_size(), kind is Kind.INPUT
+            size, at_top = self.size(), kind is Kind.INPUT
             y = scene.bounds[1] - MARGIN if at_top else scene.bounds[3] + MARGIN - size.height()
             areas = scene.card_areas[scene.cards_in((-np.inf, y, np.inf, y + size.height()))]
             left, _, right, _ = bounds_of(areas)
             zoom = min(1.0, (size.width() - 2 * MARGIN) / (right - left))
-            if zoom < 0.7 and len(areas):  # too wide to read at once: start where the cards are densest
+            if zoom < 0.65 and len(areas):  # too wide to read at once: start where the cards are densest
                 left = right = float(np.sort(areas[:, 0] + areas[:, 2])[len(areas) // 2]) / 2
                 zoom = 0.8
             y = (
@@ -143,15 +143,12 @@ class Canvas(QWidget):
             camera = Camera.centred((left + right) / 2, 0, zoom, size)._replace(y=y)
         self.look(camera)
 
-    def _clear_size(self) -> QSize:
-        return self.size() - QSize(self.minimap.width(), 0)
-
     def reveal(self) -> None:
         """Bring the selection into view, moving only if it cannot be read where it is."""
         if not self.scene or not (area := self.scene.area_of(self.selection)):
             return
         is_readable = self.camera.zoom >= LABELS_FROM
-        if not is_readable or not _contains(self.camera.area(self._clear_size()), area):
+        if not is_readable or not _contains(self.camera.area(self.size()), area):
             self.look(Camera.fitting(area, self.size(), self.camera.zoom if is_readable else 1.0))
 
     def follow_stub(self, link: int, position: QPointF) -> None:
@@ -169,7 +166,8 @@ class Canvas(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         colours = theme.current()
         with QPainter(self) as painter:
-            painter.fillRect(self.rect(), colours.canvas)
+            painter.setBackground(colours.canvas)
+            painter.eraseRect(self.rect())
             if not self.scene or not self.lit or not self.scene.diagram.cards:
                 painter.setPen(colours.muted)
                 text = "This graph is empty." if self.scene else self.placeholder
@@ -195,7 +193,9 @@ class Canvas(QWidget):
             draw_rects(painter, dots.reshape(-1, 4))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self.minimap.move(self.width() - self.minimap.width() - 12, 12)
+        self.minimap.move(
+            self.width() - self.minimap.width() - 12, self.height() - self.minimap.height() - 12
+        )
         self.look(self.camera)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:

@@ -17,7 +17,7 @@ class Banner(Surface):
         row.addWidget(Link("Dismiss", self.hide), 0, Qt.AlignmentFlag.AlignTop)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         over = QVBoxLayout(canvas)
-        over.setContentsMargins(16, 16, 16, 16)
+        over.setContentsMargins(16, 16, 124, 12)  # clear of the minimap
         over.addStretch()
         over.addWidget(self)
         self.hide()

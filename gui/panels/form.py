@@ -92,7 +92,7 @@ class Form(Surface):
         self.wide(Text(text.upper(), "heading"))
 
     def wide(self, widget: QWidget) -> None:
-        self._grid.addWidget(widget, self._grid.rowCount(), 0, 1, 2)
+        self._place(widget, self._grid.rowCount(), 0)
 
     def row(self, label: str, value: QWidget | str) -> None:
         at = self._grid.rowCount()
@@ -101,7 +101,11 @@ class Form(Surface):
             caption.setMaximumWidth(110)
             caption.setFixedHeight(26 if isinstance(value, NameField) else caption.sizeHint().height())
             self._grid.addWidget(caption, at, 0, Qt.AlignmentFlag.AlignTop)
-        self._grid.addWidget(Text(value, wrap=True) if isinstance(value, str) else value, at, 1)
+        self._place(Text(value, wrap=True) if isinstance(value, str) else value, at, 1)
+
+    def _place(self, widget: QWidget, row: int, column: int) -> None:
+        alignment = Qt.AlignmentFlag.AlignLeft if isinstance(widget, Link) else Qt.AlignmentFlag(0)
+        self._grid.addWidget(widget, row, column, 1, 2 - column, alignment)
 
     def name(self, label: str, name: str, edit: Callable[[str], Edit]) -> None:
         field = NameField(self.document, name, edit)

@@ -1,6 +1,7 @@
 """Everything about the selected node or value, or about the model when nothing is selected."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
@@ -13,12 +14,12 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Rename
 from onnxgraft.model.analysis import summary
-from onnxgraft.model.edits.edit import counted
 from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Entry, Function, Node, Tensor
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import counted
 
 
 class Inspector(QScrollArea):
@@ -78,8 +79,7 @@ class _Pages:
         inputs, outputs = operators.slot_names(site, node)
         for label, name in form.section("Inputs", zip(inputs, node.inputs, strict=True)):
             self._value_rows(label, name)
-        for name in form.section("Captured by its bodies", captures(node)):
-            self._value_rows("", name)
+        self._values("Captured by its bodies", captures(node))
         for label, name in form.section("Outputs", zip(outputs, node.outputs, strict=True)):
             if name:
                 form.name(label, name, partial(self._renaming, name))
@@ -133,8 +133,7 @@ class _Pages:
             "Operators", Counter(node.op_type for node in nodes).most_common()
         ):
             form.row(operator, f"{count:,}")
-        for name in form.section("Values", sorted(values)):
-            self._value_rows("", name)
+        self._values("Values", sorted(values))
 
     def model(self) -> None:
         form, document, model = self._form, self._document, self._site.model
@@ -152,29 +151,29 @@ class _Pages:
         form.live(
             "Shapes", lambda: f"As in the file: {why}" if (why := document.types.failure) else "Inferred"
         )
-        self._interface([each.name for each in summary.fed_inputs(model)])
+        self._values("Inputs", [each.name for each in summary.fed_inputs(model)])
+        self._values("Outputs", model.graph.output_names)
         self._notes("\n\n".join(filter(None, (model.doc, model.graph.doc))), model.metadata)
 
     def graph(self) -> None:
         form, site, graph = self._form, self._site, self._site.graph
         form.title(site.title, "function" if isinstance(graph, Function) else "body")
-        form.row("Scope", site.label)
-        self._interface(list(graph.input_names))
+        form.row("Scope", Link(site.label, None))
+        self._values("Inputs", graph.input_names)
+        self._values("Outputs", graph.output_names)
         if isinstance(graph, Function):
             defaults = {each.name: summary.attribute_text(each) for each in graph.defaults}
             for name, text in form.section(
                 "Attributes", (dict.fromkeys(graph.parameters, "required") | defaults).items()
             ):
                 form.row(name, text)
-        for name in form.section("Captured" if site.parent else "Missing", site.index.free):
-            self._value_rows("", name)
+        self._values("Captured" if site.parent else "Missing", site.index.free)
         self._notes(graph.doc, ())
 
-    def _interface(self, inputs: list[str]) -> None:
-        for heading, names in (("Inputs", inputs), ("Outputs", list(self._site.graph.output_names))):
-            for name in self._form.section(heading, names):
-                self._form.wide(self._value_link(name))
-                self._form.live(None, partial(self._description, name), "muted")
+    def _values(self, heading: str, names: Iterable[str]) -> None:
+        for name in self._form.section(heading, names):
+            self._form.wide(self._value_link(name))
+            self._form.live(None, partial(self._description, name), "muted")
 
     def _notes(self, doc: str, metadata: tuple[Entry, ...]) -> None:
         for text in self._form.section("Description", filter(None, [doc])):

@@ -1,5 +1,6 @@
 """The model's inputs, outputs, bodies and functions, each one click away."""
 
+import re
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
@@ -100,7 +101,7 @@ def _item(parent: QTreeWidgetItem, text: str, aside: str) -> QTreeWidgetItem:
 
 def _value_entry(site: Site, info: ValueInfo) -> _Entry:
     described = str(info.type or "?")
-    kind = described.split()[0].split("<")[0]
+    kind = re.split(r"[ <\[]", described)[0]
     return _Entry(info.name, kind, tooltip(info.name, described), site, Selection.of(info.name))
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Link, Text
-from onnxgraft.model.edits.edit import counted
+from onnxgraft.model.graph.words import counted
 
 _TICK = 150  # ms; work shows once it has been seen on two ticks, so that quick work does not flicker
 
@@ -20,6 +20,8 @@ class Status(QStatusBar):
         self._facts, self.activity, self._selected, self._zoom = Text(), Text(), Text(), Text()
         self.progress = QProgressBar(textVisible=False)
         self.progress.setMaximumWidth(160)
+        self.activity.setMinimumWidth(140)
+        self.activity.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.cancel = Link("Cancel", self._cancel)
         self.addWidget(self._facts, 1)
         for widget in (self.activity, self.progress, self.cancel, self._selected, self._zoom):

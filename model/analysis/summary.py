@@ -9,6 +9,7 @@ from onnxgraft.model.graph.constants import Scalar, constant_of, elements
 from onnxgraft.model.graph.records import Attribute, Model, Node, Tensor, ValueInfo, Weight, domain_key
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.wire import size_of
+from onnxgraft.model.graph.words import counted
 
 _LISTED = 16
 
@@ -28,7 +29,7 @@ class Summary:
 
     @property
     def weights_text(self) -> str:
-        return f"{self.parameters_text} in {self.tensors:,} tensors, {bytes_text(self.weight_bytes)}"
+        return f"{self.parameters_text} in {counted(self.tensors, 'tensor')}, {bytes_text(self.weight_bytes)}"
 
 
 def summarize(model: Model) -> Summary:
@@ -102,7 +103,7 @@ def attribute_text(attribute: Attribute) -> str:
     if attribute.reference:
         return f"@{attribute.reference}"
     if attribute.bodies:
-        return ", ".join(f"graph of {len(body.nodes):,} nodes" for body in attribute.bodies)
+        return ", ".join(f"graph of {counted(len(body.nodes), 'node')}" for body in attribute.bodies)
     held: list[Weight | None] = [
         attribute.t,
         attribute.sparse_tensor,

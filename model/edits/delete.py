@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from onnxgraft.model.edits.edit import Edit, counted
+from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.rewiring import substitute
 from onnxgraft.model.graph.codec import kept, updated
 from onnxgraft.model.graph.constants import constant_of, find_constant
@@ -14,6 +14,7 @@ from onnxgraft.model.graph.names import annotation_reads, training_names, undesc
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, site_of
+from onnxgraft.model.graph.words import counted
 
 # Leading inputs that steer an operator, and so are never what flows through it.
 _STEERING_INPUTS = {"Where": 1, "If": 1, "Loop": 2}

@@ -23,7 +23,3 @@ class Edit(ABC):
     @abstractmethod
     def describe(self) -> str:
         """A few words for the history."""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

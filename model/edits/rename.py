@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from onnxgraft.model.edits.edit import Edit, counted
+from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.graph.codec import mapped, rewrite, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node, find_value
@@ -12,6 +12,7 @@ from onnxgraft.model.graph.names import rename_values, training_names, undescrib
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import counted
 
 
 @dataclass(frozen=True, kw_only=True)

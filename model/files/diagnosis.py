@@ -39,7 +39,7 @@ def diagnose(path: Path, *, cut_short: bool) -> str | None:
         )
     if re.search(r"[._](data|bin|weights?)$", path.name, re.IGNORECASE) and not starts_as_model:
         return "looks like a side file of weights; open the model beside it"
-    if not re.search(rb"[\x00-\x08]", start):
+    if not re.search(rb"[\x00-\x08\x0e-\x1f]", start):
         return f"is text, not a binary model; text models are read by extension ({', '.join(text.SYNTAXES)})"
     if cut_short and starts_as_model:
         return "is cut short; download or copy it again"

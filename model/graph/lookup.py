@@ -7,8 +7,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
-
-_LISTED = 8
+from onnxgraft.model.graph.words import listed
 
 
 def find_site(model: Model, scope: Scope | str | None) -> Site:
@@ -113,10 +112,3 @@ def _unknown(kind: str, name: str, known: Iterable[str]) -> EditError:
     nearest = nearest or [each for each in names if folded and folded in each.casefold()][:3]
     hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
     return EditError(f"There is no {kind} {name!r}.{hint}")
-
-
-def listed(names: Iterable[str]) -> str:
-    """Names for a message: quoted, and cut off when there are many."""
-    quoted = list(map(repr, names))
-    more = f" and {len(quoted) - _LISTED} more" if len(quoted) > _LISTED else ""
-    return ", ".join(quoted[:_LISTED]) + more

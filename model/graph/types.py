@@ -53,7 +53,9 @@ class TensorType(Record):
 
     def __str__(self) -> str:
         name = element(self.element).name
-        return f"{name} {self.shape}" if self.shape else name
+        if not self.shape:
+            return name
+        return f"{name}[{self.shape}]" if self.shape.dims else f"{name} scalar"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

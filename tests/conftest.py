@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the long sweeps whole, not as seeded samples")
+
+
+def pytest_configure(config):
+    if config.getoption("--full"):
+        os.environ["ONNXGRAFT_FULL"] = "1"  # read when tests are collected, in every worker
+
+
+@pytest.fixture(autouse=True)
+def _private_settings(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+
+
+@pytest.fixture(scope="session")
+def qapp():
+    from onnxgraft.gui import app
+
+    return app.application()

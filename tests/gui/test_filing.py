@@ -1,0 +1,126 @@
+import threading
+
+import onnx
+import pytest
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication, QLineEdit
+
+from onnxgraft import resources
+from onnxgraft.gui import document
+from onnxgraft.gui.settings import Settings
+from onnxgraft.model.graph import progress
+from support.driver import LEFT, PLAIN, texts, wait_until
+from support.models import CHAIN, weighted
+
+
+def choosing(path):
+    def act(dialog):
+        field = dialog.findChild(QLineEdit, "fileNameEdit")
+        field.setText(str(path))
+        QTest.keyClick(field, Qt.Key.Key_Return)
+
+    return act
+
+
+def pushing(role):
+    return lambda box: QTest.mouseClick(box.button(getattr(box.StandardButton, role)), LEFT)
+
+
+def modified(user, path):
+    user.open(path).click("dropout")
+    user.press("Shift+Del")
+
+
+def test_the_welcome_view_opens_the_example_which_is_never_overwritten(user, tmp_path):
+    original = resources.EXAMPLE.read_bytes()
+    user.push("Try the example")
+    user.click("dropout")
+    user.answer(choosing(tmp_path / "mine"))
+    user.press("Shift+Del", "Ctrl+S")
+    assert resources.EXAMPLE.read_bytes() == original
+    assert len(onnx.load(tmp_path / "mine.onnx").graph.node) == 9
+    assert user.window.tab_bar.tabText(0) == "mine.onnx"
+
+
+def test_open_by_dialog_then_from_the_recent_files(user, example):
+    user.answer(choosing(example))
+    user.press("Ctrl+O")
+    user.activate()
+    assert user.document.path == example
+    user.press("Ctrl+W")
+    assert Settings().recent == [example]
+    user.push(f"{example.parent.name}/{example.name}")
+    assert user.document.is_open
+
+
+def test_dropped_files_get_a_tab_each_and_only_one(user, example, written):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(path) for path in (example, written(CHAIN), example)])
+    QApplication.sendEvent(
+        user.window, QDragEnterEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, PLAIN)
+    )
+    QApplication.sendEvent(
+        user.window, QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, PLAIN)
+    )
+    user.settle()
+    assert (len(user.window.tabs), user.graph.name) == (2, "classifier")
+    user.press("Ctrl+Tab")
+    assert user.graph.name == "g"
+
+
+def test_a_file_that_is_no_model_gets_a_message_and_no_tab(user, tmp_path):
+    (tmp_path / "m.onnx").write_text("version https://git-lfs.github.com/spec/v1")
+    user.open(tmp_path / "m.onnx")
+    assert "Git LFS pointer" in QApplication.activeModalWidget().text()
+    assert user.window.tabs == []
+
+
+@pytest.mark.parametrize("keys", ["Ctrl+W", "Ctrl+Q"])
+@pytest.mark.parametrize(("answer", "tabs", "nodes"), [("Cancel", 1, 10), ("Discard", 0, 10), ("Save", 0, 9)])
+def test_closing_asks_before_changes_are_lost(user, example, keys, answer, tabs, nodes):
+    modified(user, example)
+    user.answer(pushing(answer))
+    user.press(keys)
+    assert (len(user.window.tabs), len(onnx.load(example).graph.node)) == (tabs, nodes)
+    wait_until(lambda: user.window.isVisible() == (keys == "Ctrl+W" or answer == "Cancel"))
+
+
+def test_a_failed_save_keeps_the_tab_and_its_changes(user, example):
+    modified(user, example)
+    example.unlink()
+    example.mkdir()
+    user.answer(pushing("Save"))
+    user.press("Ctrl+W")
+    assert "not saved" in QApplication.activeModalWidget().text()
+    assert user.document.is_modified
+
+
+def test_a_long_save_shows_progress_leaves_the_window_alive_and_can_be_cancelled(user, example, monkeypatch):
+    def endless(*_):
+        while not threading.Event().wait(0.01):
+            progress.report(1, 4)
+
+    modified(user, example)
+    monkeypatch.setattr(document, "save", endless)
+    QTest.keyClick(user.canvas, Qt.Key.Key_S, Qt.KeyboardModifier.ControlModifier)
+    wait_until(user.window.status.cancel.isVisible)
+    assert user.window.status.progress.value() == 250
+    QTest.mouseClick(user.canvas, LEFT, PLAIN, user.point("pool"))
+    assert user.selected() == {"pool"}
+    user.push("Cancel")
+    assert user.document.is_modified
+
+
+def test_a_missing_side_file_is_a_warning(user, tmp_path):
+    onnx.save(weighted(), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    (tmp_path / "w.bin").unlink()
+    assert "'w.bin' is missing" in texts(user.open(tmp_path / "m.onnx").tab.banner)[0]
+
+
+def test_settings_of_version_1_are_read(user, tmp_path):
+    file = tmp_path / "settings/onnxgraft/settings.ini"
+    file.parent.mkdir(parents=True)
+    file.write_text('[General]\nrecent=/a.onnx, "/b,c.onnx"\ntheme=dark\nversion=1\n')
+    assert (Settings().theme, [path.name for path in Settings().recent]) == ("dark", ["a.onnx", "b,c.onnx"])

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from onnxgraft.model import Delete, EditError, load
+from onnxgraft.model.graph.references import NodeRef
+from onnxgraft.model.graph.sites import main_site
+from support.models import BRANCHES, CALLS, CHAIN, applied, operators, parse, run
+from support.shared import case
+
+X = np.array([-3, 2], np.float32)
+
+
+def test_without_reconnecting_the_value_is_left_missing():
+    after = applied(Delete(["b"]), parse(CHAIN), valid=False)
+    assert operators(after.graph) == ["Relu", "Abs"]
+    assert main_site(after).index.free == ("k",)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "left", "expected"),
+    [
+        (["a"], ["Neg", "Abs"], [3, 2]),
+        (["k"], ["Relu", "Abs"], [0, 2]),
+        (["c"], ["Relu", "Neg"], [0, -2]),
+        (["c", "b"], ["Relu"], [0, 2]),
+        (["a", "b", "c"], ["Identity"], [-3, 2]),
+    ],
+)
+def test_reconnecting_closes_the_gap_and_the_output_keeps_its_name(nodes, left, expected):
+    after = applied(Delete(nodes, reconnect=True), parse(CHAIN))
+    assert operators(after.graph) == left
+    assert run(after, {"x": X})["y"].tolist() == expected
+
+
+def test_one_value_under_two_output_names_needs_an_identity():
+    model = parse("g (float[2] x) => (float[2] y, float[2] h) { h = Relu(x) y = Neg(h) }")
+    after = applied(Delete(["y"], reconnect=True), model)
+    assert {name: value.tolist() for name, value in run(after, {"x": X}).items()} == {
+        "y": [0, 2],
+        "h": [0, 2],
+    }
+    with pytest.raises(EditError, match="could not keep its name"):
+        Delete(["y"], reconnect=True).apply(after)
+
+
+def test_captures_are_reconnected():
+    after = applied(Delete(["relu"], reconnect=True), parse(BRANCHES))
+    assert run(after, {"x": X, "c": np.array(False)})["y"].tolist() == [-9, -4]
+
+
+def test_a_body_never_returns_an_outer_value_directly():
+    after = applied(Delete(["add", "neg"], reconnect=True, scope="then_branch"), parse(BRANCHES))
+    assert run(after, {"x": X, "c": np.array(True)})["y"].tolist() == [0, 2]
+
+
+def test_inside_a_function():
+    assert run(applied(Delete(["relu"], reconnect=True), parse(CALLS)), {"x": X})["y"].tolist() == [6, -4]
+
+
+def test_the_data_input_is_the_one_that_is_not_a_weight():
+    model = parse("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { h = Add(w, x) y = Neg(h) }")
+    assert run(applied(Delete(["h"], reconnect=True), model), {"x": X})["y"].tolist() == [3, -2]
+
+
+def test_weights_go_only_on_request_and_only_if_nothing_else_reads_them():
+    model = parse("""g (float[2] x) => (float[2] y) <float[2] own = {1, 2}, float[2] both = {3, 4}> {
+        k = Constant<value_float = 1.0>() h = Sum(x, own, both, k) y = Add(h, both) }""")
+    assert len(applied(Delete(["h"], reconnect=True), model).graph.initializers) == 2
+    after = applied(Delete(["h"], reconnect=True, with_weights=True), model)
+    assert ([each.name for each in after.graph.initializers], operators(after.graph)) == (["both"], ["Add"])
+
+
+def test_an_outer_weight_goes_with_its_last_reader_in_a_body():
+    after = applied(Delete(["add"], reconnect=True, with_weights=True), parse(BRANCHES))
+    assert after.graph.initializers == ()
+
+
+def test_in_ir3_a_weights_input_goes_with_it():
+    model = load(case("ir3_initializers_as_inputs"))
+    weight = model.graph.initializers[0].name
+    readers = [node.outputs[0] for node in model.graph.nodes if weight in node.inputs]
+    assert weight not in applied(Delete(readers, reconnect=True, with_weights=True), model).graph.input_names
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("h, m = Dropout(x) y = Where(m, h, h)", "further output 'm'"),
+        ("h = RandomNormal<shape = [2]>() y = Add(x, h)", "no input"),
+        ("h = Relu(h) y = Add(x, h)", "cycle"),
+    ],
+)
+def test_what_cannot_be_reconnected_is_refused(body, reason):
+    with pytest.raises(EditError, match=reason):
+        Delete(["h"], reconnect=True).apply(parse(f"g (float[2] x) => (float[2] y) {{ {body} }}"))
+
+
+def test_a_reference_checks_the_operator():
+    with pytest.raises(EditError, match="Expected one Conv at 'h', but found Relu 'a'"):
+        Delete([NodeRef("Conv", output="h")]).apply(parse(CHAIN))

@@ -1,0 +1,108 @@
+import codecs
+import gzip
+import pickle
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxgraft.model import FileError, load, save
+from onnxgraft.model.files import text
+from onnxgraft.model.graph import wire
+from support import oracle
+from support.models import CHAIN, as_proto, parse, proto, weighted
+from support.shared import case
+
+pytestmark = pytest.mark.filterwarnings("ignore:The onnxtxt format")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("m.onnx", b"", "is empty"),
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
+        ("m.onnx", b"\n<!DOCTYPE html><html>", "web page"),
+        ("m.pt", b"PK\x03\x04....archive/data.pkl", "PyTorch"),
+        ("m.pkl", pickle.dumps({"a": 1}), "pickle"),
+        ("m.onnx", gzip.compress(b"x", mtime=0), "archive"),
+        ("m.onnx.data", np.arange(99, dtype=np.float32).tobytes(), "side file"),
+        ("m.onnx", weighted().SerializeToString()[:5000], "cut short"),
+        ("m.onnx", CHAIN.encode(), "is text"),
+        ("m.json", proto(CHAIN).SerializeToString(), "binary model"),
+        ("m.json", b'{"hello": 1}', "hello"),
+        ("m.onnxtxt", b"<ir_version: 8> g (", "line"),
+        ("m.onnxtxt", CHAIN.encode("utf-16"), "UTF-8"),
+        ("m.pb", onnx.numpy_helper.from_array(np.ones(3)).SerializeToString(), "no graph"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_not_a_model_is_named_for_what_it_is(name, content, cause, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(FileError, match=cause):
+        load(tmp_path / name)
+
+
+def test_a_folder_and_a_missing_file(tmp_path):
+    with pytest.raises(FileError, match="is a folder"):
+        load(tmp_path)
+    with pytest.raises(FileError, match="does not exist"):
+        load(tmp_path / "nothing.onnx")
+
+
+def test_endless_nesting_is_refused():
+    message = b""
+    for number in [6, 5, 1] * 400 + [7]:
+        message = b"".join(wire.field(number, wire.SIZED, message)[1:])
+    with pytest.raises(FileError, match="nests more than"):
+        parse(message)
+
+
+def test_weights_are_not_read_into_memory(tmp_path):
+    source = proto(CHAIN)
+    big = np.zeros(1 << 21, np.float32)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(big, "raw"))
+    source.graph.initializer.append(
+        onnx.TensorProto(name="typed", data_type=1, dims=big.shape, float_data=big)
+    )
+    source.graph.node.append(onnx.helper.make_node("Constant", [], ["k"], value=source.graph.initializer[0]))
+    onnx.save(source, tmp_path / "m.onnx")
+    tracemalloc.start()
+    try:
+        save(load(tmp_path / "m.onnx"), tmp_path / "out.onnx")
+        assert tracemalloc.get_traced_memory()[1] < big.nbytes / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_extensions_are_onnxs_own():
+    registry = onnx.serialization.registry._extension_to_format
+    assert {suffix: name for suffix, name in registry.items() if name != "protobuf"} == text.SYNTAXES
+
+
+@pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto", ".json"])
+def test_text_formats_keep_the_numbers_however_an_editor_saved_them(suffix, tmp_path):
+    path = tmp_path / f"m{suffix}"
+    assert save(parse(weighted()), path) == []
+    expected = oracle.run(weighted())
+    oracle.assert_same(oracle.run(onnx.load(path)), expected)
+    windows = tmp_path / f"M{suffix.upper()}"
+    windows.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
+    oracle.assert_same(oracle.run(as_proto(load(windows))), expected)
+
+
+def test_any_other_name_is_binary(tmp_path):
+    save(parse(CHAIN), tmp_path / "模型 no extension")
+    assert (tmp_path / "模型 no extension").read_bytes() == proto(CHAIN).SerializeToString()
+
+
+def test_a_text_format_that_would_change_the_model_is_refused(tmp_path):
+    with pytest.raises(FileError, match="sparse_initializer"):
+        save(load(case("sparse_initializer")), tmp_path / "m.onnxtxt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_text_format_that_drops_a_description_says_so(tmp_path):
+    source = proto(CHAIN)
+    source.graph.node[0].doc_string = "why"
+    assert "doc_string" in save(parse(source), tmp_path / "m.onnxtxt")[0]

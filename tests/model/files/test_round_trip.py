@@ -1,0 +1,91 @@
+import filecmp
+import random
+
+import onnx
+import pytest
+
+from onnxgraft.model import FileError, Rename, load, save
+from onnxgraft.model.files.sides import side_data, side_faults
+from onnxgraft.model.graph import wire
+from support import oracle
+from support.models import CHAIN, parse, proto, saved, weighted
+from support.shared import REAL, public_models, real_model
+
+
+def without_storage(path):
+    """The model with its weights loaded, and no trace of where they were."""
+    model = onnx.load(path)
+    for tensor in onnx.external_data_helper._get_all_tensors(model):
+        tensor.ClearField("data_location")
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("path", public_models())
+def test_open_then_save_changes_nothing(path, tmp_path):
+    model, out = load(path), tmp_path / "out.onnx"
+    save(model, out)
+    if path.suffix != ".onnx":
+        assert onnx.load(out) == onnx.load(path)
+    elif side_data(model) and not side_faults(model):
+        assert without_storage(out) == without_storage(path)
+    else:
+        assert out.read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_models_save_unchanged(name, tmp_path):
+    path, out = real_model(name), tmp_path / "out.onnx"
+    model = load(path)
+    save(model, out)
+    if side_data(model):
+        assert without_storage(out) == without_storage(path)
+    else:
+        assert filecmp.cmp(path, out, shallow=False)
+    for file in tmp_path.iterdir():
+        file.unlink()
+
+
+def test_an_edit_keeps_unknown_fields_and_empty_ones():
+    source = proto(CHAIN)
+    unknown = b"\xf8\x07\x2a"
+    source.graph.node[0].domain = ""
+    for message in (source, source.graph, source.graph.node[0]):
+        message.MergeFromString(unknown)
+    edited = saved(Rename(nodes={"a": "first"}).apply(parse(source)))
+    source.graph.node[0].name = "first"
+    assert edited == source.SerializeToString()
+
+
+def test_padded_lengths_and_odd_field_order_survive():
+    source = weighted()
+    graph = source.graph.SerializeToString()
+    source.ClearField("graph")
+    length = bytes(byte | 0x80 for byte in wire.varint(len(graph))) + b"\x00"
+    data = b"\x3a" + length + graph + source.SerializeToString()
+    assert saved(parse(data)) == data
+
+
+def test_a_graph_written_in_two_parts_is_read_as_protobuf_reads_it():
+    source = weighted()
+    extra = onnx.ModelProto(graph=onnx.GraphProto(output=[onnx.helper.make_tensor_value_info("a", 1, [512])]))
+    data = source.SerializeToString() + extra.SerializeToString()
+    edited = onnx.ModelProto.FromString(saved(Rename(values={"a": "early"}).apply(parse(data))))
+    assert list(oracle.run(edited)) == ["y", "early"]
+
+
+def test_damaged_files_are_refused_or_kept_exactly():
+    original, chance = weighted().SerializeToString()[:], random.Random(0)
+    outcomes = set()
+    for _ in range(400):
+        data = bytearray(original)
+        for _ in range(chance.randint(1, 3)):
+            data[chance.randrange(400)] = chance.randrange(256)
+        try:
+            model = parse(bytes(data))
+        except FileError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("kept")
+            assert saved(model) == data
+    assert outcomes == {"refused", "kept"}

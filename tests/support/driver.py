@@ -1,0 +1,158 @@
+"""Uses the window as a person does: with mouse and key events at places on the screen."""
+
+import time
+
+from PySide6.QtCore import QEventLoop, QPoint, QPointF, Qt, QTimer
+from PySide6.QtGui import QKeySequence, QWheelEvent
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel
+
+from onnxgraft.gui.widgets import Link
+
+LEFT, RIGHT, MIDDLE = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, Qt.MouseButton.MiddleButton
+PLAIN = Qt.KeyboardModifier.NoModifier
+SHIFT, CTRL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
+
+
+def spin(milliseconds=5):
+    loop = QEventLoop()
+    QTimer.singleShot(milliseconds, loop.quit)
+    loop.exec()
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the window did not get there"
+        spin()
+
+
+class Driver:
+    def __init__(self, window):
+        self.window = window
+        window.resize(1500, 940)
+        window.show()
+        self.activate()
+
+    tab = property(lambda self: self.window.tab)
+    canvas = property(lambda self: self.window.tab.canvas)
+    document = property(lambda self: self.window.tab.document)
+    graph = property(lambda self: self.document.site.graph)
+
+    def activate(self):
+        self.window.activateWindow()
+        assert QTest.qWaitForWindowActive(self.window)
+
+    def open(self, path):
+        self.window.filing.open(path)
+        self.settle()
+        return self
+
+    def settle(self, analysis=False):
+        def is_busy(tab):
+            return tab.activity if analysis else tab.document.job or tab.stage.drawing.is_busy
+
+        wait_until(
+            lambda: not self.window.search.searching.is_busy and not any(map(is_busy, self.window.tabs))
+        )
+        spin()
+
+    def press(self, *shortcuts):
+        for shortcut in shortcuts:
+            keys = QKeySequence(shortcut)[0]
+            QTest.keyClick(QApplication.focusWidget() or self.window, keys.key(), keys.keyboardModifiers())
+        self.settle()
+
+    def type(self, text):
+        QTest.keyClicks(QApplication.focusWidget(), text)
+        self.settle()
+
+    def find(self, text):
+        self.press("Ctrl+F")
+        self.type(text)
+        self.press("Return")
+
+    def on_screen(self, x, y):
+        return self.canvas.camera.transform().map(QPointF(x, y)).toPoint()
+
+    def card(self, name):
+        """The card of the node with this name or output, or else the pill of this value."""
+        index, cards = self.document.site.index, self.canvas.scene.diagram.cards
+        items = [card.item for card in cards]
+        nodes = index.named.get(name) or (name not in items and index.producers[name])
+        return items.index(nodes[0].id if nodes else name)
+
+    def point(self, name, row=None):
+        left, top, width, _ = self.canvas.scene.layout.rects[self.card(name)]
+        point = self.on_screen(left + width / 2, top + (13 if row is None else 37 + 18 * row))
+        assert self.canvas.rect().contains(point), f"{name} is not on screen"
+        return point
+
+    def edge_point(self, value):
+        scene = self.canvas.scene
+        x, y = scene.layout.ends[[wire.value for wire in scene.diagram.wires].index(value)]
+        return self.on_screen(x, y - 6)
+
+    def click(self, target, modifier=PLAIN, button=LEFT):
+        QTest.mouseClick(
+            self.canvas, button, modifier, self.point(target) if isinstance(target, str) else target
+        )
+        self.settle()
+
+    def double_click(self, point):
+        QTest.mouseClick(self.canvas, LEFT, PLAIN, point)
+        QTest.mouseDClick(self.canvas, LEFT, PLAIN, point)
+        self.settle()
+
+    def drag(self, start, end, button=LEFT, modifier=PLAIN):
+        QTest.mousePress(self.canvas, button, modifier, start)
+        for point in ((start + end) / 2, end):
+            QTest.mouseMove(self.canvas, point)
+        QTest.mouseRelease(self.canvas, button, modifier, end)
+        self.settle()
+
+    def scroll(self, point, angle, modifier=PLAIN, pixels=None):
+        at, phase = QPointF(point), Qt.ScrollPhase.NoScrollPhase
+        event = QWheelEvent(
+            at, at, pixels or QPoint(), angle, Qt.MouseButton.NoButton, modifier, phase, False
+        )
+        QApplication.sendEvent(self.canvas, event)
+
+    def push(self, text, within=None):
+        """Click the visible button or link with this text."""
+        buttons = (within or self.window).findChildren(QAbstractButton)
+        button = next(each for each in buttons if each.isVisible() and caption(each) == text)
+        QTest.mouseClick(button, LEFT)
+        self.settle()
+
+    def click_row(self, view, index):
+        view.scrollTo(index)
+        QTest.mouseClick(view.viewport(), LEFT, PLAIN, view.visualRect(index).center())
+        self.settle()
+
+    def answer(self, act):
+        """Call `act` with the next modal dialog, once it is up."""
+
+        def poll():
+            if dialog := QApplication.activeModalWidget():
+                act(dialog)
+            else:
+                QTimer.singleShot(5, poll)
+
+        QTimer.singleShot(0, poll)
+
+    def selected(self):
+        return {
+            node.name or node.outputs[0] for node in self.document.selected_nodes()
+        } | self.document.selection.values
+
+
+def caption(widget):
+    return widget.label if isinstance(widget, Link) else widget.text().replace("&", "")
+
+
+def texts(widget):
+    """All the text that a widget shows."""
+    return [
+        caption(each) for kind in (QLabel, Link) for each in widget.findChildren(kind) if each.isVisible()
+    ]
