@@ -10,9 +10,12 @@ from PySide6.QtCore import QBuffer, QMessageLogContext, QTimer, QtMsgType, qInst
 from PySide6.QtWidgets import QApplication
 
 from onnxgraft.gui import system, theme
+from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.window import Window
 from onnxgraft.model import FileError
 from onnxgraft.model.files.atomic import replacing
+
+_WAIT_FOR_SHAPES = 250  # ms after the graph is drawn; enough for an everyday model
 
 
 def application(*, headless: bool = False) -> QApplication:
@@ -35,6 +38,7 @@ def application(*, headless: bool = False) -> QApplication:
     font.setFamilies(["Inter", font.family()])
     font.setPixelSize(13)
     app.setFont(font)
+    lettering()
     app.setWindowIcon(theme.logo())
     return app
 
@@ -63,7 +67,8 @@ def screenshot(paths: list[Path], target: Path) -> None:
     sys.excepthook = lambda _, error, __: fail(error)  # nobody is there to close the window
     tabs = [window.filing.open(path) for path in paths]
     if tabs:
-        tabs[-1].canvas.painted.connect(lambda: QTimer.singleShot(0, app.exit))
+        tabs[-1].document.facts_changed.connect(lambda: app.exit())
+        tabs[-1].canvas.painted.connect(lambda: QTimer.singleShot(_WAIT_FOR_SHAPES, app.exit))
     else:
         QTimer.singleShot(0, app.exit)
     window.show()
@@ -71,6 +76,6 @@ def screenshot(paths: list[Path], target: Path) -> None:
     if failures:
         raise failures[0]
     buffer = QBuffer()
-    window.grab().save(buffer, "PNG")
+    window.grab().save(buffer, "PNG", 70)  # light compression, for speed
     with replacing(target) as file:
         file.write(buffer.data().data())

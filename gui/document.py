@@ -22,7 +22,7 @@ from onnxgraft.model.analysis.summary import Summary, summarize
 from onnxgraft.model.files.sides import side_faults
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.graph.records import GraphId, Node
-from onnxgraft.model.graph.sites import Site, main_site, site_of
+from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
 
 T = TypeVar("T")
 Refused = Callable[[str], None]
@@ -51,6 +51,13 @@ class _Swap(QUndoCommand):
         self._restore(self._before)
 
 
+def _indexed(model: Model) -> Model:
+    """Build the indexes on the worker, before the window's thread asks for them."""
+    for site in all_sites(model):
+        _ = site.index.free, site.index.nodes, site.index.positions
+    return model
+
+
 class Document(QObject):
     site_changed = Signal()  # the model, or which of its graphs is shown
     selection_changed = Signal()
@@ -74,6 +81,7 @@ class Document(QObject):
         self.activity = ""
         self.analysis = Latest()
         self._is_closed = False
+        self._analysed = self.model
         self._queue: deque[Callable[[], None]] = deque()
 
     @property
@@ -83,6 +91,10 @@ class Document(QObject):
     @property
     def is_modified(self) -> bool:
         return not self.stack.isClean()
+
+    @property
+    def is_analysed(self) -> bool:
+        return self._analysed is self.model and not self.analysis.is_busy
 
     def selected_nodes(self) -> list[Node]:
         index = self.site.index
@@ -122,7 +134,7 @@ class Document(QObject):
 
     def open(self, opened: Callable[[], None], refused: Refused) -> None:
         def work() -> tuple[Model, list[str]]:
-            model = load(self.path)
+            model = _indexed(load(self.path))
             return model, side_faults(model)
 
         def done(result: tuple[Model, list[str]]) -> None:
@@ -146,7 +158,7 @@ class Document(QObject):
                 elif changed is not model:
                     self.stack.push(_Swap(self._restore, edit, self._snapshot(), self._carried_to(changed)))
 
-            self._run(edit.describe(), lambda: edit.apply(model), done, refused or self.noted.emit)
+            self._run(edit.describe(), lambda: _indexed(edit.apply(model)), done, refused or self.noted.emit)
 
         self.when_idle(start)
 
@@ -224,19 +236,19 @@ class Document(QObject):
         return self._snapshot()._replace(model=model, selection=selection)
 
     def _restore(self, snapshot: Snapshot) -> None:
-        is_new = snapshot.model is not self.model
-        moved = is_new or snapshot.trail != self._snapshot().trail
+        moved = snapshot.model is not self.model or snapshot.trail != self._snapshot().trail
         self.model, self.selection = snapshot.model, snapshot.selection
         if moved:
             self.trail = [site for graph in snapshot.trail if (site := site_of(self.model, graph))]
             self.site_changed.emit()
         self.selection_changed.emit()
-        if is_new:
-            self._analyse()
 
-    def _analyse(self) -> None:
-        """The old facts stay on show until the new ones are whole, so that nothing flickers."""
-        model, is_first = self.model, self.summary is None
+    def analyse(self) -> None:
+        """Bring the facts up to date. The old ones stay until the new are whole, so that nothing flickers."""
+        if self._analysed is self.model:
+            return
+        model = self._analysed = self.model
+        is_first = self.summary is None
 
         def publish(facts: tuple[Summary, Types]) -> None:
             if self.model is model and not self._is_closed:

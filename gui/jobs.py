@@ -23,8 +23,8 @@ class _Courier(QObject):
     def __init__(self) -> None:
         super().__init__()
         self.posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
-        # A busy thread slows frames fivefold at Python's default interval.
-        sys.setswitchinterval(0.0005)
+        # Each numpy or Qt call in a frame waits this long for a busy worker to give the lock back.
+        sys.setswitchinterval(0.00005)
         # A collection that starts on a worker would destroy widgets from the wrong thread.
         gc.disable()
         timer = QTimer(self, interval=2000)

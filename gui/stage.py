@@ -26,6 +26,7 @@ class Stage(QObject):
         canvas.placeholder = f"Opening {document.path.name}…"
         canvas.picked.connect(document.select)
         canvas.activated.connect(self._activate)
+        canvas.painted.connect(self._analyse)
         document.site_changed.connect(self._redraw)
         document.selection_changed.connect(self._select)
         document.facts_changed.connect(lambda: canvas.set_types(document.types))
@@ -62,6 +63,11 @@ class Stage(QObject):
         canvas.set_scene(scene, camera)
         if self._reveals:
             self._reveal()
+
+    def _analyse(self) -> None:
+        """Only once the drawing is up: threads that compete for the interpreter make the window stutter."""
+        if not self.drawing.is_busy:
+            self._document.analyse()
 
     def _select(self) -> None:
         if not self._canvas.is_stale:

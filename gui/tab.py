@@ -46,7 +46,7 @@ class Tab:
             return self.document.activity
         if self.stage.drawing.is_busy:
             return "Laying out"
-        return "Inferring shapes" if self.document.analysis.is_busy else ""
+        return "" if self.document.is_analysed else "Inferring shapes"
 
     def dispose(self) -> None:
         self.stage.drawing.cancel()

@@ -139,10 +139,9 @@ def test_the_view_stays_where_it_is_through_an_edit_and_its_undo(user):
         f"/encoder/layer.2/{name}" for name in ("attention/output/LayerNorm/Div", "intermediate/dense/Add")
     ]
     places = [user.point(name) for name in neighbours]
-    for keys in ("Shift+Del", "Ctrl+Z"):
-        user.press(keys)
-        assert all(
-            (user.point(name) - place).manhattanLength() < 30
-            for name, place in zip(neighbours, places, strict=True)
-        )
+    user.press("Shift+Del")
+    above, below = (user.point(name) - place for name, place in zip(neighbours, places, strict=True))
+    assert (above.x(), above.y(), below.x()) == (0, 0, 0)
+    assert -100 < below.y() <= 0  # the gap closes
+    user.press("Ctrl+Z")
     assert [user.point(name) for name in neighbours] == places

@@ -50,7 +50,11 @@ class Driver:
 
     def settle(self, analysis=False):
         def is_busy(tab):
-            return tab.activity if analysis else tab.document.job or tab.stage.drawing.is_busy
+            return (
+                tab.activity
+                if analysis and tab is self.tab
+                else tab.document.job or tab.stage.drawing.is_busy
+            )
 
         wait_until(
             lambda: not self.window.search.searching.is_busy and not any(map(is_busy, self.window.tabs))
