@@ -63,14 +63,45 @@ def _commands() -> dict[str, _Parser]:
     _add_flat(render)
 
     rename = writing("rename", editing.rename, "Rename values and nodes, all at once, so two names can swap.")
-    for flag in ("--value", "--node"):
-        rename.add_argument(flag, nargs=2, metavar=("OLD", "NEW"), action="append", default=[])
+    _add_pairs(rename, "--value", "OLD", "NEW", "rename a value")
+    _add_pairs(rename, "--node", "OLD", "NEW", "rename a node")
+
+    rename.add_argument(
+        "--pattern", nargs=2, metavar=("REGEX", "NEW"), help="rename every value that matches"
+    )
+    rename.add_argument("--only", choices=("inputs", "outputs"), help="limit --pattern to these")
+    rename.add_argument("--dry-run", action="store_true", help="print the renames and write nothing")
 
     delete = writing("delete", editing.delete, "Delete nodes.")
     delete.add_argument("--node", nargs="+", action="extend", required=True, help="its name, or an output's")
     delete.add_argument("--reconnect", action="store_true", help="its readers read its data input instead")
     delete.add_argument("--with-weights", action="store_true", help="also remove weights that only it read")
+
+    check = command("check", reports.check, "List problems. The exit status is 1 if there are errors.")
+    check.add_argument("--json", action="store_true")
+
+    writing("repair", editing.repair, "Apply every repair that cannot change results.")
+
+    sort = writing("sort", editing.sort, "Put nodes in a stable topological order, in every scope.")
+    _add_list(sort, "--last", "OP", "run these operators as late as they can")
+
+    expose = writing("expose", editing.expose, "Make values model outputs.")
+    _add_list(expose, "--value", "NAME", "a value to make an output")
+    _add_pairs(expose, "--as", "VALUE", "NAME", "add an output of this name for the value")
+    _add_pairs(expose, "--type", "VALUE", "TYPE", "such as float32[1,3], where inference finds none")
+
+    outputs = writing("outputs", editing.outputs, "Remove or reorder outputs.")
+    _add_list(outputs, "--keep", "NAME", "keep just these, in this order")
+    _add_list(outputs, "--remove", "NAME", "remove these")
     return commands
+
+
+def _add_list(parser: _Parser, flag: str, item: str, about: str) -> None:
+    parser.add_argument(flag, metavar=item, nargs="+", action="extend", default=[], help=about)
+
+
+def _add_pairs(parser: _Parser, flag: str, first: str, second: str, about: str) -> None:
+    parser.add_argument(flag, metavar=(first, second), nargs=2, action="append", default=[], help=about)
 
 
 def _add_flat(parser: _Parser) -> None:

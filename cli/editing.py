@@ -1,51 +1,100 @@
 """The commands that write a model. Each makes an edit from its arguments, and no more."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
-from onnxgraft.model.graph.sites import root_sites
-from onnxgraft.model.graph.words import listed
+from onnxgraft.model import Edit, EditError, Model, Problem
+from onnxgraft.model.analysis.structure import structural_problems
+from onnxgraft.model.edits.rename import by_pattern
+from onnxgraft.model.graph.lookup import find_site, unknown
+from onnxgraft.model.graph.words import counted
+
+_SHOWN = 3  # errors
 
 
 def save(arguments: Namespace) -> None:
-    _write(arguments)
+    _write(arguments, api.load(arguments.model), structural_problems)
 
 
 def rename(arguments: Namespace) -> None:
-    if not arguments.value and not arguments.node:
-        raise api.EditError("Nothing to rename. Give --value OLD NEW or --node OLD NEW.")
-    _write(
-        arguments,
-        api.Rename(values=_pairs(arguments.value), nodes=_pairs(arguments.node), scope=arguments.scope),
-    )
+    model, values, nodes = api.load(arguments.model), pairs(arguments.value), pairs(arguments.node)
+    if arguments.pattern:
+        index = find_site(model, arguments.scope).index
+        names = {"inputs": index.inputs, "outputs": index.outputs, None: index.defined()}[arguments.only]
+        if not (matched := by_pattern(names, *arguments.pattern)):
+            raise EditError(f"The pattern {arguments.pattern[0]!r} changes no name.")
+        values = matched | values
+    if not values and not nodes:
+        raise EditError("Nothing to rename. Give --value OLD NEW, --node OLD NEW or --pattern REGEX NEW.")
+    model = api.Rename(values=values, nodes=nodes, scope=arguments.scope).apply(model)
+    if arguments.dry_run:
+        print(*(f"{old} -> {new}" for old, new in (*values.items(), *nodes.items())), sep="\n")
+    else:
+        # No rename can make an operator wrong, and checking those would take longer than all the rest.
+        _write(arguments, model, structural_problems)
 
 
 def delete(arguments: Namespace) -> None:
-    _write(
-        arguments,
-        api.Delete(
-            arguments.node,
-            reconnect=arguments.reconnect,
-            with_weights=arguments.with_weights,
-            scope=arguments.scope,
-        ),
-    )
+    options = {
+        "reconnect": arguments.reconnect,
+        "with_weights": arguments.with_weights,
+        "scope": arguments.scope,
+    }
+    apply(arguments, api.Delete(arguments.node, **options))
 
 
-def _pairs(pairs: list[list[str]]) -> dict[Any, str]:
-    names: dict[str, str] = {}
-    for old, new in pairs:
-        if names.setdefault(old, new) != new:
-            raise api.EditError(f"Cannot give {old!r} two names, {names[old]!r} and {new!r}.")
-    return names
-
-
-def _write(arguments: Namespace, edit: api.Edit | None = None) -> None:
+def repair(arguments: Namespace) -> None:
     model = api.load(arguments.model)
-    if edit:
-        model = edit.apply(model)
+    for problem in api.check(model):
+        if problem.is_repairable and arguments.scope is None:
+            print(f"repaired: {problem}")
+    _write(arguments, api.Repair(scope=arguments.scope).apply(model))
+
+
+def sort(arguments: Namespace) -> None:
+    apply(arguments, api.Sort(last=arguments.last, scope=arguments.scope))
+
+
+def expose(arguments: Namespace) -> None:
+    names, types = pairs(vars(arguments)["as"]), pairs(arguments.type)
+    if not (values := list(dict.fromkeys([*arguments.value, *names]))):
+        raise EditError("Nothing to expose. Give --value NAME or --as VALUE NAME.")
+    apply(arguments, api.Expose(values, names=names, types=types, scope=arguments.scope))
+
+
+def outputs(arguments: Namespace) -> None:
+    if not arguments.keep and not arguments.remove:
+        raise EditError("Nothing to do. Give --keep NAME or --remove NAME.")
+    model = api.load(arguments.model)
+    present = find_site(model, arguments.scope).graph.output_names
+    for name in arguments.remove:
+        if name not in present:
+            raise unknown("output", name, present)
+    names = [name for name in arguments.keep or present if name not in arguments.remove]
+    _write(arguments, api.ArrangeOutputs(names, scope=arguments.scope).apply(model))
+
+
+def pairs(given: list[list[str]]) -> dict[Any, str]:
+    found: dict[str, str] = {}
+    for key, value in given:
+        if found.setdefault(key, value) != value:
+            raise EditError(f"{key!r} is given twice, with {found[key]!r} and with {value!r}.")
+    return found
+
+
+def apply(arguments: Namespace, edit: Edit) -> None:
+    _write(arguments, edit.apply(api.load(arguments.model)))
+
+
+def _write(
+    arguments: Namespace, model: Model, check: Callable[[Model], Iterable[Problem]] = api.check
+) -> None:
+    # Saving has its own words for side files.
+    errors = [str(each) for each in check(model) if each.is_error and each.kind != "external-data"]
     warn(api.save(model, arguments.out, external_data=arguments.external_data))
-    if edit and (missing := [name for site in root_sites(model) for name in site.index.free]):
-        warn([f"Nothing produces {listed(missing)}, so the saved model cannot run."])
+    warn(errors[:_SHOWN])
+    if len(errors) > _SHOWN:
+        warn([f"The saved model has {counted(len(errors), 'error')}; `onnxgraft check` lists them."])

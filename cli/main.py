@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,9 @@ REFUSED = 2
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not be text
+    if argv is None:  # as a program: being told to stop unwinds, so that no temporary file is left
+        for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
     try:
         with progress_bar():

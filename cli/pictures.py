@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import FileError, OnnxgraftError, load
@@ -35,13 +36,20 @@ def editor(arguments: Namespace) -> None:
         app.run(arguments.models)
 
 
+def _is_model(path: Path) -> bool:
+    try:
+        return bool(load(path))
+    except FileError:
+        return False
+
+
 def render(arguments: Namespace) -> None:
     suffix = arguments.out.suffix.lower()
     if suffix not in _FORMATS:
         raise FileError(f"Cannot write {arguments.out}: its name must end in one of {', '.join(_FORMATS)}.")
     site = find_site(load(arguments.model), arguments.scope)
-    if arguments.out.exists() and arguments.out.samefile(arguments.model):
-        raise FileError(f"Cannot write {arguments.out}: the picture would replace the model.")
+    if _is_model(arguments.out):
+        raise FileError(f"Cannot write {arguments.out}: the drawing would replace a model.")
     with _importing_qt():
         from onnxgraft.gui import app
         from onnxgraft.gui.canvas.export import export

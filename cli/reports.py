@@ -4,17 +4,18 @@ import json
 from argparse import Namespace
 from collections.abc import Sequence
 
+from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
-from onnxgraft.model import load
 from onnxgraft.model.analysis.summary import fed_inputs, opsets_text, summarize
 from onnxgraft.model.files.sides import side_data, side_faults
 from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.graph.sites import root_sites
 from onnxgraft.model.graph.types import element
+from onnxgraft.model.graph.words import counted
 
 
 def info(arguments: Namespace) -> None:
-    model = load(arguments.model)
+    model = api.load(arguments.model)
     summary = summarize(model)
     side_files = sorted({data.location for data in side_data(model)})
     functions = [site.label for site in root_sites(model)[1:]]
@@ -57,6 +58,34 @@ def info(arguments: Namespace) -> None:
         _table(f"\n{heading}", [(each.name, str(each.type or "?")) for each in values])
     _table("\nOperators", [(name, f"{count:,}") for name, count in summary.operators.most_common()])
     _table("\nFunctions", [(label, "") for label in functions])
+
+
+def check(arguments: Namespace) -> int:
+    problems = api.check(api.load(arguments.model))
+    errors = sum(problem.is_error for problem in problems)
+    records = [
+        {
+            "severity": "error" if each.is_error else "warning",
+            "kind": each.kind,
+            "message": each.message,
+            "scope": each.scope,
+            "nodes": [node.name or next(filter(None, node.outputs), "") for node in each.nodes],
+            "values": each.values,
+            "repairable": each.is_repairable,
+        }
+        for each in problems
+    ]
+    if arguments.json:
+        print(
+            json.dumps({"errors": errors, "warnings": len(problems) - errors, "problems": records}, indent=2)
+        )
+    else:
+        for problem, record in zip(problems, records, strict=True):
+            print(f"{record['severity']}: {problem}")
+        repairable = sum(problem.is_repairable for problem in problems)
+        advice = f"; `onnxgraft repair` mends {repairable:,}" if repairable else ""
+        print(f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}{advice}.")
+    return int(errors > 0)
 
 
 def _described(value: ValueInfo) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Makes the manual's pictures: `xvfb-run -s "-screen 0 1600x1000x24" .venv/bin/python docs/screenshots.py`."""
+"""Makes the pictures: `xvfb-run -s "-screen 0 1600x1000x24" .venv/bin/python docs/screenshots.py`."""
 
 import os
 import sys

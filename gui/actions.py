@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from onnxgraft.gui import intents
 from onnxgraft.gui.canvas.diagram import Kind
+from onnxgraft.gui.dialogs.base import EditDialog
+from onnxgraft.gui.dialogs.renaming import OutputAs, RenameMany
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
-from onnxgraft.model import Delete
+from onnxgraft.model import Edit
 from onnxgraft.model.graph.sites import Site
 
 if TYPE_CHECKING:
@@ -45,22 +48,36 @@ def _on_document(run: Callable[[Document], object]) -> Callable[[Window], object
     return _on_tab(lambda tab: run(tab.document))
 
 
-def _delete(*, reconnect: bool) -> Callable[[Window], object]:
-    def run(document: Document) -> None:
-        site = document.site
-        nodes = [site.reference(node) for node in document.selected_nodes()]
-        # A node's weights are drawn inside it, so they go with it.
-        document.apply(Delete(nodes, reconnect=reconnect, with_weights=True, scope=site.scope))
+def _edit(
+    menu: str,
+    text: str,
+    keys: str,
+    intent: Callable[[Document], Edit | None],
+    button: str = "",
+    *,
+    context: bool = True,
+) -> Action:
+    """An action that applies an edit, and is offered whenever there is one."""
 
-    return _on_document(run)
+    def run(document: Document) -> None:
+        if edit := intent(document):
+            document.apply(edit)
+
+    return Action(menu, text, keys, _on_document(run), intent, button, context)
+
+
+def _dialog(make: Callable[[Window, Document], EditDialog]) -> Callable[[Window], object]:
+    """The dialog opens on the model as it is after the queued work."""
+
+    def run(window: Window) -> None:
+        if document := window.document:
+            document.when_idle(lambda: make(window, document).start())
+
+    return run
 
 
 def _interiors(document: Document) -> list[Site]:
     return document.site.interiors(*document.selected_nodes()) if len(document.selection.nodes) == 1 else []
-
-
-def _has_nodes(document: Document) -> bool:
-    return bool(document.selection.nodes)
 
 
 def _select_all(document: Document) -> None:
@@ -79,6 +96,7 @@ ACTIONS = (
     Action("File1", "&Open…", "Ctrl+O", lambda w: w.filing.browse(), None, "Open"),
     Action("File2", "&Save", "Ctrl+S", _on_file(Filing.save), button="Save"),
     Action("File2", "Save &as…", "Ctrl+Shift+S", _on_file(Filing.save_as)),
+    Action("File3", "Re&load", "F5", _on_file(Filing.reload)),
     Action("File3", "&Close tab", "Ctrl+W", _on_file(Filing.close), None),
     Action("File3", "&Quit", "Ctrl+Q", lambda w: w.close(), None),
 
@@ -88,10 +106,9 @@ ACTIONS = (
            lambda d: d.stack.canRedo() or d.job, ":redo"),
     Action("Edit2", "Re&name", "F2", _on_tab(lambda t: t.inspector.start_renaming()),
            lambda d: len(d.selection) == 1, "Rename", in_context_menu=True),
-    Action("Edit2", "&Delete", "Del; Backspace", _delete(reconnect=False),
-           _has_nodes, "Delete", in_context_menu=True),
-    Action("Edit2", "Delete and re&connect", "Shift+Del; Shift+Backspace", _delete(reconnect=True),
-           _has_nodes, "Delete and reconnect", in_context_menu=True),
+    Action("Edit2", "Rename &many…", "Ctrl+H", _dialog(RenameMany)),
+    _edit("Edit2", "&Delete", "Del; Backspace", intents.delete, "Delete"),
+    _edit("Edit2", "Delete and re&connect", "Shift+Del; Shift+Backspace", intents.bypass),
     Action("Edit3", "&Find…", "Ctrl+F; Ctrl+K", lambda w: w.search.start()),
     Action("Edit3", "Select &all", "Ctrl+A", _on_document(_select_all)),
     Action("Edit3", "D&eselect", "Esc", _on_document(_escape)),
@@ -103,6 +120,8 @@ ACTIONS = (
     Action("View2", "Go to the &top", "Home", _on_tab(lambda t: t.canvas.look_at_end(Kind.INPUT))),
     Action("View2", "Go to the &bottom", "End", _on_tab(lambda t: t.canvas.look_at_end(Kind.OUTPUT))),
     Action("View2", "Go to the &selection", "S", _on_tab(lambda t: t.canvas.reveal()), lambda d: d.selection),
+    Action("View2", "Show or hide the e&xecution order", "N", _on_tab(lambda t: t.canvas.toggle_order())),
+    Action("View2", "Tidy the &layout", "Ctrl+L", _on_tab(lambda t: t.stage.tidy())),
     Action("View3", "&Next tab", "Ctrl+Tab; Ctrl+PgDown", lambda w: w.cycle_tabs(1)),
     Action("View3", "&Previous tab", "Ctrl+Shift+Tab; Ctrl+PgUp", lambda w: w.cycle_tabs(-1)),
 
@@ -110,6 +129,15 @@ ACTIONS = (
            _on_document(lambda d: d.enter(_interiors(d)[0])), _interiors, in_context_menu=True),
     Action("Graph1", "&Back out", "Alt+Left; Alt+Up", _on_document(Document.leave),
            lambda d: len(d.trail) > 1, in_context_menu=True),
-    Action("Graph2", "&Tidy the layout", "Ctrl+L", _on_tab(lambda t: t.stage.tidy())),
+    _edit("Graph2", "Make &output", "O", intents.expose, "Make output"),
+    Action("Graph2", "Output under &another name…", "Shift+O",
+           _dialog(lambda w, d: OutputAs(w, d, intents.chosen_values(d)[0])),
+           lambda d: len(intents.chosen_values(d)) == 1, in_context_menu=True),
+    _edit("Graph2", "Re&move output", "", intents.remove_outputs),
+    _edit("Graph2", "Move output &up", "Ctrl+Up", lambda d: intents.move_output(d, -1)),
+    _edit("Graph2", "Move output &down", "Ctrl+Down", lambda d: intents.move_output(d, 1)),
+    _edit("Graph3", "&Sort", "", intents.sort, context=False),
+    _edit("Graph3", "Run these operators &last", "", intents.sort_last),
+    _edit("Graph3", "&Repair all", "", intents.repair, context=False),
 )
 # fmt: on

@@ -28,6 +28,9 @@ def application(*, headless: bool = False) -> QApplication:
             )
             os._exit(2)
 
+    if not headless:  # an exception from a handler would be swallowed by the event loop
+        for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
     app = cast("QApplication | None", QApplication.instance())
     if not app:
         qInstallMessageHandler(on_message)
@@ -67,7 +70,7 @@ def screenshot(paths: list[Path], target: Path) -> None:
     sys.excepthook = lambda _, error, __: fail(error)  # nobody is there to close the window
     tabs = [window.filing.open(path) for path in paths]
     if tabs:
-        tabs[-1].document.facts_changed.connect(lambda: app.exit())
+        tabs[-1].document.facts.types_changed.connect(lambda: app.exit())
         tabs[-1].canvas.painted.connect(lambda: QTimer.singleShot(_WAIT_FOR_SHAPES, app.exit))
     else:
         QTimer.singleShot(0, app.exit)

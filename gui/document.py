@@ -14,12 +14,11 @@ from typing import NamedTuple, TypeVar
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
-from onnxgraft.gui.jobs import Job, Latest, post
+from onnxgraft.gui.facts import Facts
+from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.selection import Selection
-from onnxgraft.model import Edit, Model, OnnxgraftError, load, save
-from onnxgraft.model.analysis.shapes import Types, infer_types
-from onnxgraft.model.analysis.summary import Summary, summarize
-from onnxgraft.model.files.sides import side_faults
+from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
+from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.graph.records import GraphId, Node
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
@@ -61,7 +60,6 @@ def _indexed(model: Model) -> Model:
 class Document(QObject):
     site_changed = Signal()  # the model, or which of its graphs is shown
     selection_changed = Signal()
-    facts_changed = Signal()  # the types or the summary
     state_changed = Signal()  # the path, the modified marker, or the work in hand
     reveal_requested = Signal()
     noted = Signal(str)
@@ -70,18 +68,16 @@ class Document(QObject):
         super().__init__(parent)
         self.path = path
         self.is_open = False
+        self._stamp = stamp_of(path)
         self.stack = QUndoStack(self)
         self.stack.cleanChanged.connect(self.state_changed)
         self.model = Model()
         self.trail = [main_site(self.model)]
         self.selection = Selection()
-        self.types = Types()
-        self.summary: Summary | None = None
+        self.facts = Facts(self)
         self.job: Job | None = None
         self.activity = ""
-        self.analysis = Latest()
         self._is_closed = False
-        self._analysed = self.model
         self._queue: deque[Callable[[], None]] = deque()
 
     @property
@@ -93,8 +89,9 @@ class Document(QObject):
         return not self.stack.isClean()
 
     @property
-    def is_analysed(self) -> bool:
-        return self._analysed is self.model and not self.analysis.is_busy
+    def is_changed_on_disk(self) -> bool:
+        """By another program, since it was opened or last saved."""
+        return stamp_of(self.path) not in (self._stamp, None)
 
     def selected_nodes(self) -> list[Node]:
         index = self.site.index
@@ -133,18 +130,12 @@ class Document(QObject):
             self.show(self.trail[-2])
 
     def open(self, opened: Callable[[], None], refused: Refused) -> None:
-        def work() -> tuple[Model, list[str]]:
-            model = _indexed(load(self.path))
-            return model, side_faults(model)
-
-        def done(result: tuple[Model, list[str]]) -> None:
-            model, faults = result
+        def done(model: Model) -> None:
             self.is_open = True
             self._restore(Snapshot(model, (model.graph.id,), Selection()))
             opened()
-            self._note(faults)
 
-        self._run("Opening", work, done, refused)
+        self._run("Opening", lambda: _indexed(load(self.path)), done, refused)
 
     def apply(self, edit: Edit, refused: Refused | None = None) -> None:
         def start() -> None:
@@ -155,7 +146,9 @@ class Document(QObject):
                     self.noted.emit(
                         f"{edit.describe()} was not applied, because the model changed meanwhile."
                     )
-                elif changed is not model:
+                elif changed is model:
+                    self.noted.emit(f"{edit.describe()}: there was nothing to change.")
+                else:
                     self.stack.push(_Swap(self._restore, edit, self._snapshot(), self._carried_to(changed)))
 
             self._run(edit.describe(), lambda: _indexed(edit.apply(model)), done, refused or self.noted.emit)
@@ -169,11 +162,13 @@ class Document(QObject):
         self.when_idle(self.stack.redo)
 
     def save(self, path: Path, saved: Callable[[], None], refused: Refused) -> None:
+        """Ahead of the queue: the user has just agreed to save this very version."""
+
         def start() -> None:
             model = self.model
 
             def done(warnings: list[str]) -> None:
-                self.path = path
+                self.path, self._stamp = path, stamp_of(path)
                 if self.model is model:
                     self.stack.setClean()
                 else:
@@ -182,6 +177,19 @@ class Document(QObject):
                 saved()
 
             self._run("Saving", lambda: save(model, path), done, refused)
+
+        self._queue.appendleft(start)
+        self._advance()
+
+    def with_problems(self, then: Callable[[list[Problem]], None]) -> None:
+        """Those of the model as it is after the queued work, found now if they are not known yet."""
+
+        def start() -> None:
+            model = self.model
+            if self.facts.checked is model:
+                then(self.facts.problems)
+            else:
+                self._run("Checking", lambda: check(model), then, self.noted.emit)
 
         self.when_idle(start)
 
@@ -193,7 +201,7 @@ class Document(QObject):
     def close(self) -> None:
         self._is_closed = True
         self._queue.clear()
-        self.analysis.cancel()
+        self.facts.stop()
         if self.job:
             self.job.cancel()
 
@@ -242,26 +250,3 @@ class Document(QObject):
             self.trail = [site for graph in snapshot.trail if (site := site_of(self.model, graph))]
             self.site_changed.emit()
         self.selection_changed.emit()
-
-    def analyse(self) -> None:
-        """Bring the facts up to date. The old ones stay until the new are whole, so that nothing flickers."""
-        if self._analysed is self.model:
-            return
-        model = self._analysed = self.model
-        is_first = self.summary is None
-
-        def publish(facts: tuple[Summary, Types]) -> None:
-            if self.model is model and not self._is_closed:
-                self.summary, self.types = facts
-                self.facts_changed.emit()
-
-        def work() -> tuple[Summary, Types]:
-            summary = summarize(model)
-
-            def early(types: Types) -> None:
-                if is_first:
-                    post(lambda: publish((summary, types)))
-
-            return summary, infer_types(model, early)
-
-        self.analysis.request(work, publish)

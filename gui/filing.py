@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from onnxgraft import resources
+from onnxgraft.gui.document import Document
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
+from onnxgraft.model import Problem
 from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.text import SYNTAXES
+from onnxgraft.model.graph.words import counted
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
 _TEXT = " ".join(f"*{suffix}" for suffix in SYNTAXES)
 _FILTERS = f"ONNX models (*.onnx *.pb {_TEXT});;All files (*)"
+_NOT_SAVED = "The model was not saved."
 _Button = QMessageBox.StandardButton
 
 
 def _nothing() -> None:
     pass
+
+
+def _warnings(document: Document, path: Path, problems: list[Problem]) -> Iterator[tuple[str, str]]:
+    if path == document.path and document.is_changed_on_disk:
+        yield f"Another program has changed {path.name}.", "Saving would discard its changes."
+    if errors := [str(each)[:300] for each in problems if each.is_error]:
+        yield f"The model has {counted(len(errors), 'error')}, so it may not run.", "\n".join(errors[:3])
 
 
 class Filing:
@@ -40,6 +51,8 @@ class Filing:
         tab = next((each for each in window.tabs if each.document.path == path), None)
         if tab:
             window.show_tab(tab)
+            if tab.document.is_changed_on_disk:
+                tab.banner.say("This file has changed on disk. File › Reload opens it as it is now.")
             return tab
         added = window.add_tab(path)
 
@@ -50,13 +63,13 @@ class Filing:
         added.document.open(lambda: self._remember(path), refused)
         return added
 
-    def save(self, tab: Tab, then: Callable[[], None] = _nothing) -> None:
+    def save(self, tab: Tab, then: Callable[[], object] = _nothing) -> None:
         if tab.document.path == home_of(resources.EXAMPLE):
             self.save_as(tab, then)
         else:
             self._write(tab, tab.document.path, then)
 
-    def save_as(self, tab: Tab, then: Callable[[], None] = _nothing) -> None:
+    def save_as(self, tab: Tab, then: Callable[[], object] = _nothing) -> None:
         path = tab.document.path
         start = self._folder() / path.name if path == home_of(resources.EXAMPLE) else path
         dialog = QFileDialog(self._window, "Save as", str(start), _FILTERS, defaultSuffix="onnx")
@@ -65,15 +78,31 @@ class Filing:
             self._write(tab, home_of(Path(dialog.selectedFiles()[0])), then)
         dialog.deleteLater()
 
-    def _write(self, tab: Tab, path: Path, then: Callable[[], None]) -> None:
+    def _write(self, tab: Tab, path: Path, then: Callable[[], object]) -> None:
         def saved() -> None:
             self._remember(path)
             then()
 
-        tab.canvas.setFocus()  # commits a name that is still being typed
-        tab.document.save(path, saved, lambda message: self._complain("The model was not saved.", message))
+        def checked(problems: list[Problem]) -> None:
+            if all(self._saves_despite(*warning) for warning in _warnings(tab.document, path, problems)):
+                tab.document.save(path, saved, lambda message: self._complain(_NOT_SAVED, message))
 
-    def close(self, tab: Tab, then: Callable[[], None] = _nothing) -> None:
+        if any(other is not tab and other.document.path == path for other in self._window.tabs):
+            self._complain(_NOT_SAVED, f"{path} is open in another tab. Close that one first.")
+            return
+        tab.canvas.setFocus()  # commits a name that is still being typed
+        tab.document.with_problems(checked)
+
+    def _saves_despite(self, headline: str, details: str) -> bool:
+        box = message_box(self._window, f"{headline} Save anyway?", details)
+        box.setStandardButtons(_Button.Save | _Button.Cancel)
+        return box.exec() == _Button.Save
+
+    def reload(self, tab: Tab) -> None:
+        path = tab.document.path
+        self.close(tab, lambda: self.open(path))
+
+    def close(self, tab: Tab, then: Callable[[], object] = _nothing) -> None:
         """Close the tab once its work is done and the user agrees, and only then go on."""
         document = tab.document
 

@@ -47,7 +47,7 @@ class Menus:
         )
         made.triggered.connect(lambda: action.run(self._window))
         if not action.keys.startswith(
-            ("Ctrl", "Alt", "F2")
+            ("Ctrl", "Alt", "F2", "F5")
         ):  # plain keys belong to a text field or list in focus
             made.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
             canvases.addAction(made)

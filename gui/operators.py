@@ -5,9 +5,9 @@ import tomllib
 from functools import cache
 
 from onnxgraft import resources
-from onnxgraft.model.analysis.shapes import ONNX_DOMAINS
 from onnxgraft.model.graph.records import Node, domain_key
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.runtime.checking import ONNX_DOMAINS
 
 
 @cache

@@ -4,6 +4,7 @@ from PySide6.QtCore import QObject
 
 from onnxgraft.gui.canvas.camera import Camera
 from onnxgraft.gui.canvas.lettering import lettering
+from onnxgraft.gui.canvas.marks import marks_for
 from onnxgraft.gui.canvas.scene import Hit, Scene
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
@@ -29,7 +30,8 @@ class Stage(QObject):
         canvas.painted.connect(self._analyse)
         document.site_changed.connect(self._redraw)
         document.selection_changed.connect(self._select)
-        document.facts_changed.connect(lambda: canvas.set_types(document.types))
+        document.facts.types_changed.connect(lambda: canvas.set_types(document.facts.types))
+        document.facts.problems_changed.connect(self._mark)
         document.reveal_requested.connect(self._reveal)
 
     def tidy(self) -> None:
@@ -61,13 +63,18 @@ class Stage(QObject):
         canvas.is_stale = False
         canvas.selection = self._document.selection
         canvas.set_scene(scene, camera)
+        self._mark()
         if self._reveals:
             self._reveal()
 
     def _analyse(self) -> None:
         """Only once the drawing is up: threads that compete for the interpreter make the window stutter."""
         if not self.drawing.is_busy:
-            self._document.analyse()
+            self._document.facts.follow(self._document.model)
+
+    def _mark(self) -> None:
+        if self._canvas.scene:
+            self._canvas.set_marks(marks_for(self._canvas.scene, self._document.facts.problems))
 
     def _select(self) -> None:
         if not self._canvas.is_stale:

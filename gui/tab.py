@@ -12,6 +12,7 @@ from onnxgraft.gui.panels.breadcrumb import Breadcrumb
 from onnxgraft.gui.panels.history import History
 from onnxgraft.gui.panels.inspector import Inspector
 from onnxgraft.gui.panels.outline import Outline
+from onnxgraft.gui.panels.reports import Reports
 from onnxgraft.gui.stage import Stage
 from onnxgraft.gui.widgets import Surface, Text
 
@@ -24,6 +25,7 @@ class Tab:
         self.banner = Banner(self.canvas)
         self.breadcrumb = Breadcrumb(document)
         self.inspector = Inspector(document)
+        self.reports = Reports(document)
         self.outline = Outline(document)
         self.history = History(document)
         self.sidebar = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
@@ -33,11 +35,12 @@ class Tab:
         document.noted.connect(self.banner.say)
         document.stack.indexChanged.connect(self.banner.hide)
         self.inspector.finished.connect(self.canvas.setFocus)
+        self.reports.finished.connect(self.canvas.setFocus)
         self.outline.finished.connect(self.canvas.setFocus)
 
     @property
     def widgets(self) -> tuple[QWidget, ...]:
-        return self.sidebar, self.breadcrumb, self.canvas, self.inspector
+        return self.sidebar, self.breadcrumb, self.canvas, self.reports, self.inspector
 
     @property
     def activity(self) -> str:
@@ -46,7 +49,7 @@ class Tab:
             return self.document.activity
         if self.stage.drawing.is_busy:
             return "Laying out"
-        return "" if self.document.is_analysed else "Inferring shapes"
+        return "" if self.document.facts.are_for(self.document.model) else "Checking"
 
     def dispose(self) -> None:
         self.stage.drawing.cancel()

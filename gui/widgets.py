@@ -1,6 +1,7 @@
 """Small widgets that show users' text as text. Left alone, Qt would render a name like <b> as markup."""
 
 import html
+import re
 from collections.abc import Callable
 
 from PySide6.QtCore import QSize, Qt
@@ -39,11 +40,16 @@ class Text(QLabel):
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setProperty("role", role)
         self.setIndent(0)
-        self.setText(text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…")
         if wrap:
             self.setWordWrap(True)
             self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
             self.setMinimumWidth(40)
+        self.setText(text)
+
+    def setText(self, text: str) -> None:
+        text = text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
+        # Qt wraps only between words, and names can be longer than a panel is wide.
+        super().setText(re.sub(r"\S{26}(?=\S)", "\\g<0>\u200b", text) if self.wordWrap() else text)
 
 
 class Link(QAbstractButton):

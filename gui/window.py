@@ -43,39 +43,45 @@ class Window(QMainWindow):
         self.tab_bar.currentChanged.connect(self._switch)
         self.tab_bar.tabMoved.connect(lambda old, new: self.tabs.insert(new, self.tabs.pop(old)))
         self.tab_bar.tabCloseRequested.connect(lambda at: self.filing.close(self.tabs[at]))
-        sidebars, breadcrumbs, canvases, inspectors = self._stacks = [QStackedWidget() for _ in range(4)]
+        self._stacks = [QStackedWidget() for _ in range(5)]  # one for each of a tab's widgets
         self._pages = QStackedWidget()
-        self._pages.addWidget(self._workspace(sidebars, breadcrumbs, canvases, inspectors))
+        self._pages.addWidget(self._workspace())
         self.setCentralWidget(self._pages)
         self.welcome: Welcome | None = None
         self.search: Search = Search(self, lambda: self.document)
         self.search.finished.connect(lambda: self.tab and self.tab.canvas.setFocus())
         self.status = Status(lambda: self.tab)
         self.setStatusBar(self.status)
-        self.menus = Menus(self, canvases)
+        self.menus = Menus(self, canvases=self._stacks[2])
         self.menus.restyle()
         self.setAcceptDrops(True)
         self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
         self._switch()
 
-    def _workspace(
-        self, sidebars: QWidget, breadcrumbs: QWidget, canvases: QWidget, inspectors: QWidget
-    ) -> QWidget:
+    def _workspace(self) -> QWidget:
+        sidebars, breadcrumbs, canvases, reports, inspectors = self._stacks
         strip = Surface("strip")
         strip.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         row = QHBoxLayout(strip)
         row.setContentsMargins(0, 0, 0, 1)
         row.addWidget(self.tab_bar)
-        row.addWidget(breadcrumbs, 1)
+        row.addStretch()
+        row.addWidget(breadcrumbs)
         middle = QWidget()
         column = QVBoxLayout(middle)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(0)
         column.addWidget(strip)
-        column.addWidget(canvases, 1)
+        stacked = QSplitter(Qt.Orientation.Vertical, handleWidth=1)
+        stacked.addWidget(canvases)
+        stacked.addWidget(reports)
+        stacked.setCollapsible(0, False)
+        stacked.setStretchFactor(0, 1)
+        stacked.setSizes([400, 112])
+        column.addWidget(stacked, 1)
         splitter = QSplitter(handleWidth=1)
-        for widget, least in ((sidebars, 180), (middle, 320), (inspectors, 260)):
+        for widget, least in ((sidebars, 140), (middle, 260), (inspectors, 240)):
             widget.setMinimumWidth(least)
             splitter.addWidget(widget)
         splitter.setCollapsible(1, False)
@@ -99,7 +105,12 @@ class Window(QMainWindow):
         for stack, widget in zip(self._stacks, tab.widgets, strict=True):
             stack.addWidget(widget)
         document = tab.document
-        for signal in (document.state_changed, document.selection_changed, document.facts_changed):
+        for signal in (
+            document.state_changed,
+            document.selection_changed,
+            document.facts.types_changed,
+            document.facts.problems_changed,
+        ):
             signal.connect(self._refresh)
         document.stack.indexChanged.connect(self._refresh)
         tab.canvas.camera_changed.connect(self.status.refresh)

@@ -4,12 +4,48 @@ The names in `__all__` are the public API, as described in docs/python.md. Every
 the subpackages of this one included, is private and may change.
 """
 
+from onnxgraft.model.analysis.interface import InterfaceChange, interface_changes
+from onnxgraft.model.analysis.problem import Problem
+from onnxgraft.model.analysis.problems import check
+from onnxgraft.model.edits.builder import Builder
 from onnxgraft.model.edits.delete import Delete
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.extract import Extract
+from onnxgraft.model.edits.functions import ExtractFunction
+from onnxgraft.model.edits.inline import InlineBranch, InlineFunctions, InlineOperators
+from onnxgraft.model.edits.insert import Insert
+from onnxgraft.model.edits.outputs import ArrangeOutputs, Expose
 from onnxgraft.model.edits.rename import Rename
+from onnxgraft.model.edits.repairs import Repair
+from onnxgraft.model.edits.sort import Sort
 from onnxgraft.model.files.reading import load
 from onnxgraft.model.files.writing import save
 from onnxgraft.model.graph.errors import EditError, FileError, OnnxgraftError
 from onnxgraft.model.graph.records import Model
 
-__all__ = ["Delete", "Edit", "EditError", "FileError", "Model", "OnnxgraftError", "Rename", "load", "save"]
+__all__ = [
+    "ArrangeOutputs",
+    "Builder",
+    "Delete",
+    "Edit",
+    "EditError",
+    "Expose",
+    "Extract",
+    "ExtractFunction",
+    "FileError",
+    "InlineBranch",
+    "InlineFunctions",
+    "InlineOperators",
+    "Insert",
+    "InterfaceChange",
+    "Model",
+    "OnnxgraftError",
+    "Problem",
+    "Rename",
+    "Repair",
+    "Sort",
+    "check",
+    "interface_changes",
+    "load",
+    "save",
+]

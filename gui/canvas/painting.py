@@ -1,6 +1,6 @@
 """The one routine that draws a scene: for the window, the minimap and exported pictures alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import shiboken6
@@ -10,7 +10,8 @@ from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 from onnxgraft.gui.canvas.diagram import HEADER, PADDING, ROW, TALL_PILL, Card, Kind
 from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import Face, lettering
-from onnxgraft.gui.canvas.scene import Area, Highlight, Scene, touching
+from onnxgraft.gui.canvas.marks import Marks
+from onnxgraft.gui.canvas.scene import Area, Highlight, Scene, areas_of, touching
 from onnxgraft.gui.layout import flatten
 from onnxgraft.gui.layout.graph import Floats, Ints
 from onnxgraft.gui.theme import Theme
@@ -30,6 +31,8 @@ class Painting:
     theme: Theme
     lit: Highlight
     labels: Labels | None = None
+    marks: Marks = field(default_factory=Marks)
+    shows_order: bool = False
 
     def paint(self, area: Area, zoom: float) -> None:
         margin = 10
@@ -38,6 +41,7 @@ class Painting:
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, zoom >= CARDS_FROM)
         if zoom < CARDS_FROM:
             self._overview(cards, curves)
+            self._badges(cards, zoom)
             return
         self._edges(curves, area, zoom)
         if self.labels and zoom >= LABELS_FROM:
@@ -47,14 +51,17 @@ class Painting:
                 self.scene.diagram.cards[at], QRectF(*self.scene.layout.rects[at]), self.lit.cards[at], zoom
             )
         self._ports(area)
+        if self.shows_order:
+            self._order(cards)
+        self._badges(cards, zoom)
 
     def _overview(self, cards: Ints, curves: Ints) -> None:
         """Batched rectangles and hairlines, each pixel's worth drawn once."""
         painter, scene, theme = self.painter, self.scene, self.theme
         scale = np.abs([painter.transform().m11(), painter.transform().m22()] * 2)
-        for colour, chosen in ((theme.faint, curves), (theme.accent, curves[self.lit.curves[curves]])):
+        for colour, pieces in ((theme.faint, scene.layout.curves[curves]), (theme.accent, self.lit.curves)):
             painter.setPen(QPen(colour, 0))
-            draw_lines(painter, _distinct(scene.layout.curves[chosen][:, ::3].reshape(-1, 4), scale))
+            draw_lines(painter, _distinct(pieces[:, ::3].reshape(-1, 4), scale))
         painter.setPen(_NO_PEN)
         codes = scene.category_codes[cards]
         groups = [
@@ -72,14 +79,17 @@ class Painting:
         captured = self.scene.is_capture[layout.curve_links[curves]]
         ends = touching(np.hstack([layout.ends, layout.ends]), area)
         dots = touching(np.hstack([layout.junctions, layout.junctions]), area)
+        # Wide pens cost up to ten times a hairline, so only close-ups get them.
+        width = 1.2 if zoom >= LABELS_FROM else 0
+        for chosen, style in ((~captured, Qt.PenStyle.SolidLine), (captured, Qt.PenStyle.DashLine)):
+            painter.setPen(QPen(self.theme.edge, width, style, Qt.PenCapStyle.FlatCap))
+            self._strokes(layout.curves[curves[chosen]], area, smooth=bool(width))
+        cycles = layout.curves_of(np.array(self.marks.cycle_links, int))
+        for pieces, colour in ((cycles, self.theme.error), (lit.curves, self.theme.accent)):
+            painter.setPen(QPen(colour, 2 / min(zoom, 1), Qt.PenStyle.SolidLine, Qt.PenCapStyle.FlatCap))
+            self._strokes(pieces[touching(areas_of(pieces), area)], area, smooth=True)
+        painter.setPen(_NO_PEN)
         for is_lit, colour in ((False, self.theme.edge), (True, self.theme.accent)):
-            # Wide pens cost up to ten times a hairline, so only close-ups get them.
-            width = 2.0 / min(zoom, 1) if is_lit else 1.2 if zoom >= LABELS_FROM else 0
-            for is_capture, style in ((False, Qt.PenStyle.SolidLine), (True, Qt.PenStyle.DashLine)):
-                chosen = curves[(lit.curves[curves] == is_lit) & (captured == is_capture)]
-                painter.setPen(QPen(colour, width, style, Qt.PenCapStyle.FlatCap))
-                self._strokes(layout.curves[chosen], area, smooth=bool(width))
-            painter.setPen(_NO_PEN)
             painter.setBrush(colour)
             for x, y in layout.ends[ends & (lit.links == is_lit)].tolist():
                 painter.drawConvexPolygon([QPointF(x - 3.6, y - 7), QPointF(x + 3.6, y - 7), QPointF(x, y)])
@@ -157,6 +167,28 @@ class Painting:
             ink = theme.text if row.interior is None else theme.accent
             self._text(faces.detail, ink, row.text, right - faces.detail.width(row.text), y)
 
+    def _order(self, cards: Ints) -> None:
+        """Each node's place in the file, which is the order in which a sorted graph runs."""
+        face, positions = lettering().label, self.scene.site.index.positions
+        for at in cards.tolist():
+            if isinstance(item := self.scene.diagram.cards[at].item, int):
+                text, (left, top, _, _) = str(positions[item]), self.scene.card_areas[at]
+                chip = QRectF(left - 8, top - 8, max(16, face.width(text) + 10), 14)
+                self._shape(chip, 7, self.theme.card, QPen(self.theme.edge, 1))
+                self._text(
+                    face, self.theme.text, text, chip.center().x() - face.width(text) / 2, chip.center().y()
+                )
+
+    def _badges(self, cards: Ints, zoom: float) -> None:
+        """They shrink less than the drawing, so that they can be found from afar."""
+        if not self.marks.cards:
+            return
+        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        for at in np.intersect1d(cards, list(self.marks.cards))[:500].tolist():
+            _, top, right, _ = self.scene.card_areas[at]
+            colour = self.theme.error if self.marks.cards[at][0].is_error else self.theme.warning
+            draw_badge(self.painter, QPointF(right - 2, top + 2), max(8, 5 / zoom), colour, self.theme.panel)
+
     def _ports(self, area: Area) -> None:
         layout, owners = self.scene.layout, self.lit.cards[self.scene.link_cards]
         ports = np.vstack([layout.starts[owners[:, 0]], layout.ends[owners[:, 1]]])
@@ -174,6 +206,15 @@ class Painting:
         self.painter.setFont(face.font)
         self.painter.setPen(colour)
         self.painter.drawText(QPointF(x, middle + face.baseline), text)
+
+
+def draw_badge(painter: QPainter, centre: QPointF, radius: float, colour: QColor, ink: QColor) -> None:
+    painter.setPen(QPen(ink, radius / 8))
+    painter.setBrush(colour)
+    painter.drawEllipse(centre, radius, radius)
+    painter.setPen(QPen(ink, radius / 4, Qt.PenStyle.SolidLine, Qt.PenCapStyle.RoundCap))
+    painter.drawLine(centre - QPointF(0, 0.45 * radius), centre + QPointF(0, 0.08 * radius))
+    painter.drawPoint(centre + QPointF(0, 0.48 * radius))
 
 
 def _distinct(shapes: Floats, scale: Floats) -> Floats:

@@ -32,7 +32,7 @@ class Highlight(NamedTuple):
 
     cards: Bools
     links: Bools
-    curves: Bools
+    curves: Floats  # of those links
     values: frozenset[str]
 
 
@@ -42,16 +42,16 @@ class Scene:
         self.diagram = diagram = Diagram(site, lettering)
         self.layout = layout = lay_out(diagram.boxes, diagram.links, previous)
         self.card_areas = np.hstack([layout.rects[:, :2], layout.rects[:, :2] + layout.rects[:, 2:]])
-        self.curve_areas = np.hstack([layout.curves.min(axis=1), layout.curves.max(axis=1)])
+        self.curve_areas = areas_of(layout.curves)
         self.bounds = bounds_of(np.vstack([self.card_areas, self.curve_areas]))
         self.link_cards = np.array([(link.source, link.target) for link in diagram.links], int).reshape(-1, 2)
         self.is_capture = np.array([wire.is_capture for wire in diagram.wires], bool)
         self.categories = sorted({card.category for card in diagram.cards})
         codes = {category: code for code, category in enumerate(self.categories)}
         self.category_codes = np.array([codes[card.category] for card in diagram.cards], int)
-        self._cards_by_item: dict[int | str, list[int]] = {}
+        self.cards_by_item: dict[int | str, list[int]] = {}
         for at, card in enumerate(diagram.cards):
-            self._cards_by_item.setdefault(card.item, []).append(at)
+            self.cards_by_item.setdefault(card.item, []).append(at)
 
     def cards_in(self, area: Area) -> Ints:
         return np.flatnonzero(touching(self.card_areas, area))
@@ -77,17 +77,14 @@ class Scene:
         cards = np.zeros(len(self.diagram.cards), bool)
         values = set(selection.values)
         for item in (*selection.nodes, *selection.values):
-            if item in self._cards_by_item:
-                cards[self._cards_by_item[item]] = True
+            if item in self.cards_by_item:
+                cards[self.cards_by_item[item]] = True
             elif isinstance(item, int) and (constant := self.site.index.nodes.get(item)):
                 values.update(constant.outputs)  # it is drawn as rows
         links = np.asarray(cards[self.link_cards].any(axis=1))
         if values:
             links |= np.array([wire.value in values for wire in self.diagram.wires], bool)
-        curves = np.zeros(len(self.layout.curves), bool)
-        pieces = self.layout.pieces[links]
-        curves[pieces[pieces >= 0]] = True
-        return Highlight(cards, links, curves, frozenset(values))
+        return Highlight(cards, links, self.layout.curves_of(links), frozenset(values))
 
     def area_of(self, selection: Selection) -> Area | None:
         """Where to look for a selection: its cards, else where a value starts, else the rows that show it."""
@@ -97,14 +94,16 @@ class Scene:
         if lit.links.any():
             return bounds_of(self.card_areas[self.link_cards[lit.links][:1, 0]])
         readers = (node.id for name in lit.values for node in self.site.index.readers.get(name, ()))
-        cards = next(filter(None, map(self._cards_by_item.get, readers)), None)
+        cards = next(filter(None, map(self.cards_by_item.get, readers)), None)
         return bounds_of(self.card_areas[cards]) if cards else None
 
     def shift_from(self, old: Scene, area: Area) -> tuple[float, float]:
-        """How far the cards that were in an area of the old scene have moved, by their median."""
+        """How far the cards at the top of an area of the old scene have moved, by their median."""
         places = {box.key: at for at, box in enumerate(self.diagram.boxes)}
-        pairs = [(at, places.get(old.diagram.boxes[at].key)) for at in old.cards_in(area)[:2000].tolist()]
-        moves = [_anchor(self, new) - _anchor(old, at) for at, new in pairs if new is not None]
+        seen = old.cards_in(area)
+        seen = seen[old.card_areas[seen, 1].argsort()][:200].tolist()
+        pairs = [(at, places.get(old.diagram.boxes[at].key)) for at in seen]
+        moves = [_anchor(self, new) - _anchor(old, at) for at, new in pairs if new is not None][:3]
         dx, dy = np.sort(moves, axis=0)[(len(moves) - 1) // 2] if moves else (0, 0)
         return float(dx), float(dy)
 
@@ -112,6 +111,10 @@ class Scene:
 def _anchor(scene: Scene, card: int) -> Floats:
     left, top, width, _ = scene.layout.rects[card]
     return np.array([left + width / 2, top])
+
+
+def areas_of(curves: Floats) -> Floats:
+    return np.hstack([curves.min(axis=1), curves.max(axis=1)])
 
 
 def touching(areas: Floats, area: Area) -> Bools:

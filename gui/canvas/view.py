@@ -24,6 +24,7 @@ from onnxgraft.gui.canvas.diagram import Kind
 from onnxgraft.gui.canvas.gestures import Gesture, Pan, Select
 from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import lettering
+from onnxgraft.gui.canvas.marks import Marks
 from onnxgraft.gui.canvas.minimap import Minimap
 from onnxgraft.gui.canvas.painting import LABELS_FROM, Painting, draw_rects
 from onnxgraft.gui.canvas.scene import Area, Highlight, Hit, Scene, bounds_of
@@ -60,6 +61,8 @@ class Canvas(QWidget):
         self.is_stale = True  # while the scene of another graph is being built
         self.lit: Highlight | None = None
         self.labels: Labels | None = None
+        self.marks = Marks()
+        self.shows_order = False
         self.minimap = Minimap(self)
         self.minimap.hide()
         self.minimap.pointed.connect(lambda point: self.centre_on(point.x(), point.y()))
@@ -69,7 +72,7 @@ class Canvas(QWidget):
 
     def set_scene(self, scene: Scene, camera: Camera | None) -> None:
         """Without a camera, open at the inputs."""
-        self.scene = scene
+        self.scene, self.marks = scene, Marks()
         self.set_types(self._types)
         self.set_selection(self.selection)
         if camera:
@@ -80,6 +83,14 @@ class Canvas(QWidget):
     def set_types(self, types: Types) -> None:
         self._types = types
         self.labels = Labels(self.scene, types, lettering().label) if self.scene else None
+        self.update()
+
+    def set_marks(self, marks: Marks) -> None:
+        self.marks = marks
+        self.update()
+
+    def toggle_order(self) -> None:
+        self.shows_order = not self.shows_order
         self.update()
 
     def set_selection(self, selection: Selection) -> None:
@@ -126,7 +137,7 @@ class Canvas(QWidget):
         if not (scene := self.scene):
             return
         camera = Camera.fitting(scene.bounds, self.size())
-        if camera.zoom < 0.8:
+        if camera.zoom < 0.65:
             size, at_top = self.size(), kind is Kind.INPUT
             y = scene.bounds[1] - MARGIN if at_top else scene.bounds[3] + MARGIN - size.height()
             areas = scene.card_areas[scene.cards_in((-np.inf, y, np.inf, y + size.height()))]
@@ -176,7 +187,10 @@ class Canvas(QWidget):
                 area = self.camera.area(self.size())
                 painter.setTransform(self.camera.transform())
                 self._paint_grid(painter, area)
-                Painting(painter, self.scene, colours, self.lit, self.labels).paint(area, self.camera.zoom)
+                painting = Painting(
+                    painter, self.scene, colours, self.lit, self.labels, self.marks, self.shows_order
+                )
+                painting.paint(area, self.camera.zoom)
                 painter.resetTransform()
                 if self._gesture:
                     self._gesture.paint(painter)
@@ -276,10 +290,15 @@ class Canvas(QWidget):
         if not hit or not self.scene:
             return ""
         item = hit.row.value if hit.row and hit.row.value else hit.item
+        notes = (
+            [problem.message for problem in self.marks.cards.get(hit.card, ())[:3]]
+            if hit.card is not None
+            else []
+        )
         if isinstance(item, str):
-            return tooltip(item, str(self._types.of(self.scene.site, item) or "type unknown"))
+            return tooltip(item, str(self._types.of(self.scene.site, item) or "type unknown"), *notes)
         node = self.scene.site.index.nodes[item]
-        return tooltip(node.name or "no name", node.op_type)
+        return tooltip(node.name or "no name", node.op_type, *notes)
 
 
 def _contains(outer: Area, inner: Area) -> bool:

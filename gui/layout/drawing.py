@@ -10,7 +10,7 @@ from onnxgraft.gui.layout.lanes import build_grid, find_hops
 from onnxgraft.gui.layout.ordering import order_rows
 from onnxgraft.gui.layout.placing import place
 from onnxgraft.gui.layout.ranks import rank_boxes
-from onnxgraft.gui.layout.routing import NO_PIECE, Routes, flatten, gap_heights
+from onnxgraft.gui.layout.routing import BEND, ENTRY, NO_PIECE, TIP, Routes, flatten, gap_heights
 from onnxgraft.gui.layout.settling import Arrangement, settle
 
 ROUTE_STEPS = 12
@@ -38,13 +38,21 @@ class Layout:
     junction_links: Ints
     stubs: Bools
     """The links that are drawn only as a short piece at either port."""
-    pieces: Ints
-    """For each link, the pieces that it runs along; negative where it has fewer."""
+    _pieces: Ints = field(repr=False)
     _arrangement: Arrangement = field(repr=False)
+
+    def curves_of(self, links: Bools | Ints) -> Floats:
+        """The pieces of just these links, each lane only as far as they follow it."""
+        pieces = self._pieces[links]
+        laned = pieces[pieces[:, ENTRY] != NO_PIECE]
+        taps = np.where(laned[:, BEND] != NO_PIECE, laned[:, BEND], laned[:, TIP])
+        starts, ends = self.curves[laned[:, ENTRY], 3], self.curves[taps, 0]
+        lanes = np.stack([starts, starts, ends, ends], axis=1)
+        return np.concatenate([self.curves[np.unique(pieces[pieces != NO_PIECE])], lanes])
 
     def route(self, link: int) -> list[Floats]:
         """A link's path from port to port as (k, 2) points: one polyline, or two for a stub. O(1)."""
-        pieces = self.pieces[link]
+        pieces = self._pieces[link]
         curves = self.curves[pieces[pieces != NO_PIECE]]
         parts = [
             points[::ROUTE_STEPS] if points[0, 0] == points[-1, 0] else points
@@ -76,7 +84,7 @@ def lay_out(boxes: Sequence[Box], links: Sequence[Link], previous: Layout | None
         junctions=routes.junctions,
         junction_links=routes.junction_links,
         stubs=arrangement.grid.stubs,
-        pieces=routes.pieces,
+        _pieces=routes.pieces,
         _arrangement=arrangement,
     )
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from PySide6.QtCore import QSize
 from PySide6.QtWidgets import QHBoxLayout, QWidget
 
 from onnxgraft.gui.document import Document
@@ -16,6 +17,10 @@ class Breadcrumb(QWidget):
         self._row.setContentsMargins(12, 0, 14, 0)
         self._row.setSpacing(5)
         document.site_changed.connect(self._rebuild)
+
+    def minimumSizeHint(self) -> QSize:
+        """Many tabs scroll rather than squeeze out the way back."""
+        return self.sizeHint().boundedTo(QSize(280 if len(self._document.trail) > 1 else 0, 100))
 
     def _rebuild(self) -> None:
         while item := self._row.takeAt(0):

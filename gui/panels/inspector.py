@@ -30,10 +30,11 @@ class Inspector(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._document = document
+        self._shown = Selection()
         self.form = Form(document)
         self.setWidget(self.form)
         document.selection_changed.connect(self._rebuild)
-        document.facts_changed.connect(lambda: self.form.refresh())
+        document.facts.types_changed.connect(lambda: self.form.refresh())
 
     def start_renaming(self) -> None:
         if self.form.fields:
@@ -42,8 +43,14 @@ class Inspector(QScrollArea):
 
     def _rebuild(self) -> None:
         document = self._document
-        if self.form.isAncestorOf(self.window().focusWidget()):
+        # An edit in one field must leave the keyboard in the next: elsewhere, Backspace deletes the node.
+        typing = [(at, it.line) for at, it in enumerate(self.form.fields) if it.line.hasFocus()]
+        if typing and self._shown == document.selection:
+            typing[0][1].blockSignals(True)
+        elif self.form.isAncestorOf(self.window().focusWidget()):
+            typing.clear()
             self.finished.emit()
+        self._shown = document.selection
         self.takeWidget().deleteLater()  # not at once: one of its links may be what was clicked
         self.form = Form(document)
         self.form.finished.connect(self.finished)
@@ -59,6 +66,8 @@ class Inspector(QScrollArea):
         else:
             pages.graph()
         self.setWidget(self.form)
+        for at, line in typing:
+            self.form.fields[at].resume(line)
 
 
 class _Pages:
@@ -69,6 +78,7 @@ class _Pages:
         form, site = self._form, self._site
         form.title(node.op_type, f"{node.domain or 'ai.onnx'} {site.opset(node.domain) or ''}".strip())
         form.name("Name", node.name, lambda new: Rename(nodes={site.reference(node): new}, scope=site.scope))
+        form.row("Order", f"{self._position(node):,}")
         if node.overload:
             form.row("Overload", node.overload)
         for inner in form.section("Open", site.interiors(node)):
@@ -105,7 +115,7 @@ class _Pages:
             "outer" if owner and owner is not site else "",
         )
         form.name("Name", name, partial(self._renaming, name))
-        form.live("Type", lambda: str(self._document.types.of(site, name) or "unknown"))
+        form.live("Type", lambda: str(self._document.facts.types.of(site, name) or "unknown"))
         if constant:
             form.row(
                 "Size", f"{counted(constant.count, 'element')}, {summary.bytes_text(constant.byte_size)}"
@@ -122,6 +132,11 @@ class _Pages:
             self._node_row(owner or site, node)
         for node in form.section("Read by", sorted(site.index.readers.get(name, ()), key=self._position)):
             self._node_row(site, node)
+        if name in site.index.outputs:
+            form.heading("Output")
+            form.row(
+                "Position", f"{site.graph.output_names.index(name)} of 0 to {len(site.graph.outputs) - 1}"
+            )
         info = index.inputs.get(name) or index.outputs.get(name)
         self._notes(info.doc if info else "", ())
 
@@ -147,9 +162,10 @@ class _Pages:
         ):
             if text:
                 form.row(label, text)
-        form.live("Weights", lambda: document.summary.weights_text if document.summary else "…")
+        form.live("Weights", lambda: document.facts.summary.weights_text if document.facts.summary else "…")
         form.live(
-            "Shapes", lambda: f"As in the file: {why}" if (why := document.types.failure) else "Inferred"
+            "Shapes",
+            lambda: f"As in the file: {why}" if (why := document.facts.types.failure) else "Inferred",
         )
         self._values("Inputs", [each.name for each in summary.fed_inputs(model)])
         self._values("Outputs", model.graph.output_names)
@@ -198,7 +214,7 @@ class _Pages:
         if constant := find_constant(self._site, name):
             return summary.weight_text(constant)
         return (
-            str(self._document.types.of(self._site, name) or "type unknown")
+            str(self._document.facts.types.of(self._site, name) or "type unknown")
             if self._site.owner(name)
             else "missing"
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtCore import QPoint, QSize, Qt, Signal
 from PySide6.QtGui import QFocusEvent, QIcon, QKeyEvent
 from PySide6.QtWidgets import QLineEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
@@ -23,7 +23,8 @@ class Search(QLineEdit):
 
     def __init__(self, window: QWidget, document: Callable[[], Document | None]) -> None:
         super().__init__(placeholderText="Search nodes, values and operators")
-        self.setFixedWidth(320)
+        self.setMinimumWidth(90)
+        self.setMaximumWidth(320)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.addAction(QIcon(str(theme.ICONS / "search.svg")), QLineEdit.ActionPosition.LeadingPosition)
         self._document = document
@@ -48,6 +49,11 @@ class Search(QLineEdit):
         layout.addWidget(self.results)
         layout.addWidget(self._count)
         self.textEdited.connect(self._search)
+
+    def sizeHint(self) -> QSize:
+        return QSize(
+            90, super().sizeHint().height()
+        )  # it grows; asking for more would hide it in a narrow window
 
     def start(self) -> None:
         self.setFocus()

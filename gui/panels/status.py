@@ -36,8 +36,8 @@ class Status(QStatusBar):
         if (tab := self._tab()) and (document := tab.document).is_open:
             site = document.site
             parts = [counted(len(site.graph.nodes), "node")]
-            if document.summary:
-                parts.append(f"{document.summary.parameters_text} weights")
+            if document.facts.summary:
+                parts.append(f"{document.facts.summary.parameters_text} weights")
             parts.append(f"opset {site.opset('') or 'none'} · IR {site.model.ir_version}")
             facts = "      ".join(parts)
             hint = "Right-drag or scroll to pan · Ctrl+scroll to zoom"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from onnxgraft.model.files.skeleton import skeleton
@@ -13,11 +12,11 @@ from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Opset, ValueInfo, domain_key
-from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.sites import Site, all_sites, main_site
 from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type
 from onnxgraft.model.runtime import children, inference
+from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
 
-ONNX_DOMAINS = ("", "ai.onnx.ml")
 _MAX_SYMBOLIC_BYTES = 8 << 20  # of skeleton; past this, the second opinion takes too long to be of use
 _SYMBOLIC_TIME_LIMIT = 20.0  # seconds
 
@@ -49,12 +48,15 @@ def merged(first: Type | None, second: Type | None) -> Type | None:
         return first
     dims = second.tensor.shape.dims
     if first.tensor.shape:
-        dims = tuple(max(pair, key=_precision) for pair in zip(first.tensor.shape.dims, dims, strict=True))
+        pairs = zip(first.tensor.shape.dims, dims, strict=True)
+        dims = tuple(own if _precision(own) or not _precision(other) else other for own, other in pairs)
     return Type(TensorType(first.tensor.element or second.tensor.element, Shape(dims)))
 
 
 def _precision(dim: Dim) -> int:
-    return 2 if dim.size is not None and dim.size >= 0 else 1 if dim.symbol else 0
+    return (
+        2 if dim.size is not None and dim.size >= 0 else 1 if dim.symbol and "unk__" not in dim.symbol else 0
+    )
 
 
 def conflict(first: Type, second: Type) -> bool:
@@ -75,72 +77,106 @@ def conflict(first: Type, second: Type) -> bool:
     )
 
 
-def infer_types(model: Model, early: Callable[[Types], None] | None = None) -> Types:
-    """Infer in a child process. A failure leaves the declared types, and says why.
-
-    onnx's answer goes to `early`. A slower, symbolic pass then fills its gaps, and never overrules it.
-    """
-    data, graphs = _prepared(model)
-    try:
-        types = _decoded(children.call(inference.infer, data), graphs)
-    except children.ChildError as error:
-        return Types(failure=str(error))
-    if early:
-        early(Types(types))
-    progress.report(1, 2)
-    if len(data) <= _MAX_SYMBOLIC_BYTES:
-        with suppress(children.ChildError):
-            answer = children.call(inference.infer_symbolically, data, time_limit=_SYMBOLIC_TIME_LIMIT)
-            types = types | {
-                graph: _filled(types.get(graph, {}), more) for graph, more in _decoded(answer, graphs).items()
-            }
-    return Types(types)
+def shapeless(type_: Type) -> Type:
+    tensor = type_.tensor or type_.sparse
+    return Type(TensorType(tensor.element)) if tensor else Type()
 
 
-def _filled(types: dict[str, Type], more: dict[str, Type]) -> dict[str, Type]:
-    return types | {name: merged(types.get(name), other) or other for name, other in more.items()}
+def infer_types(model: Model, *, thorough: bool = True) -> Types:
+    """Infer in a child process. A failure leaves the declared types, and says why."""
+    prepared = Prepared(model)
+    types = prepared.infer()
+    return prepared.refine(types) if thorough else types
 
 
-def _prepared(model: Model) -> tuple[bytes, list[GraphId]]:
-    """onnx needs sorted nodes and trusts stale `value_info`; only what it cannot work out is left in."""
-    graphs: list[GraphId] = []
-    functions = {function.key[:2] for function in model.functions}
+class Prepared:
+    """A model as inference needs it: a skeleton, sorted, without the `value_info` that onnx would trust."""
 
-    def prepare(graph: Graph) -> Graph:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.graphs: list[Graph] = []  # by tag, with their nodes in the skeleton's order
+        self._functions = {function.key[:2] for function in model.functions}
+        # One domain without an import would stop inference for the whole model.
+        used = {node.domain for site in main_site(model).inward() for node in site.graph.nodes}
+        unlisted = sorted(used - {opset.domain for opset in model.opsets} - {"", "ai.onnx"})
+        opsets = (*model.opsets, *(Opset(domain, 1) for domain in unlisted))
+        self.data = skeleton(rewrite(replace(model, training=(), opsets=opsets), Graph, self._prepare))
+
+    def _prepare(self, graph: Graph) -> Graph:
         producers = index_of(graph).producers
 
         def is_opaque(info: ValueInfo) -> bool:
+            """Whether onnx cannot work the type out."""
             return any(
-                domain_key(node.domain) not in ONNX_DOMAINS and (node.domain, node.op_type) not in functions
+                node.op_type in RUNTIME_ONLY
+                or (
+                    domain_key(node.domain) not in ONNX_DOMAINS
+                    and (node.domain, node.op_type) not in self._functions
+                )
                 for node in producers.get(info.name, ())
             )
 
         def untyped(info: ValueInfo) -> ValueInfo:
             return ValueInfo(info.name) if info.name in producers and not is_opaque(info) else info
 
-        graphs.append(graph.id)
+        self.graphs.append(graph := sorted_graph(graph))
         return replace(
-            sorted_graph(graph),
-            doc=str(len(graphs) - 1),
+            graph,
+            doc=str(len(self.graphs) - 1),
             outputs=mapped(graph.outputs, untyped),
             value_info=kept(graph.value_info, is_opaque),
             id=GraphId(),
         )
 
-    # One domain without an import would stop inference for the whole model.
-    imported = {domain_key(opset.domain) for opset in model.opsets}
-    unlisted = sorted({domain_key(node.domain) for node in model.graph.nodes} - imported - {""})
-    model = replace(model, training=(), opsets=(*model.opsets, *(Opset(domain, 1) for domain in unlisted)))
-    return skeleton(rewrite(model, Graph, prepare)), graphs
+    def infer(self) -> Types:
+        try:
+            return self.decoded(children.call(inference.infer, self.data))
+        except children.ChildError as error:
+            return Types(failure=str(error))
+
+    def refine(self, types: Types) -> Types:
+        """A slower, symbolic pass fills the gaps that onnx left, and never overrules it."""
+        progress.report(1, 2)
+        if types.failure or len(self.data) > _MAX_SYMBOLIC_BYTES:
+            return types
+        try:
+            answer = children.call(inference.infer_symbolically, self.data, time_limit=_SYMBOLIC_TIME_LIMIT)
+        except children.ChildError:
+            return types
+        more = self.decoded(answer).inferred
+        return Types(
+            {
+                **types.inferred,
+                **{graph: _filled(types.inferred.get(graph, {}), more[graph]) for graph in more},
+            }
+        )
+
+    def decoded(self, answer: inference.TypesByTag) -> Types:
+        decoder = Decoder()
+        return Types(
+            {
+                self.graphs[int(tag)].id: {
+                    name.decode("utf-8", "surrogateescape"): decoder.decode(Type, data)
+                    for name, data in types.items()
+                    if data
+                }
+                for tag, types in answer.items()
+                if tag.isdigit()
+            }
+        )
 
 
-def _decoded(answer: inference.TypesByTag, graphs: list[GraphId]) -> dict[GraphId, dict[str, Type]]:
-    decoder = Decoder()
-    return {
-        graphs[int(tag)]: {
-            name.decode("utf-8", "surrogateescape"): decoder.decode(Type, data)
-            for name, data in types.items()
-        }
-        for tag, types in answer.items()
-        if tag.isdigit()
-    }
+def _filled(types: Mapping[str, Type], more: Mapping[str, Type]) -> dict[str, Type]:
+    return {**types, **{name: merged(types.get(name), other) or other for name, other in more.items()}}
+
+
+def stale_declarations(model: Model, types: Types) -> Iterator[tuple[Site, ValueInfo, Type]]:
+    """Each output and `value_info` whose type cannot be that of its value, with the type that is."""
+    for site in all_sites(model):
+        for info in (*site.graph.outputs, *site.graph.value_info):
+            owner = site.owner(info.name)
+            if owner and info.type and info.type.is_known:
+                fed = owner.index.inputs.get(info.name) or owner.index.weights.get(info.name)
+                actual = fed.type if fed else types.inferred.get(owner.graph.id, {}).get(info.name)
+                if actual and actual.is_known and conflict(info.type, actual):
+                    yield site, info, actual

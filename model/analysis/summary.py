@@ -29,6 +29,8 @@ class Summary:
 
     @property
     def weights_text(self) -> str:
+        if not self.tensors:
+            return "none"
         return f"{self.parameters_text} in {counted(self.tensors, 'tensor')}, {bytes_text(self.weight_bytes)}"
 
 

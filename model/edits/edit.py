@@ -1,6 +1,9 @@
 """The one road for every change."""
 
+import dataclasses
+import typing
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 
 from onnxgraft.model.graph.records import Model
 
@@ -11,6 +14,15 @@ class Edit(ABC):
     An edit holds names and references but no ids, and its result depends on nothing except the model and its
     own fields, so it replays exactly in another process.
     """
+
+    def __post_init__(self) -> None:
+        """Take copies, so that the edit is as immutable as it looks. A lone name counts as a list of one."""
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            if isinstance(value, Mapping):
+                object.__setattr__(self, field.name, dict(value))
+            elif typing.get_origin(field.type) is Sequence:
+                object.__setattr__(self, field.name, (value,) if isinstance(value, str) else tuple(value))
 
     @abstractmethod
     def apply(self, model: Model) -> Model:

@@ -1,7 +1,8 @@
 """Renaming values and nodes."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from onnxgraft.model.edits.edit import Edit
@@ -31,7 +32,7 @@ class Rename(Edit):
         sites: dict[GraphId, Site] = {}
         for old, new in self.values.items():
             site = find_value(model, old, self.scope)
-            if not new:
+            if not new.strip():
                 raise EditError(f"Cannot rename {old!r}: a value needs a name.")
             if new != old:
                 plans.setdefault(site.graph.id, {})[old] = new
@@ -116,3 +117,16 @@ def _with_node_names(model: Model, names: dict[int, str]) -> Model:
         if names
         else model
     )
+
+
+def by_pattern(names: Iterable[str], pattern: str, replacement: str) -> dict[str, str]:
+    """Old to new, for the names that a regular expression changes."""
+    try:
+        compiled = re.compile(pattern)
+        # One match only if it can be empty, or `.*` would match once more at the end.
+        pairs = (
+            (name, compiled.sub(replacement, name, count=int(bool(compiled.fullmatch(""))))) for name in names
+        )
+        return {old: new for old, new in pairs if old != new}
+    except (re.error, IndexError) as error:
+        raise EditError(f"The pattern does not work: {error}.") from error

@@ -10,6 +10,8 @@ from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import EXTERNAL, Entry, Model, Tensor
 from onnxgraft.model.graph.wire import Payload
 
+_MAX_HELD = 16  # side files kept open, to outlive a move; some models have one for each weight
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -94,7 +96,10 @@ class SideFiles:
             if not any(map(path.is_relative_to, (self._home.parent, self._home.resolve().parent))):
                 raise outside
             if path.is_file():
-                return Source(path)
+                source = Source(path)
+                if len(self._sources) < _MAX_HELD:
+                    source.hold()
+                return source
         except (OSError, ValueError, RuntimeError):  # an impossible name, or a loop of links
             pass
         raise FileError(f"The side file {location!r} is missing from {self._home.parent}.")

@@ -5,17 +5,21 @@ from dataclasses import replace
 
 from onnxgraft.model.files.reading import LARGE
 from onnxgraft.model.graph import wire
-from onnxgraft.model.graph.codec import encode, rewrite
+from onnxgraft.model.graph.codec import encode, find_all, rewrite
 from onnxgraft.model.graph.constants import STRING, without_data
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.records import EXTERNAL, Entry, Model, Tensor
+from onnxgraft.model.graph.records import EXTERNAL, Entry, Model, SparseTensor, Tensor
 
 _ELSEWHERE = (Entry("location", "#"),)  # onnx takes this for data that is held in memory
 
 
 def skeleton(model: Model) -> bytes:
     """Large payloads are marked external. Small external ones come inside, since shapes depend on them."""
-    return wire.whole(encode(rewrite(model, Tensor, _hollowed)))
+    # The checker reads the indices of sparse tensors.
+    whole = {
+        each.indices for each in find_all(model, SparseTensor) if each.indices and not each.indices.side_data
+    }
+    return wire.whole(encode(rewrite(model, Tensor, lambda each: each if each in whole else _hollowed(each))))
 
 
 def _hollowed(tensor: Tensor) -> Tensor:

@@ -31,6 +31,14 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
+def stamp_of(path: Path) -> tuple[int, int, int] | None:
+    """Something that changes when the file does."""
+    try:
+        return _stamp(path.stat())
+    except OSError:
+        return None
+
+
 class Source:
     """One file as it was when first seen. Unless it is held, it is opened anew for each read."""
 
@@ -45,10 +53,7 @@ class Source:
 
     def is_in_place(self) -> bool:
         """Whether the path still leads to these very bytes."""
-        try:
-            return _stamp(self.path.stat()) == self._stamp
-        except OSError:
-            return False
+        return stamp_of(self.path) == self._stamp
 
     def hold(self) -> IO[bytes]:
         """Keep the file open, so that its bytes outlive being replaced or removed."""

@@ -20,6 +20,7 @@ from onnxgraft.model.graph.constants import (
 )
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import EXTERNAL, Entry, Graph, Model, Tensor
+from onnxgraft.model.graph.types import element
 from onnxgraft.model.graph.wire import Payload
 
 _PAGE = 4096  # runtimes map a large tensor straight from the file if it starts on a page
@@ -47,8 +48,15 @@ def movable(model: Model) -> set[Tensor]:
     return {
         each
         for each in weights
-        if isinstance(each, Tensor) and not each.side_data and each.byte_size >= LARGE
+        if isinstance(each, Tensor) and not each.side_data and each.byte_size >= _least_moved(each)
     }
+
+
+def _least_moved(tensor: Tensor) -> int:
+    """A list of integers may be sizes or axes, which onnxruntime will not take from a side file."""
+    return (
+        64 * LARGE if len(tensor.dims) == 1 and element(tensor.element).name in ("int32", "int64") else LARGE
+    )
 
 
 @dataclass(frozen=True, eq=False)

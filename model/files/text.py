@@ -51,7 +51,7 @@ def _parsed(content: str | bytes, syntax: str) -> onnx.ModelProto:
     except Exception as error:  # each parser has errors of its own, and C++ ones arrive as anything
         reason = error.args[0] if error.args else error
         reason = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
-        raise TextError(" ".join(reason.split())[:400].rstrip(".")) from error
+        raise TextError(" ".join(reason.split("Available Fields")[0].split())[:400].rstrip(".")) from error
 
 
 def render(binary: bytes, syntax: str) -> tuple[bytes, list[str]]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from error
     if replaced:
-        _remove(replaced - _side_files_of(home))
+        warnings += _remove(replaced - _side_files_of(home))
     return warnings + [
         f"{fault} The references to it are saved as they were." for fault in side_faults(model)
     ]
@@ -109,9 +109,10 @@ def _side_files_of(home: Path) -> set[Path]:
     return set()
 
 
-def _remove(paths: set[Path]) -> None:
-    for path in paths:
+def _remove(paths: set[Path]) -> Iterator[str]:
+    for path in sorted(paths):
         with suppress(OSError):  # the save has succeeded; a leftover file does no harm
             for source in sources_at(path):
                 source.hold()
             path.unlink()
+            yield f"{path.name} was removed with the model that it belonged to."

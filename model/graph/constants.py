@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, updated
-from onnxgraft.model.graph.records import Node, Tensor, Weight
+from onnxgraft.model.graph.records import Attribute, Node, Tensor, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import element
 
 FLOAT, INT64, STRING = 1, 7, 8
+_TENSOR_ATTRIBUTE, _SPARSE_ATTRIBUTE = 4, 11
 FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = 4, 5, 6, 7, 9, 10, 11
 DATA_FIELDS = {FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA}
 
@@ -38,6 +39,21 @@ def constant_of(node: Node) -> Weight | None:
         data = decode(Tensor, wire.join(wire.field(STRING_DATA, wire.SIZED, text) for text in texts))
         return updated(data, element=STRING, dims=dims)
     return held.t or held.sparse_tensor
+
+
+def constant_node(weight: Weight, output: str = "") -> Node:
+    """A Constant node that makes the weight, under this name or else its own."""
+    if isinstance(weight, Tensor):
+        held = Attribute("value", _TENSOR_ATTRIBUTE, t=weight)
+    else:
+        held = Attribute("sparse_value", _SPARSE_ATTRIBUTE, sparse_tensor=weight)
+    return Node("Constant", outputs=(output or weight.name,), attributes=(held,))
+
+
+def named_weight(weight: Weight, name: str) -> Weight:
+    if isinstance(weight, Tensor):
+        return updated(weight, name=name)
+    return updated(weight, values=weight.values and updated(weight.values, name=name))
 
 
 def _packed(code: int, dims: tuple[int, ...], numbers: tuple[float, ...]) -> Tensor:

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Iterable
 
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.records import Function, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope
-from onnxgraft.model.graph.sites import Site, all_sites, main_site
+from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.words import listed
 
 
@@ -26,7 +26,7 @@ def find_site(model: Model, scope: Scope | str | None) -> Site:
     if ref := scope.function:
         twins = [each for each in model.functions if each.key == (ref.domain, ref.name, ref.overload)]
         if ref.repeat >= len(twins):
-            raise _unknown("function", ref.name, (each.name for each in model.functions))
+            raise unknown("function", ref.name, (each.name for each in model.functions))
         site = Site(model, twins[ref.repeat])
     for step in scope.steps:
         node = _referenced(site, step.node)
@@ -49,7 +49,7 @@ def find_value(model: Model, name: str, scope: Scope | str | None = None) -> Sit
         each for each in sites if each.index.defines(name) or (not each.parent and name in each.index.free)
     ]
     if not found or not name:
-        raise _unknown("value", name, (other for each in sites for other in each.index.defined()))
+        raise unknown("value", name, (other for each in sites for other in each.index.defined()))
     return _only(found, name)
 
 
@@ -63,7 +63,7 @@ def find_node(model: Model, node: NodeRef | str, scope: Scope | str | None = Non
         found = [each for each in sites if _called(each, node)]
         if not found:
             names = (name for each in sites for name in (*each.index.named, *each.index.producers))
-            raise _unknown("node", node, names)
+            raise unknown("node", node, names)
         site = _only(found, node)
     first, *others = _called(site, node)
     if others:
@@ -71,6 +71,21 @@ def find_node(model: Model, node: NodeRef | str, scope: Scope | str | None = Non
         hint = f" Name one by its output: {listed(outputs)}." if outputs else ""
         raise EditError(f"{node!r} fits {len(others) + 1} nodes{site.where}.{hint}")
     return site, first
+
+
+def find_functions(model: Model, name: str) -> list[Function]:
+    """By `name`, which covers all overloads, or as a scope is written: `domain::name:overload`."""
+    labels = {site.graph: site.label for site in root_sites(model)}
+    found = [
+        it
+        for it in model.functions
+        if name in (it.name, f"{it.domain}::{it.name}", labels[it], f"{it.name}:{it.overload}")
+    ]
+    if not found:
+        raise unknown("function", name, (each.name for each in model.functions))
+    if len({each.domain for each in found}) > 1:
+        raise EditError(f"{name!r} fits more than one function: {listed(labels[each] for each in found)}.")
+    return found
 
 
 def _called(site: Site, name: str) -> list[Node]:
@@ -82,11 +97,11 @@ def _referenced(site: Site, ref: NodeRef) -> Node:
     if ref.output:
         nodes = list(index.producers.get(ref.output, ()))
         if not nodes:
-            raise _unknown("node that makes", ref.output, index.producers)
+            raise unknown("node that makes", ref.output, index.producers)
     elif ref.name:
         nodes = index.named.get(ref.name, [])
         if not nodes:
-            raise _unknown("node", ref.name, index.named)
+            raise unknown("node", ref.name, index.named)
     else:
         nodes = list(site.graph.nodes[ref.position : ref.position + 1])
     if len(nodes) != 1 or nodes[0].op_type != ref.op_type:
@@ -105,7 +120,7 @@ def _only(sites: list[Site], name: str) -> Site:
     return sites[0]
 
 
-def _unknown(kind: str, name: str, known: Iterable[str]) -> EditError:
+def unknown(kind: str, name: str, known: Iterable[str]) -> EditError:
     names = list(dict.fromkeys(known))
     folded = name.strip().casefold()
     nearest = [each for each in names if each.casefold() == folded] or difflib.get_close_matches(name, names)

@@ -1,6 +1,6 @@
 """Every place where a value's name lives. Nothing outside this file needs to know them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from onnxgraft.model.graph.codec import find_all, kept, mapped, updated
@@ -9,6 +9,7 @@ from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.records import (
     Annotation,
     Attribute,
+    DeviceConfiguration,
     Entry,
     Graph,
     GraphId,
@@ -19,6 +20,7 @@ from onnxgraft.model.graph.records import (
     Training,
     ValueInfo,
 )
+from onnxgraft.model.graph.sites import Site, all_sites
 
 Renames = Mapping[str, str]
 G = TypeVar("G", bound=Graph)
@@ -42,7 +44,9 @@ def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
     names = {old: new for old, new in outer.items() if not index.defines(old)}
     for old, new in names.items():
         if index.defines(new) and own.get(new, new) == new and index.is_read(old):
-            raise EditError(f"The body {graph.name!r} reads {old!r}, and has a {new!r} of its own.")
+            raise EditError(
+                f"The body {graph.name!r} cannot read {new!r} for {old!r}: rename its own {new!r} first."
+            )
     names |= own
     affected = {
         node for name in names for table in (index.producers, index.readers) for node in table.get(name, ())
@@ -52,20 +56,10 @@ def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
         return graph
 
     def named(record: Named) -> Named:
-        return updated(record, name=names[record.name]) if record.name in names else record
+        return _named(record, names)
 
     def node(node: Node) -> Node:
-        if node not in affected:
-            return node
-        node = node.with_bodies(lambda body: renamed(body, names, plans))
-        if node.op_type == "Gradient" and node.domain == "ai.onnx.preview.training":
-            node = updated(node, attributes=mapped(node.attributes, lambda each: _renamed_text(each, names)))
-        return updated(
-            node,
-            inputs=mapped(node.inputs, lambda name: names.get(name, name)),
-            outputs=mapped(node.outputs, lambda name: names.get(name, name)),
-            devices=mapped(node.devices, lambda each: updated(each, shardings=mapped(each.shardings, named))),
-        )
+        return renamed_node(node, names, plans) if node in affected else node
 
     def annotation(each: Annotation) -> Annotation:
         return updated(named(each), parameters=_renamed_entries(each.parameters, {}, names))
@@ -82,6 +76,26 @@ def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
         value_info=mapped(graph.value_info, named),
         annotations=mapped(graph.annotations, annotation),
     )
+
+
+def renamed_node(node: Node, names: Renames, plans: Mapping[GraphId, Renames]) -> Node:
+    node = node.with_bodies(lambda body: renamed(body, names, plans))
+    if node.op_type == "Gradient" and node.domain == "ai.onnx.preview.training":
+        node = updated(node, attributes=mapped(node.attributes, lambda each: _renamed_text(each, names)))
+
+    def device(each: DeviceConfiguration) -> DeviceConfiguration:
+        return updated(each, shardings=mapped(each.shardings, lambda sharding: _named(sharding, names)))
+
+    return updated(
+        node,
+        inputs=mapped(node.inputs, lambda name: names.get(name, name)),
+        outputs=mapped(node.outputs, lambda name: names.get(name, name)),
+        devices=mapped(node.devices, device),
+    )
+
+
+def _named(record: Named, names: Renames) -> Named:
+    return updated(record, name=names[record.name]) if record.name in names else record
 
 
 def _renamed_text(attribute: Attribute, names: Renames) -> Attribute:
@@ -130,7 +144,7 @@ def undescribed(graph: G, names: Collection[str]) -> G:
     )
 
 
-def annotation_reads(graph: Graph) -> set[str]:
+def _annotation_reads(graph: Graph) -> set[str]:
     """Weights that no node may read, but that quantization annotations need."""
     return {entry.value for each in graph.annotations for entry in each.parameters}
 
@@ -142,3 +156,40 @@ def training_names(model: Model) -> Iterator[str]:
         yield from (name for entry in training.update_bindings for name in (entry.key, entry.value))
         for graph in find_all(training.algorithm, Graph) if training.algorithm else ():
             yield from (*index_of(graph).defined(), *index_of(graph).free)
+
+
+def pinned_names(site: Site) -> set[str]:
+    """Values that something other than a node or an output needs."""
+    return _annotation_reads(site.graph) | set(training_names(site.model) if site.is_main else ())
+
+
+class FreshNames:
+    """Hands out names that no value and no node has, in any scope."""
+
+    def __init__(self, model: Model) -> None:
+        self._taken = set(training_names(model))
+        self._counts: dict[str, int] = {}
+        for site in all_sites(model):
+            index = site.index
+            self._taken.update(index.defined(), index.free, index.named)
+            self._taken.update(each.name for each in site.graph.value_info)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
+
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
+    def like(self, wanted: str) -> str:
+        """The name itself if it is free, else with a counter."""
+        if not wanted or wanted in self._taken:
+            return self.numbered(wanted)
+        self._taken.add(wanted)
+        return wanted
+
+    def numbered(self, stem: str) -> str:
+        count = self._counts.get(stem, 0) + 1
+        while f"{stem}_{count}" in self._taken:
+            count += 1
+        self._counts[stem] = count
+        return self.like(f"{stem}_{count}")

@@ -19,6 +19,7 @@ from onnxgraft.model.graph.wire import Payload
 
 new_id = itertools.count(1).__next__
 
+FunctionKey = tuple[str, str, str]  # domain, name, overload
 EXTERNAL = 1  # TensorProto.DataLocation
 
 
@@ -159,6 +160,11 @@ class Node(Record):
     devices: tuple[DeviceConfiguration, ...] = at(10, ())
     id: int = field(default_factory=new_id)
 
+    @property
+    def key(self) -> FunctionKey:
+        """That of the function which this node calls, if there is one."""
+        return domain_key(self.domain), self.op_type, self.overload
+
     def is_op(self, op_type: str) -> bool:
         """Whether this is that operator of the standard domain."""
         return self.op_type == op_type and not domain_key(self.domain)
@@ -252,7 +258,7 @@ class Function(Graph):
     annotations: tuple[Annotation, ...] = ()
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> FunctionKey:
         return domain_key(self.domain), self.name, self.overload
 
 

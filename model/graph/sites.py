@@ -54,9 +54,8 @@ class Site:
 
     def callee(self, node: Node) -> Site | None:
         """The local function that the node calls."""
-        key = domain_key(node.domain), node.op_type, node.overload
         function = next(
-            (each for each in self.model.functions if each.name == key[1] and each.key == key), None
+            (it for it in self.model.functions if it.name == node.op_type and it.key == node.key), None
         )
         return Site(self.model, function) if function else None
 
@@ -78,12 +77,37 @@ class Site:
         versions = [each.version for each in self.opsets if domain_key(each.domain) == domain_key(domain)]
         return versions[-1] if versions else None
 
+    def within(self, model: Model) -> Site:
+        """This graph in a later version of the model, which must still have it."""
+        site = site_of(model, self.graph.id)
+        assert site
+        return site
+
+    def with_node(self, node: Node) -> Model:
+        """The model with a later version of one of this graph's nodes."""
+        nodes = mapped(self.graph.nodes, lambda each: node if each.id == node.id else each)
+        return self.with_graph(updated(self.graph, nodes=nodes))
+
+    def with_opset(self, domain: str, version: int) -> Model:
+        """The model with the domain imported here, and at the top, where it was not."""
+        model = self.model
+        if isinstance(top := self.root.graph, Function) and self.opset(domain) is None:
+            model = self.root.with_graph(updated(top, opsets=(*top.opsets, Opset(domain, version))))
+        if main_site(model).opset(domain) is None:
+            model = updated(model, opsets=(*model.opsets, Opset(domain, version)))
+        return model
+
+    @property
+    def domains(self) -> set[str]:
+        """Those of the nodes here and in the bodies."""
+        return {domain_key(node.domain) for site in self.inward() for node in site.graph.nodes}
+
     def with_graph(self, graph: Graph) -> Model:
         """The model with this graph replaced by a later version of it."""
         if self.parent and self.holder:
-            holder = self.holder.with_bodies(lambda body: graph if body is self.graph else body)
-            nodes = mapped(self.parent.graph.nodes, lambda node: holder if node is self.holder else node)
-            return self.parent.with_graph(updated(self.parent.graph, nodes=nodes))
+            return self.parent.with_node(
+                self.holder.with_bodies(lambda body: graph if body is self.graph else body)
+            )
         if self.is_main:
             return updated(self.model, graph=graph)
         assert isinstance(graph, Function)
@@ -151,6 +175,16 @@ def root_sites(model: Model) -> list[Site]:
 def all_sites(model: Model) -> Iterator[Site]:
     for root in root_sites(model):
         yield from root.inward()
+
+
+def calls_of(model: Model, function: Function) -> list[tuple[Site, Node]]:
+    key = function.key
+    return [
+        (site, node)
+        for site in all_sites(model)
+        for node in site.graph.nodes
+        if node.op_type == function.name and node.key == key
+    ]
 
 
 def site_of(model: Model, graph: GraphId) -> Site | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnxgraft.model.graph.codec import Record, at
+from onnxgraft.model.graph.errors import EditError
 
 
 class Element(NamedTuple):
@@ -93,6 +95,11 @@ class Type(Record):
     def is_known(self) -> bool:
         return any((self.tensor, self.sequence, self.map, self.opaque, self.sparse, self.optional))
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether onnx's checker accepts it on a model's input or output."""
+        return bool(self.tensor.element and self.tensor.shape) if self.tensor else self.is_known
+
     def __str__(self) -> str:
         if self.tensor:
             return str(self.tensor)
@@ -111,6 +118,48 @@ class Type(Record):
 
 def tensor_type(code: int, dims: Iterable[int]) -> Type:
     return Type(TensorType(code, Shape(tuple(map(Dim, dims)))))
+
+
+def parse_type(text: str) -> Type:
+    """A type as shown or as typed: `float32[1 × 3 × h × ?]`, `float[1,3,h,-1]`, `int64 scalar`."""
+    text = text.strip()
+    if match := re.fullmatch(r"(sequence|optional)<(.*)>", text):
+        item = ItemType(parse_type(match[2]))
+        return Type(sequence=item) if match[1] == "sequence" else Type(optional=item)
+    if match := re.fullmatch(r"map<(\w+),(.*)>", text):
+        return Type(map=MapType(_element_code(match[1]), parse_type(match[2])))
+    if not (match := re.fullmatch(r"(\w+)\s*(?:\[(.*)\]|\((.*)\)|(.*))", text)):
+        raise EditError(f"{text!r} is not a type. Write one like float32[batch, 3, 224, 224].")
+    dims = match[2] if match[2] is not None else match[3] if match[3] is not None else match[4] or None
+    return Type(TensorType(_element_code(match[1]), None if dims is None else _parse_shape(dims)))
+
+
+def _element_code(name: str) -> int:
+    names = [each for each, _ in _ELEMENTS]
+    name = {"float": "float32", "double": "float64", "half": "float16"}.get(name.lower(), name.lower())
+    if name not in names:
+        raise EditError(f"{name!r} is not an element type. The usual ones are {', '.join(names[1:12])}.")
+    return names.index(name)
+
+
+def _parse_shape(text: str) -> Shape:
+    text = text.strip().rstrip(",")
+    separator = (
+        r"\s*×\s*" if "×" in text else r"\s*,\s*" if "," in text else r"\s+x\s+|\s+|(?<=[\d?])x|x(?=[\d?])"
+    )
+    words = re.split(separator, text) if text not in ("", "scalar") else []
+    if bad := [
+        word
+        for word in words
+        if not word or (re.fullmatch(r"-?[\d.]+", word) and not re.fullmatch(r"\d{1,18}|-1", word))
+    ]:
+        raise EditError(f"{bad[0]!r} in {text!r} is not a size, a symbol or a question mark.")
+    return Shape(
+        tuple(
+            Dim() if word in ("?", "-1") else Dim(int(word)) if word.isdecimal() else Dim(symbol=word)
+            for word in words
+        )
+    )
 
 
 def shape_text(dims: Iterable[Dim | int]) -> str:

@@ -11,6 +11,11 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Iterable[str]) -> str:
     """Quoted, and cut off when there are many."""
-    quoted = list(map(repr, names))
-    more = f" and {len(quoted) - _LISTED} more" if len(quoted) > _LISTED else ""
-    return ", ".join(quoted[:_LISTED]) + more
+    return joined(map(repr, names))
+
+
+def joined(phrases: Iterable[str], most: int = _LISTED) -> str:
+    """As in "a, b and c"."""
+    phrases = list(phrases)
+    *rest, last = phrases if len(phrases) <= most else [*phrases[:most], f"{len(phrases) - most:,} more"]
+    return f"{', '.join(rest)} and {last}" if rest else last

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import onnx
@@ -19,29 +19,68 @@ _MAX_CALLS = 200  # different ways of calling functions that are followed into
 _INVENTED = re.compile(r"unk__\d|\b_d\d|.{41}")  # made-up symbols, and formulas too long to help
 
 
+class Instance(NamedTuple):
+    """A graph after inference. A function has one instance for each way in which it is called."""
+
+    graph: onnx.GraphProto
+    visible: Mapping[str, onnx.TypeProto]
+    opsets: Sequence[onnx.OperatorSetIdProto]
+
+
 def infer(skeleton: bytes) -> TypesByTag:
     """Every value's type, by onnx. Inside a function, the types that hold for all of its calls."""
     import onnx
 
-    found: TypesByTag = {}
+    return common_types(instances(onnx.ModelProto.FromString(skeleton), follow_data=True))
+
+
+def common_types(found: Iterable[Instance]) -> TypesByTag:
+    common: TypesByTag = {}
+    for graph, _, _ in found:
+        types = _types_in(graph)
+        earlier = common.setdefault(graph.doc_string, types)
+        if earlier is not types:
+            common[graph.doc_string] = {
+                name: _shared(data, types[name]) for name, data in earlier.items() if name in types
+            }
+    return common
+
+
+def _shared(first: bytes, second: bytes) -> bytes:
+    """What two types have in common."""
+    import onnx
+
+    if first == second:
+        return first
+    one, other = (onnx.TypeProto.FromString(each).tensor_type for each in (first, second))
+    if not one.elem_type or one.elem_type != other.elem_type:
+        return b""
+    if not other.HasField("shape") or len(one.shape.dim) != len(other.shape.dim):
+        one.ClearField("shape")
+    for dim, twin in zip(one.shape.dim, other.shape.dim, strict=False):
+        if dim != twin:
+            dim.Clear()
+    return onnx.TypeProto(tensor_type=one).SerializeToString()
+
+
+def instances(model: onnx.ModelProto, *, follow_data: bool) -> Iterator[Instance]:
+    import onnx
+
     seen: set[bytes] = set()
-    model = onnx.ModelProto.FromString(skeleton)
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     todo = [model]
     while todo:
-        inferred = onnx.shape_inference.infer_shapes(todo.pop(), data_prop=True)
+        inferred = onnx.shape_inference.infer_shapes(todo.pop(), data_prop=follow_data)
         for graph, visible in _typed_graphs(inferred.graph, {}):
-            types = _types_in(graph)
-            earlier = found.setdefault(graph.doc_string, types)
-            found[graph.doc_string] = dict(types.items() & earlier.items())
-            for node in graph.node:
+            yield Instance(graph, visible, inferred.opset_import)
+            for node in graph.node if functions else ():
                 if function := functions.get((node.domain, node.op_type, node.overload)):
                     body = _as_called(function, node, visible)
                     if (key := body.SerializeToString()) in seen:
                         continue
                     seen.add(key)
-                    if len(seen) > _MAX_CALLS:
-                        found[function.doc_string] = {}
+                    if len(seen) > _MAX_CALLS:  # nothing is known to hold for this call
+                        yield Instance(onnx.GraphProto(doc_string=function.doc_string), {}, ())
                         continue
                     opsets = {each.domain: each for each in (*model.opset_import, *function.opset_import)}
                     called = onnx.ModelProto(
@@ -49,7 +88,6 @@ def infer(skeleton: bytes) -> TypesByTag:
                     )
                     called.opset_import.extend(opsets.values())
                     todo.append(called)
-    return found
 
 
 def infer_symbolically(skeleton: bytes) -> TypesByTag:
@@ -75,11 +113,11 @@ def _typed_graphs(
     visible = ChainMap(own, dict(outer))
     yield graph, visible
     for node in graph.node:
-        for body in _bodies(node):
+        for body in bodies(node):
             yield from _typed_graphs(body, visible)
 
 
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
 
@@ -88,9 +126,11 @@ def _types_in(graph: onnx.GraphProto) -> dict[bytes, bytes]:
     types = {}
     for info in (*graph.input, *graph.value_info, *graph.output):
         if info.type.WhichOneof("value"):
-            _forget_invented(info.type)
+            plain = type(info.type)()
+            plain.CopyFrom(info.type)
+            _forget_invented(plain)
             name: str | bytes = info.name  # protobuf gives bytes for a name that is not UTF-8
-            types[name.encode() if isinstance(name, str) else name] = info.type.SerializeToString()
+            types[name.encode() if isinstance(name, str) else name] = plain.SerializeToString()
     return types
 
 
@@ -114,14 +154,14 @@ def _as_called(
         node=function.node, value_info=function.value_info, doc_string=function.doc_string
     )
     for name, argument in zip(function.input, call.input, strict=False):
-        graph.input.add(name=name, type=visible.get(argument))
+        _forget_invented(graph.input.add(name=name, type=visible.get(argument)).type)
     _bind(graph, {each.name: each for each in (*function.attribute_proto, *call.attribute)})
     return graph
 
 
 def _bind(graph: onnx.GraphProto, arguments: Mapping[str, onnx.AttributeProto]) -> None:
     for node in graph.node:
-        for body in _bodies(node):
+        for body in bodies(node):
             _bind(body, arguments)
         for attribute in [each for each in node.attribute if each.ref_attr_name]:
             name = attribute.name

@@ -72,7 +72,7 @@ def test_deleting_without_reconnecting_warns(capsys):
     [
         ("rename m.onnx -o out.onnx --value scoers p", "Did you mean 'scores'"),
         ("rename m.onnx -o out.onnx --value scores image", "an input has that name"),
-        ("rename m.onnx -o out.onnx --value scores p --value scores q", "two names"),
+        ("rename m.onnx -o out.onnx --value scores p --value scores q", "given twice"),
         ("rename m.onnx -o out.onnx", "Nothing to rename"),
         ("save nothing.onnx -o out.onnx", "does not exist"),
         ("save m.onnx -o out.onnx --embed --external-data", "not allowed with"),
@@ -168,3 +168,46 @@ def test_without_a_display_the_editor_says_so():
 def test_a_missing_system_library_is_named(monkeypatch):
     monkeypatch.setitem(system.LIBRARIES, "libabsent.so.1", "libabsent1")
     assert "apt-get install libabsent1" in system.explain("no platform plugin", needs_display=True)
+
+
+def test_check_then_repair(capsys):
+    broken = str(case("unsorted_nodes"))
+    assert main(["check", "m.onnx"]) == 0
+    capsys.readouterr()
+    assert main(["check", broken, "--json"]) == 1
+    assert [each["kind"] for each in json.loads(capsys.readouterr().out)["problems"]] == ["order"]
+    for command in ("repair", "sort"):
+        assert main([command, broken, "-o", "out.onnx"]) == 0
+        oracle.check("out.onnx")
+
+
+def test_expose_arrange_and_rename_outputs(capsys):
+    assert (
+        main(
+            [
+                "expose",
+                "m.onnx",
+                "-o",
+                "m.onnx",
+                "--value",
+                "logits",
+                "--value",
+                "soft",
+                "--as",
+                "scores",
+                "copy",
+            ]
+        )
+        == 0
+    )
+    assert (
+        main(["outputs", "m.onnx", "-o", "m.onnx", "--keep", "copy", "soft", "logits", "--remove", "logits"])
+        == 0
+    )
+    rename = ["rename", "m.onnx", "-o", "m.onnx", "--pattern", "(.*)", r"out_\1", "--only", "outputs"]
+    assert main([*rename, "--dry-run"]) == 0
+    assert capsys.readouterr().out == "copy -> out_copy\nsoft -> out_soft\n"
+    assert main(rename) == 0
+    oracle.check("m.onnx")
+    expected = oracle.run(resources.EXAMPLE)["scores"]
+    oracle.assert_same(oracle.run("m.onnx"), {"out_copy": expected, "out_soft": expected})

@@ -151,3 +151,10 @@ def test_every_graph_is_drawn_and_everything_can_be_inspected(user, path):
             user.document.show(site, Selection.of(item))
             assert user.tab.inspector.form.fields
         user.window.grab()
+
+
+def test_a_long_edge_is_highlighted_all_the_way(user, written):
+    user.open(written(CHAIN.replace("Abs(k)", "Add(k, x)"))).click("c")
+    curves = user.canvas.lit.curves
+    beside_b = user.canvas.scene.card_areas[user.card("b"), 1] + 5
+    assert ((curves[:, 0, 1] < beside_b) & (curves[:, 3, 1] > beside_b)).any()

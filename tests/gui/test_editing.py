@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import onnx
+from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
@@ -90,7 +91,7 @@ def test_the_history_moves_between_steps(user, written):
     user.open(written(CHAIN))
     for name in "ab":
         user.click(name)
-        user.push("Delete and reconnect")
+        user.press("Shift+Del")
     history = user.tab.history
     for row, left in ((0, ["Relu", "Neg", "Abs"]), (2, ["Abs"]), (1, ["Neg", "Abs"])):
         user.click_row(history, history.model().index(row, 0))
@@ -145,3 +146,16 @@ def test_the_view_stays_where_it_is_through_an_edit_and_its_undo(user):
     assert -100 < below.y() <= 0  # the gap closes
     user.press("Ctrl+Z")
     assert [user.point(name) for name in neighbours] == places
+
+
+def test_tabbing_to_the_next_field_keeps_the_keyboard_there(user, written):
+    user.open(written(CHAIN)).click("a")
+    user.press("F2")
+    user.type("first")
+    while not user.tab.inspector.form.fields[1].line.hasFocus():
+        QTest.keyClick(QApplication.focusWidget(), Qt.Key.Key_Tab)
+    user.settle()
+    user.press("Backspace")
+    user.type("hidden")
+    user.press("Return")
+    assert (user.graph.nodes[0].name, user.graph.nodes[0].outputs) == ("first", ("hidden",))

@@ -11,8 +11,8 @@ from onnxgraft import resources
 from onnxgraft.gui import document
 from onnxgraft.gui.settings import Settings
 from onnxgraft.model.graph import progress
-from support.driver import LEFT, PLAIN, texts, wait_until
-from support.models import CHAIN, weighted
+from support.driver import LEFT, PLAIN, wait_until
+from support.models import CHAIN
 
 
 def choosing(path):
@@ -87,10 +87,10 @@ def test_closing_asks_before_changes_are_lost(user, example, keys, answer, tabs,
     wait_until(lambda: user.window.isVisible() == (keys == "Ctrl+W" or answer == "Cancel"))
 
 
-def test_a_failed_save_keeps_the_tab_and_its_changes(user, example):
-    modified(user, example)
-    example.unlink()
-    example.mkdir()
+def test_a_failed_save_keeps_the_tab_and_its_changes(user, example, tmp_path):
+    (tmp_path / "folder").mkdir()
+    modified(user, example.rename(tmp_path / "folder/model.onnx"))
+    (tmp_path / "folder").rename(tmp_path / "moved")
     user.answer(pushing("Save"))
     user.press("Ctrl+W")
     assert "not saved" in QApplication.activeModalWidget().text()
@@ -113,10 +113,23 @@ def test_a_long_save_shows_progress_leaves_the_window_alive_and_can_be_cancelled
     assert user.document.is_modified
 
 
-def test_a_missing_side_file_is_a_warning(user, tmp_path):
-    onnx.save(weighted(), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
-    (tmp_path / "w.bin").unlink()
-    assert "'w.bin' is missing" in texts(user.open(tmp_path / "m.onnx").tab.banner)[0]
+@pytest.mark.parametrize(("answer", "nodes"), [("Cancel", 10), ("Save", 9)])
+def test_a_model_with_errors_is_saved_after_a_warning(user, example, answer, nodes):
+    user.open(example).click("dropout")
+    user.answer(pushing(answer))
+    user.press("Del", "Ctrl+S")
+    assert len(onnx.load(example).graph.node) == nodes
+
+
+def test_another_programs_change_is_not_overwritten_unasked_and_can_be_reloaded(user, example, written):
+    modified(user, example)
+    written(CHAIN).replace(example)
+    user.answer(pushing("Cancel"))
+    user.press("Ctrl+S")
+    user.activate()
+    user.answer(pushing("Discard"))
+    user.press("F5")
+    assert user.graph.name == "g"
 
 
 def test_settings_of_version_1_are_read(user, tmp_path):

@@ -145,6 +145,33 @@ class Driver:
 
         QTimer.singleShot(0, poll)
 
+    def choose(self, name):
+        """Pick an action from the menu bar."""
+        action, bar = self.window.menus.actions[name], self.window.menuBar()
+        title = next(each for each in bar.actions() if action in each.menu().actions())
+        QTest.mouseClick(bar, LEFT, PLAIN, bar.actionGeometry(title).center())
+        menu = QApplication.activePopupWidget()
+        assert action.isEnabled()
+        QTest.mouseClick(menu, LEFT, PLAIN, menu.actionGeometry(action).center())
+        self.settle()
+        if not QApplication.activeModalWidget():
+            self.activate()
+
+    def enter_dialog(self):
+        wait_until(QApplication.activeModalWidget)
+        dialog = QApplication.activeModalWidget()
+        dialog.activateWindow()
+        assert QTest.qWaitForWindowActive(dialog)
+        return dialog
+
+    def confirm(self):
+        dialog = QApplication.activeModalWidget()
+        wait_until(lambda: not dialog.trial.is_busy)
+        assert dialog.ok.isEnabled(), dialog.refusal.text()
+        QTest.mouseClick(dialog.ok, LEFT)
+        self.activate()
+        self.settle()
+
     def selected(self):
         return {
             node.name or node.outputs[0] for node in self.document.selected_nodes()
@@ -152,7 +179,11 @@ class Driver:
 
 
 def caption(widget):
-    return widget.label if isinstance(widget, Link) else widget.text().replace("&", "")
+    return widget.label if isinstance(widget, Link) else widget.text().replace("\u200b", "")
+
+
+def rows(tree, column=0):
+    return [tree.topLevelItem(at).text(column) for at in range(tree.topLevelItemCount())]
 
 
 def texts(widget):

@@ -55,12 +55,19 @@ def run(model, feeds=None):
     return oracle.run(as_proto(model), feeds)
 
 
+def replayed(edit):
+    """The edit as another process would get it: plain data, and models by content."""
+    fields = {name: saved(value) if name == "guest" else value for name, value in vars(edit).items()}
+    fields = pickle.loads(pickle.dumps(fields))
+    return type(edit)(**{name: parse(value) if name == "guest" else value for name, value in fields.items()})
+
+
 def applied(edit, model, *, valid=True):
     """Apply the edit, and check undo, replay from plain data, order and the checker."""
     before = saved(model)
     after = edit.apply(model)
     assert saved(model) == before
-    assert saved(pickle.loads(pickle.dumps(edit)).apply(parse(before))) == saved(after)
+    assert saved(replayed(edit).apply(parse(before))) == saved(after)
     assert edit.describe()
     if all(is_sorted(site.graph) for site in all_sites(model)):
         assert all(is_sorted(site.graph) for site in all_sites(after))
@@ -76,11 +83,11 @@ def operators(graph):
 def weighted(seed=0):
     """Large payloads in each place where they can hide: raw, typed, in a Constant, a body and a function."""
     model = proto("""
-    g (float[512] x, bool c) => (float[512] y) {
+    g (float[512] x, bool c) => (float[1, 512] y) {
         [first] a = Add(x, raw) [second] b = Add(a, floats) i = Cast<to = 1>(ints) d = Add(b, i)
         k = Constant<value = float[1] {0}>() e = Add(d, k) f = local.Shift(e)
-        y = If(c) <then_branch = t () => (float[512] p) { p = Add(f, inner) },
-                   else_branch = e () => (float[512] q) { q = Neg(f) }>
+        y = If(c) <then_branch = t () => (float[1, 512] p) { p = Add(f, inner) },
+                   else_branch = e () => (float[1, 512] q) { q = Neg(f) }>
     }
     <domain: "local", opset_import: ["": 18]>
     Shift (v) => (o) { s = Constant<value = float[1] {0}>() o = Add(v, s) }""")
@@ -92,7 +99,7 @@ def weighted(seed=0):
     model.graph.initializer.extend([
         tensor("raw"),
         onnx.helper.make_tensor("floats", onnx.TensorProto.FLOAT, [512], random.normal(size=512)),
-        onnx.helper.make_tensor("ints", onnx.TensorProto.INT64, [512], random.integers(-9, 9, 512)),
+        onnx.helper.make_tensor("ints", onnx.TensorProto.INT64, [1, 512], random.integers(-9, 9, 512)),
     ])  # fmt: skip
     model.graph.node[4].attribute[0].t.CopyFrom(tensor("k"))
     model.graph.node[-1].attribute[0].g.initializer.append(tensor("inner"))

@@ -24,7 +24,7 @@ def test_a_function_shows_no_shape_that_holds_for_only_one_call():
     text = CALLS.replace("float[2] x)", "float[2] x, float[3] z)").replace(
         "[last]", "u = local.Twice(z) [last]"
     )
-    assert type_of(parse(text), "s", "Twice") == "None"
+    assert type_of(parse(text), "s", "Twice") == "float32[?]"
 
 
 def test_stale_value_info_and_disorder_do_not_mislead():

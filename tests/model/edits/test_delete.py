@@ -98,3 +98,14 @@ def test_what_cannot_be_reconnected_is_refused(body, reason):
 def test_a_reference_checks_the_operator():
     with pytest.raises(EditError, match="Expected one Conv at 'h', but found Relu 'a'"):
         Delete([NodeRef("Conv", output="h")]).apply(parse(CHAIN))
+
+
+def test_a_dequantized_weight_is_not_the_data_input():
+    model = parse("""g (float[2] x) => (float[2] y) <int8[2] q = {1, 2}, float s = {0.5}> {
+        w = DequantizeLinear(q, s) h = Add(w, x) y = Neg(h) }""")
+    assert run(applied(Delete(["h"], reconnect=True), model), {"x": X})["y"].tolist() == [3, -2]
+
+
+def test_declared_types_follow_a_bypassed_cast():
+    model = parse("g (float[2] x) => (int64[2] y) <int64[2] k> { h = Cast<to = 7>(x) k = Neg(h) y = Abs(k) }")
+    assert run(applied(Delete(["h"], reconnect=True), model), {"x": X})["y"].dtype == np.float32

@@ -11,7 +11,7 @@ from onnxgraft.model.files.sides import side_faults
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import CancelledError
 from support import oracle
-from support.models import weighted
+from support.models import parse, weighted
 
 RENAME = Rename(nodes={"first": "renamed"})
 
@@ -208,3 +208,13 @@ def test_a_hugging_face_cache_is_read_and_its_blobs_are_never_altered(external, 
     save(RENAME.apply(model), snapshot / "m.onnx")
     assert contents(blobs) == before
     assert_computes_the_original(snapshot / "m.onnx")
+
+
+def test_a_long_list_of_sizes_stays_where_onnxruntime_can_read_it(tmp_path):
+    outputs = ", ".join(f"p{at}" for at in range(200))
+    sizes = ", ".join("1" * 200)
+    model = parse(
+        f"g (float[200] x) => (float[1] p0) <int64[200] s = {{{sizes}}}> {{ {outputs} = Split(x, s) }}"
+    )
+    save(model, tmp_path / "m.onnx", external_data=True)
+    assert oracle.run(tmp_path / "m.onnx")["p0"].shape == (1,)

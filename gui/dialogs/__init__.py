@@ -1,0 +1,1 @@
+"""Private: dialogs. Each turns its fields into one edit."""

@@ -1,0 +1,95 @@
+"""A dialog that tries its edit while the user types, so that a refusal shows before OK is pressed."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QTreeWidget, QVBoxLayout, QWidget
+
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.widgets import Text
+from onnxgraft.model import Edit, Model, OnnxgraftError
+
+
+class EditDialog(QDialog):
+    """A subclass fills `form`, gives `edit`, and connects its fields to `changed`."""
+
+    def __init__(self, parent: QWidget, document: Document, title: str, verb: str) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setMinimumWidth(520)
+        self.document = document
+        self.trial = Latest()
+        self._accepts_when_tried = False
+        self.form = QFormLayout(horizontalSpacing=12, verticalSpacing=8)
+        self.refusal = Text(role="error", wrap=True)
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
+        self.ok = buttons.addButton(verb, QDialogButtonBox.ButtonRole.AcceptRole)
+        self.ok.setDefault(True)
+        buttons.accepted.connect(self._confirm)
+        buttons.rejected.connect(self.reject)
+        self.finished.connect(lambda: self.trial.cancel())
+        column = QVBoxLayout(self)
+        column.setContentsMargins(18, 16, 18, 16)
+        column.setSpacing(10)
+        column.addWidget(Text(title, "title"))
+        column.addLayout(self.form, 1)
+        column.addWidget(self.refusal)
+        column.addWidget(buttons)
+
+    def edit(self) -> Edit:
+        """What the fields say. Raise EditError if they make no sense yet."""
+        raise NotImplementedError
+
+    def carry_out(self, edit: Edit, result: Model) -> None:
+        self.document.apply(edit)
+
+    def changed(self) -> None:
+        self._accepts_when_tried = False
+        self._try()
+
+    def _confirm(self) -> None:
+        self._accepts_when_tried = True
+        if not self.trial.is_busy:
+            self._tried(self._outcome)
+
+    def _try(self) -> None:
+        model = self.document.model
+        try:
+            edit = self.edit()
+        except OnnxgraftError as error:
+            self.trial.cancel()
+            self._tried(str(error))
+            return
+
+        def work() -> tuple[Edit, Model] | str:
+            try:
+                return edit, edit.apply(model)
+            except OnnxgraftError as error:
+                return str(error)
+
+        self.ok.setEnabled(True)
+        self.trial.request(work, self._tried)
+
+    def _tried(self, outcome: tuple[Edit, Model] | str) -> None:
+        self._outcome = outcome
+        self.refusal.setText(outcome if isinstance(outcome, str) else "")
+        self.ok.setEnabled(not isinstance(outcome, str))
+        if self._accepts_when_tried and not isinstance(outcome, str):
+            self.accept()
+            self.carry_out(*outcome)
+
+    def start(self) -> None:
+        self.changed()
+        self.open()
+
+
+def table(headings: Sequence[str], widths: Sequence[int]) -> QTreeWidget:
+    view = QTreeWidget(columnCount=len(headings))
+    view.setHeaderLabels(list(headings))
+    view.setRootIsDecorated(False)
+    view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+    for column, width in enumerate(widths):
+        view.setColumnWidth(column, width)
+    return view

@@ -1,0 +1,62 @@
+"""What is worked out about a document's model in the background: its summary, types and problems.
+
+The old facts stay until the new ones are there, so that nothing flickers.
+"""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, Signal
+
+from onnxgraft.gui.jobs import Latest, post
+from onnxgraft.model import Model, Problem
+from onnxgraft.model.analysis.problems import find_problems
+from onnxgraft.model.analysis.shapes import Prepared, Types
+from onnxgraft.model.analysis.summary import Summary, summarize
+
+
+class Facts(QObject):
+    types_changed = Signal()  # and the summary
+    problems_changed = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.types = Types()
+        self.summary: Summary | None = None
+        self.problems: list[Problem] = []
+        self.checked: Model | None = None  # the model that has those problems
+        self._model: Model | None = None
+        self._work = Latest()
+
+    def are_for(self, model: Model) -> bool:
+        return self._model is model and not self._work.is_busy
+
+    def follow(self, model: Model) -> None:
+        if model is self._model:
+            return
+        self._model, is_first = model, self.summary is None
+
+        def publish(change: Callable[[], None]) -> None:
+            post(lambda: change() if self._model is model else None)
+
+        def work() -> tuple[Summary, Types]:
+            summary, prepared = summarize(model), Prepared(model)
+            types = prepared.infer()
+            if is_first:
+                publish(lambda: self._set_types((summary, types)))
+            problems = find_problems(prepared)
+            publish(lambda: self._set_problems(model, problems))
+            return summary, prepared.refine(types)
+
+        self._work.request(work, self._set_types)
+
+    def stop(self) -> None:
+        self._model = None
+        self._work.cancel()
+
+    def _set_types(self, found: tuple[Summary, Types]) -> None:
+        self.summary, self.types = found
+        self.types_changed.emit()
+
+    def _set_problems(self, model: Model, problems: list[Problem]) -> None:
+        self.checked, self.problems = model, problems
+        self.problems_changed.emit()

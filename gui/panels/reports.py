@@ -1,0 +1,150 @@
+"""Under the canvas: the model's problems with their repairs, and what its callers will have to change."""
+
+from functools import cache, partial
+
+from PySide6.QtCore import QMargins, QPointF, Qt, Signal
+from PySide6.QtGui import QIcon, QPainter, QPixmap
+from PySide6.QtWidgets import (
+    QHBoxLayout,
+    QHeaderView,
+    QStackedWidget,
+    QTabBar,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QVBoxLayout,
+)
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.canvas.painting import draw_badge
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.widgets import Link, Surface, tooltip
+from onnxgraft.model import InterfaceChange, Problem, Repair, interface_changes
+from onnxgraft.model.edits.repairs import repair_for
+from onnxgraft.model.graph.sites import main_site, site_of
+from onnxgraft.model.graph.words import counted, listed
+
+_MAX_ROWS, _MAX_LINKS = 1000, 100
+
+
+class _List(QTreeWidget):
+    chosen = Signal(int)
+
+    def __init__(self) -> None:
+        super().__init__(columnCount=2)
+        self.setHeaderHidden(True)
+        self.setRootIsDecorated(False)
+        self.setMinimumHeight(24)
+        self.header().setStretchLastSection(False)
+        self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.header().setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
+        for signal in (self.clicked, self.activated):
+            signal.connect(lambda index: self.chosen.emit(index.row()))
+
+    def add(self, text: str, is_error: bool | None = None) -> QTreeWidgetItem:
+        item = QTreeWidgetItem(self, [printable(text)])
+        item.setToolTip(0, tooltip(text))
+        if is_error is not None:
+            item.setIcon(0, _badge(is_error))
+        return item
+
+
+class Reports(Surface):
+    finished = Signal()
+
+    def __init__(self, document: Document) -> None:
+        super().__init__("panel")
+        self._document = document
+        self._problems: list[Problem] = []
+        self._changes: list[InterfaceChange] = []
+        self.problems, self.changes = _List(), _List()
+        self.tabs, pages = QTabBar(expanding=False), QStackedWidget()
+        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        for title, page in (("Problems", self.problems), ("Changes", self.changes)):
+            self.tabs.addTab(title)
+            pages.addWidget(page)
+        self.tabs.currentChanged.connect(pages.setCurrentIndex)
+        self._repair_all = Link(
+            "Repair all", partial(document.apply, Repair()), "Every repair that cannot change results"
+        )
+        head = QHBoxLayout()
+        head.setContentsMargins(2, 0, 14, 0)
+        head.addWidget(self.tabs)
+        head.addStretch()
+        head.addWidget(self._repair_all)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        column.addLayout(head)
+        column.addWidget(pages)
+        self._repair_all.hide()
+        self.problems.chosen.connect(self._show_problem)
+        self.changes.chosen.connect(self._show_change)
+        document.facts.problems_changed.connect(self._list_problems)
+        document.site_changed.connect(self._list_changes)
+
+    def _list_problems(self) -> None:
+        found = self._document.facts.problems
+        self._problems = found[:_MAX_ROWS]
+        errors = sum(each.is_error for each in found)
+        counts = [
+            counted(count, noun)
+            for count, noun in ((errors, "error"), (len(found) - errors, "warning"))
+            if count
+        ]
+        self.tabs.setTabText(0, f"Problems: {', '.join(counts)}" if counts else "Problems")
+        self._repair_all.setVisible(any(each.is_repairable for each in found))
+        self.problems.clear()
+        for row, problem in enumerate(self._problems):
+            item = self.problems.add(str(problem), problem.is_error)
+            if row < _MAX_LINKS and (repair := repair_for(problem)):
+                link = Link(repair.describe(), partial(self._document.apply, repair))
+                item.setSizeHint(1, link.sizeHint().grownBy(QMargins(12, 3, 12, 3)))
+                self.problems.setItemWidget(item, 1, link)
+        if len(found) != len(self._problems) or not found:
+            self.problems.add(
+                f"And {len(found) - _MAX_ROWS:,} more." if found else "No problems."
+            ).setDisabled(True)
+
+    def _list_changes(self) -> None:
+        self._changes = interface_changes(self._document.model)
+        self.tabs.setTabText(1, f"Changes: {len(self._changes):,}" if self._changes else "Changes")
+        self.changes.clear()
+        gone = [each.old for each in self._changes if each.side == "output" and each.old and each.new is None]
+        if gone:
+            self.changes.add(f"Callers lose the output{'s' * (len(gone) > 1)} {listed(gone)}.", False)
+        elif self._changes:
+            self.changes.add("Every original output still exists. Callers have to allow for this:")
+        else:
+            self.changes.add("The inputs and outputs are as they were opened.").setDisabled(True)
+        for change in self._changes[:_MAX_ROWS]:
+            self.changes.add(change.message)
+
+    def _show_problem(self, row: int) -> None:
+        if row < len(self._problems) and (
+            site := site_of(self._document.model, self._problems[row].site.graph.id)
+        ):
+            problem = self._problems[row]
+            nodes = [node.id for node in problem.nodes if node.id in site.index.nodes]
+            values = [name for name in problem.values if site.owner(name) or site.index.is_read(name)]
+            self._document.show(site, Selection.of(*(nodes or values)))
+            self.finished.emit()
+
+    def _show_change(self, row: int) -> None:
+        if row and (name := self._changes[row - 1].new):
+            self._document.show(main_site(self._document.model), Selection.of(name))
+            self.finished.emit()
+
+
+@cache
+def _badge(is_error: bool) -> QIcon:
+    colours = theme.named("light")  # they read on both themes
+    picture = QPixmap(48, 48)
+    picture.fill(Qt.GlobalColor.transparent)
+    with QPainter(picture) as painter:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        draw_badge(
+            painter, QPointF(24, 24), 22, colours.error if is_error else colours.warning, colours.panel
+        )
+    return QIcon(picture)

@@ -1,0 +1,92 @@
+"""Types that are fit to be written into a file, for values that become inputs or outputs."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxgraft.model.analysis.shapes import Prepared, Types, merged
+from onnxgraft.model.files.writing import save
+from onnxgraft.model.graph.codec import kept
+from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.errors import CancelledError, OnnxgraftError
+from onnxgraft.model.graph.index import reads
+from onnxgraft.model.graph.records import GraphId, ValueInfo
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.slices import upstream
+from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type, parse_type
+from onnxgraft.model.runtime import children, observing
+
+
+def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> dict[str, Type]:
+    """The best type for each name that has any, doing no more work than it takes.
+
+    That is onnx's inference, then the symbolic pass, then a run; `quick` settles for the first.
+    """
+    names = list(names)
+    types = Types()
+    if not all(_is_given(site, name) for name in names):
+        prepared = Prepared(site.model)
+        types = prepared.infer()
+        if not quick and not all(_is_exact(_trusted(types, site, name)) for name in names):
+            types = prepared.refine(types)
+    found = {name: type_ for name in names if (type_ := _trusted(types, site, name))}
+    vague = [name for name in names if not (name in found and found[name].is_complete)]
+    if vague and site.is_main and not quick:
+        found |= {
+            name: merged(found.get(name), seen) or seen for name, seen in _observed(site, vague).items()
+        }
+    return found
+
+
+def _trusted(types: Types, site: Site, name: str) -> Type | None:
+    """`value_info` is often stale, so it counts only where inference found no shape."""
+    owner = site.owner(name)
+    inferred = owner and not _is_given(site, name) and types.inferred.get(owner.graph.id, {}).get(name)
+    return inferred if inferred and inferred.is_complete else types.of(site, name)
+
+
+def _is_given(site: Site, name: str) -> bool:
+    owner = site.owner(name)
+    return not owner or (owner.is_main and name in owner.index.inputs) or bool(find_constant(site, name))
+
+
+def _is_exact(type_: Type | None) -> bool:
+    if not type_ or not type_.is_complete:
+        return False
+    dims = type_.tensor.shape.dims if type_.tensor and type_.tensor.shape else ()
+    return all(dim.size is not None or dim.symbol for dim in dims)
+
+
+def _observed(site: Site, names: Sequence[str]) -> dict[str, Type]:
+    """Element types and ranks from running what computes the values. Sizes would hold for that run alone."""
+    graph, nodes = site.graph, upstream(site.index, names)
+    needed = {*names, *(name for node in nodes for name in reads(node))}
+    head = replace(
+        graph,
+        nodes=kept(graph.nodes, nodes.__contains__),
+        inputs=kept(graph.inputs, lambda each: each.name in needed),
+        initializers=kept(graph.initializers, lambda each: each.name in needed),
+        outputs=tuple(map(ValueInfo, names)),
+        id=GraphId(),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            save(replace(site.model, graph=head, training=()), path := Path(folder, "head.onnx"))
+            seen = children.call(observing.observe, str(path))
+            return {name: _from_runtime(*each) for name, each in seen.items()}
+        except CancelledError:
+            raise
+        except OnnxgraftError:
+            return {}
+
+
+def _from_runtime(text: str, rank: int | None) -> Type:
+    text = re.sub(r"tensor\((\w+)\)", r"\1", text).replace("seq(", "sequence(")
+    found = parse_type(text.replace("(", "<").replace(")", ">"))
+    return (
+        Type(TensorType(found.tensor.element, Shape((Dim(),) * rank)))
+        if found.tensor and rank is not None
+        else found
+    )

@@ -1,0 +1,267 @@
+"""Putting in a node's place what it stands for: a function's body, an operator's definition or one branch."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+
+from onnxgraft.model.analysis.boundary import boundary_types
+from onnxgraft.model.edits.draft import Draft
+from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.pruning import without_newly_unused, without_uncalled
+from onnxgraft.model.edits.transplant import Transplant, graft
+from onnxgraft.model.edits.versions import agreed
+from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.calls import bound, reachable, references
+from onnxgraft.model.graph.codec import decode, encode, find_all, mapped, rewrite, updated
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.lookup import find_functions, find_node, unknown
+from onnxgraft.model.graph.names import FreshNames
+from onnxgraft.model.graph.order import sorted_graph
+from onnxgraft.model.graph.records import Function, FunctionKey, Graph, Model, Node, domain_key
+from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.sites import Site, all_sites, calls_of
+from onnxgraft.model.graph.types import Type
+from onnxgraft.model.graph.words import counted, joined
+from onnxgraft.model.runtime import children, operators
+
+MAX_NODES = 5_000_000  # after inlining
+_MAX_DEFINITION_DEPTH = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class InlineFunctions(Edit):
+    """Inline these `calls`, and every call of these `functions`; with neither, every function at any depth.
+
+    Definitions that are no longer called go.
+    """
+
+    functions: Sequence[str] = ()
+    calls: Sequence[NodeRef | str] = ()
+    scope: Scope | str | None = None
+
+    def apply(self, model: Model) -> Model:
+        keys = {each.key for name in self.functions for each in find_functions(model, name)}
+        calls = {}
+        for site, node in (find_node(model, wanted, self.scope) for wanted in self.calls):
+            if not site.callee(node):
+                raise EditError(f"Cannot inline {node}: it does not call a function of this model.")
+            calls[node.id] = node.key
+        if not keys and not calls:
+            keys = {each.key for each in model.functions}
+        return _inlined(model, keys, calls)
+
+    def describe(self) -> str:
+        if self.functions:
+            return f"Inline {joined(self.functions, 2)}"
+        return f"Inline {counted(len(self.calls), 'call')}" if self.calls else "Inline all functions"
+
+
+def _inlined(model: Model, keys: Collection[FunctionKey], calls: dict[int, FunctionKey]) -> Model:
+    involved = {*keys, *calls.values()}
+    _refuse_runaway(model, involved, keys)
+    roots = [each.id for each in model.functions if each.key in involved]
+    host, guest = agreed(model, model, roots)
+    functions = {each.key: sorted_graph(each) for each in guest.functions if each.key in involved}
+    model, names = host, FreshNames(host)
+
+    def is_due(node: Node) -> bool:
+        return node.id in calls or node.key in keys
+
+    def is_leaving(graph: Graph) -> bool:
+        return isinstance(graph, Function) and graph.key in keys
+
+    # Inlining brings new bodies, which may hold calls in their turn.
+    while due := [
+        it for it in all_sites(model) if not is_leaving(it.root.graph) and any(map(is_due, it.graph.nodes))
+    ]:
+        for site in reversed(due):
+            model = _inlined_in(site.within(model), is_due, functions, names)
+    return without_uncalled(model, involved)
+
+
+def _inlined_in(
+    site: Site, is_due: Callable[[Node], bool], functions: dict[FunctionKey, Function], names: FreshNames
+) -> Model:
+    draft = Draft(site, "inline", names=names)
+    for call in filter(is_due, draft.walk()):
+        function = functions[call.key]
+        if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
+            raise EditError(
+                f"Cannot inline {call}{site.where}: it has more inputs or outputs than its function."
+            )
+        _refuse_lost_default(site, call, function)
+        given = {each.name: each for each in call.attributes}
+        defaults = {each.name: each for each in function.defaults}
+        # A default may read the function's values, and an argument the caller's: bind one before renaming, one after.
+        body = bound(
+            function, {name: defaults.get(name) for name in references(function.nodes) if name not in given}
+        )
+        arguments = dict(
+            zip(function.input_names, (*call.inputs, *[""] * len(function.inputs)), strict=False)
+        )
+        transplant = Transplant(names, call.name or names.numbered(call.op_type))
+        copy = bound(transplant.graph(body, _results(body, call) | arguments), given, transplant.graph)
+        _put(draft, call, rewrite(copy, Node, _without_trailing_gaps), arguments.values())
+        for opset in function.opsets:
+            if domain_key(opset.domain) in {node.key[0] for node in find_all(copy, Node)}:
+                draft.require(domain_key(opset.domain), opset.version)
+    return draft.close()
+
+
+def _results(body: Graph, node: Node) -> dict[str, str]:
+    """What the body makes for the node's outputs is made under their names."""
+    pairs = list(zip(body.output_names, node.outputs, strict=False))
+    return {inner: outer for inner, outer in reversed(pairs) if outer and inner in index_of(body).producers}
+
+
+def _put(draft: Draft, node: Node, copy: Graph, foreign: Iterable[str]) -> None:
+    draft.remove(node)
+    graft(draft, copy, {*foreign, *node.outputs})
+    for inner, outer in zip(copy.output_names, node.outputs, strict=False):
+        if outer and not inner:
+            raise EditError(f"Cannot inline {node}: its output {outer!r} is an input that it omits.")
+        if outer:
+            draft.replace(outer, inner)
+
+
+def _without_trailing_gaps(node: Node) -> Node:
+    """An omitted argument at the end of a variadic list would crash a runtime."""
+    count = len(node.inputs)
+    while count and not node.inputs[count - 1] and not node.is_op("Loop"):
+        count -= 1
+    return node if count == len(node.inputs) else replace(node, inputs=node.inputs[:count])
+
+
+def _refuse_lost_default(site: Site, call: Node, function: Function) -> None:
+    """A call that passes on its own function's attribute falls back on the callee's default if that is absent."""
+    if isinstance(outer := site.root.graph, Function):
+        optional = {each.name for each in function.defaults}
+        for passed in (
+            each.reference for each in call.attributes if each.reference and each.name in optional
+        ):
+            if not any(each.name == passed for each in outer.defaults) and not all(
+                (given := node.attribute(passed)) and not given.reference
+                for _, node in calls_of(site.model, outer)
+            ):
+                raise EditError(
+                    f"Inlining {call}{site.where} would lose a default for {passed!r}. Inline {outer.name} too."
+                )
+
+
+def _refuse_runaway(model: Model, involved: Collection[FunctionKey], keys: Collection[FunctionKey]) -> None:
+    import networkx as nx
+
+    functions = {each.key: each for each in model.functions}
+    for key in involved:
+        if key in reachable(model, [functions[key]]):
+            raise EditError(
+                f"Cannot inline {functions[key].name}: it calls itself, directly or through others."
+            )
+    inner = {key: [node.key for node in find_all(functions[key], Node)] for key in keys}
+    sizes: dict[FunctionKey, int] = {}
+    for key in reversed(
+        list(
+            nx.topological_sort(nx.DiGraph({key: [it for it in inner[key] if it in inner] for key in inner}))
+        )
+    ):
+        sizes[key] = sum(sizes.get(each, 1) for each in inner[key])
+    if (total := sum(sizes.get(node.key, 1) for node in find_all(model.graph, Node))) > MAX_NODES:
+        raise EditError(f"Inlining would make {total:,} nodes, and the limit is {MAX_NODES:,}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InlineOperators(Edit):
+    """Replace these `nodes`, and all nodes of these standard `operators`, with ONNX's definition of them."""
+
+    operators: Sequence[str] = ()
+    nodes: Sequence[NodeRef | str] = ()
+    scope: Scope | str | None = None
+
+    def apply(self, model: Model) -> Model:
+        chosen = {find_node(model, node, self.scope)[1].id for node in self.nodes}
+        present = {node.op_type for site in all_sites(model) for node in site.graph.nodes}
+        if absent := [name for name in self.operators if name not in present]:
+            raise unknown("node of the operator", absent[0], present)
+
+        def is_due(node: Node) -> bool:
+            return node.id in chosen or node.op_type in self.operators
+
+        # Each node becomes a call of its definition, which is then inlined like any other.
+        for _ in range(_MAX_DEFINITION_DEPTH):
+            definitions: dict[bytes, Function] = {}
+            for site in reversed(list(all_sites(model))):
+                if nodes := list(filter(is_due, site.graph.nodes)):
+                    model = _as_calls(site.within(model), {node.id for node in nodes}, definitions)
+            if not definitions:
+                return model
+            model = _inlined(model, {each.key for each in definitions.values()}, {})
+        raise EditError("These operators are defined in terms of each other.")
+
+    def describe(self) -> str:
+        return f"Expand {joined(self.operators, 2) if self.operators else counted(len(self.nodes), 'node')}"
+
+
+def _as_calls(site: Site, ids: set[int], definitions: dict[bytes, Function]) -> Model:
+    nodes = [node for node in site.graph.nodes if node.id in ids]
+    types = boundary_types(site, {name for node in nodes for name in node.inputs if name})
+    known = len(definitions)
+
+    def call(node: Node) -> Node:
+        if node.id not in ids:
+            return node
+        given = [wire.whole(encode(types.get(name) or Type())) for name in node.inputs]
+        try:
+            data = children.call(
+                operators.definition, wire.whole(encode(node)), given, site.opset(node.domain) or 0
+            )
+        except children.ChildError as error:
+            raise EditError(f"Cannot expand {node}{site.where}: {error}.") from error
+        if not data:
+            raise EditError(
+                f"Cannot expand {node}{site.where}: ONNX does not define {node.op_type} by other operators."
+            )
+        if data not in definitions:
+            definitions[data] = replace(
+                decode(Function, data), domain="onnxgraft", overload=str(len(definitions))
+            )
+        return replace(node, domain="onnxgraft", overload=definitions[data].overload)
+
+    model = site.with_graph(updated(site.graph, nodes=mapped(site.graph.nodes, call)))
+    return updated(model, functions=(*model.functions, *list(definitions.values())[known:]))
+
+
+@dataclass(frozen=True)
+class InlineBranch(Edit):
+    """Put the `then` or the `else` branch of an If in its place. What only the rest of the If needed goes."""
+
+    node: NodeRef | str
+    branch: str
+    _: KW_ONLY
+    scope: Scope | str | None = None
+
+    def apply(self, model: Model) -> Model:
+        site, node = find_node(model, self.node, self.scope)
+        if not node.is_op("If"):
+            raise EditError(f"Cannot keep a branch of {node}: it is not an If.")
+        attribute = node.attribute(f"{self.branch.removesuffix('_branch')}_branch")
+        if not attribute or not (body := attribute.g):
+            raise EditError(f"There is no branch {self.branch!r} on {node}. Give then or else.")
+        if len(body.outputs) != len(node.outputs):
+            raise EditError(
+                f"That branch has {counted(len(body.outputs), 'output')}, and {node} has {len(node.outputs)}."
+            )
+        # Names that only this If uses are free, so the branch's values keep theirs.
+        names = FreshNames(site.with_node(replace(node, attributes=())))
+        names.reserve(index_of(body).free)
+        draft = Draft(site, "branch", names=names)
+        _put(
+            draft,
+            node,
+            Transplant(names).graph(sorted_graph(body), _results(body, node)),
+            index_of(body).free,
+        )
+        called = reachable(model, [each for _, each in node.bodies()])
+        return without_uncalled(without_newly_unused(site, draft.close()), called)
+
+    def describe(self) -> str:
+        return f"Keep the {self.branch} branch"

@@ -1,0 +1,36 @@
+"""Keeping declared types true when an edit changes what flows through a graph."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
+from onnxgraft.model.graph.codec import kept, mapped, rewrite, updated
+from onnxgraft.model.graph.records import Graph, Model, ValueInfo
+from onnxgraft.model.graph.types import Type
+
+
+def retyped(before: Model, after: Model) -> Model:
+    """`after`, with the declarations that the edit made wrong put right. Those that were wrong stay so."""
+    stale = {
+        info.id: actual for _, info, actual in stale_declarations(after, infer_types(after, thorough=False))
+    }
+    if stale:
+        for _, info, _ in stale_declarations(before, infer_types(before, thorough=False)):
+            stale.pop(info.id, None)
+    return redeclared(after, stale)
+
+
+def redeclared(model: Model, types: Mapping[int, Type | None]) -> Model:
+    """By the id of a declaration: an output gets the new type, and a `value_info` is dropped."""
+
+    def output(info: ValueInfo) -> ValueInfo:
+        new = types.get(info.id)
+        if new and new.tensor and not new.tensor.shape and info.type and info.type.tensor:
+            new = Type(replace(new.tensor, shape=info.type.tensor.shape))  # the checker insists on a rank
+        return replace(info, type=new) if new else info
+
+    def change(graph: Graph) -> Graph:
+        value_info = kept(graph.value_info, lambda info: info.id not in types)
+        return updated(graph, outputs=mapped(graph.outputs, output), value_info=value_info)
+
+    return rewrite(model, Graph, change) if types else model

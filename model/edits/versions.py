@@ -1,0 +1,188 @@
+"""Moving graphs to another opset or IR version, so that nodes from elsewhere can join them.
+
+onnx's converter drops functions, metadata and annotations, so it never sees a whole model. A node that is valid
+at the new opset, and means the same there, is left alone; only each of the others is converted, on its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnxgraft.model.analysis.boundary import boundary_types
+from onnxgraft.model.analysis.problems import node_problems
+from onnxgraft.model.analysis.shapes import Prepared
+from onnxgraft.model.edits.draft import Draft
+from onnxgraft.model.edits.transplant import Transplant, graft
+from onnxgraft.model.files.skeleton import skeleton
+from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.calls import references
+from onnxgraft.model.graph.codec import decode, kept, mapped, updated
+from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.records import (
+    Attribute,
+    Function,
+    Graph,
+    GraphId,
+    Model,
+    Node,
+    Opset,
+    Tensor,
+    ValueInfo,
+    domain_key,
+)
+from onnxgraft.model.graph.sites import Site, root_sites
+from onnxgraft.model.graph.types import Type
+from onnxgraft.model.runtime import children, operators
+from onnxgraft.model.runtime.checking import ONNX_DOMAINS
+
+# The opsets at which a node that is valid both before and after changes its meaning.
+_CHANGES_MEANING = {
+    "DFT": 20, "GridSample": 20, "GroupNormalization": 21, "Hardmax": 13, "LogSoftmax": 13,
+    "Resize": 11, "RoiAlign": 16, "Scan": 9, "Softmax": 13, "Split": 18,
+}  # fmt: skip
+_STRING_ATTRIBUTE = 3
+
+
+def with_ir_version(model: Model, least: int) -> Model:
+    if model.ir_version >= least:
+        return model
+    graph = model.graph
+    if model.ir_version < 4 <= least:  # weights that stayed listed as inputs would stop being constants
+        weights = {each.name for each in graph.weights}
+        graph = updated(graph, inputs=kept(graph.inputs, lambda each: each.name not in weights))
+    return replace(model, graph=graph, ir_version=least)
+
+
+def agreed(host: Model, guest: Model, roots: Sequence[GraphId] | None = None) -> tuple[Model, Model]:
+    """The two at the same opsets. The guest adapts if it can, since the host is what the user wants kept.
+
+    With `roots`, the guest is just those functions of its model.
+    """
+    local = {each.key[0] for each in (*host.functions, *guest.functions)} - set(ONNX_DOMAINS)
+    for root in [site for site in root_sites(guest) if roots is None or site.graph.id in roots]:
+        for domain in sorted(root.domains - local):
+            own, wanted = root.within(guest).opset(domain), root_sites(host)[0].opset(domain)
+            if own is None or wanted is None or own == wanted:
+                continue
+            try:
+                guest = at_opset(root.within(guest), domain, wanted)
+            except EditError as first:
+                if own < wanted:
+                    raise
+                try:
+                    for site in root_sites(host):
+                        if (site.opset(domain) or own) < own:
+                            host = at_opset(site.within(host), domain, own)
+                except EditError as second:
+                    raise EditError(f"The opsets cannot be reconciled. {first} {second}") from None
+                return agreed(host, guest, roots)
+    return host, guest
+
+
+def at_opset(root: Site, domain: str, version: int) -> Model:
+    """The model with its main graph, or one function, at another version of a domain."""
+    old = root.opset(domain)
+    assert old is not None
+    before, moved = _faults(root), root.within(_importing(root, domain, version))
+    known = {
+        node.id: (site, node)
+        for site in root.inward()
+        for node in site.graph.nodes
+        if domain_key(node.domain) == domain
+    }
+    if known and domain not in ONNX_DOMAINS:
+        raise _refusal(
+            next(iter(known.values()))[1], old, version, f"nothing is known of the domain {domain!r}"
+        )
+    due = {
+        id_
+        for id_, (_, node) in known.items()
+        if min(old, version) < _CHANGES_MEANING.get(node.op_type, 0) <= max(old, version)
+    }
+    done: set[int] = set()
+    while due := (due | (faults := _faults(moved)).keys() - before.keys()) - done:
+        for id_ in sorted(due):
+            if id_ not in known or version < old or domain:
+                node = next(site.index.nodes[id_] for site in moved.inward() if id_ in site.index.nodes)
+                raise _refusal(node, old, version, faults.get(id_, "its meaning differs"))
+        for site in list(root.inward())[::-1]:
+            if nodes := [node for node in site.graph.nodes if node.id in due]:
+                moved = moved.within(_upgraded(site, site.within(moved.model), nodes, old, version))
+        done |= due
+    return moved.model
+
+
+def _importing(root: Site, domain: str, version: int) -> Model:
+    opsets = mapped(
+        root.opsets,
+        lambda each: replace(each, version=version) if domain_key(each.domain) == domain else each,
+    )
+    if isinstance(root.graph, Function):
+        return root.with_graph(updated(root.graph, opsets=opsets))
+    return updated(root.model, opsets=opsets)
+
+
+def _faults(root: Site) -> dict[int, str]:
+    problems, _ = node_problems(Prepared(root.model))
+    return {each.nodes[0].id: each.message for each in problems if each.site.root.graph.id is root.graph.id}
+
+
+def _upgraded(original: Site, site: Site, nodes: list[Node], old: int, new: int) -> Model:
+    types = boundary_types(original, {name for node in nodes for name in reads(node)}, quick=True)
+    draft = Draft(site, "convert")
+    for done, node in enumerate(nodes):
+        progress.report(done, len(nodes))
+        graph = _converted(original, node, types, old, new)
+        names = {name: name for name in (*reads(node), *writes(node))}
+        draft.remove(site.index.nodes[node.id])
+        copy = Transplant(draft.names, node.name or node.outputs[0]).graph(
+            replace(graph, value_info=()), names
+        )
+        # The node that does the work keeps its name, its notes and its place in the drawing.
+        main = next((it for it in copy.nodes if it.op_type == node.op_type), copy.nodes[-1])
+        same = replace(
+            node, op_type=main.op_type, inputs=main.inputs, outputs=main.outputs, attributes=main.attributes
+        )
+        graft(draft, replace(copy, nodes=mapped(copy.nodes, lambda it: same if it is main else it)), names)  # noqa: B023
+    return draft.close()
+
+
+def _converted(site: Site, node: Node, types: dict[str, Type], old: int, new: int) -> Graph:
+    if references([node]) or any(node.bodies()):
+        raise _refusal(
+            node, old, new, "onnx cannot convert a node with a body or with a function's attribute"
+        )
+    constants = {name: it for name in reads(node) if isinstance(it := find_constant(site, name), Tensor)}
+    alone = Graph(
+        "node",
+        (node,),
+        inputs=tuple(ValueInfo(name, types.get(name)) for name in reads(node) if name not in constants),
+        outputs=tuple(map(ValueInfo, writes(node))),
+        initializers=tuple(replace(it, name=name) for name, it in constants.items()),
+    )
+    try:
+        graph = decode(
+            Model, children.call(operators.upgraded, skeleton(Model(alone, 10, (Opset("", old),))), new)
+        ).graph
+    except children.ChildError as error:
+        raise _refusal(node, old, new, str(error).rpartition("failed: ")[2]) from error
+    if node.op_type in ("Resize", "Upsample") and old < 11 <= new:
+        graph = replace(graph, nodes=mapped(graph.nodes, _with_old_sampling))
+    return graph
+
+
+def _with_old_sampling(node: Node) -> Node:
+    """onnx's converter leaves Resize with the new defaults, which pick other pixels."""
+    if node.op_type != "Resize":
+        return node
+    old = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
+    attributes = [each for each in node.attributes if each.name not in old]
+    return replace(
+        node,
+        attributes=(*attributes, *(Attribute(name, _STRING_ATTRIBUTE, s=text) for name, text in old.items())),
+    )
+
+
+def _refusal(node: Node, old: int, new: int, reason: str) -> EditError:
+    return EditError(f"Cannot take {node} from opset {old} to {new}: {reason.rstrip('.')}.")

@@ -1,0 +1,38 @@
+"""Checking new nodes on their own, as a small model whose inputs are what they read."""
+
+from collections.abc import Mapping, Sequence
+
+from onnxgraft.model.analysis.boundary import boundary_types
+from onnxgraft.model.analysis.problems import node_problems
+from onnxgraft.model.analysis.shapes import Prepared
+from onnxgraft.model.graph.constants import constant_node, find_constant
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.records import Graph, Model, Node, Opset, ValueInfo, Weight
+from onnxgraft.model.graph.sites import Site, main_site
+from onnxgraft.model.graph.types import Type
+
+_SHOWN = 3
+
+
+def vetted(
+    site: Site, nodes: Sequence[Node], new_weights: Mapping[str, Weight], opsets: tuple[Opset, ...]
+) -> dict[str, Type]:
+    """The types of the nodes' outputs, or an error that says which node does not fit its schema."""
+    made = {name for node in nodes for name in writes(node)}
+    given = [
+        name for name in dict.fromkeys(name for node in nodes for name in reads(node)) if name not in made
+    ]
+    weights = {name: it for name in given if (it := new_weights.get(name) or find_constant(site, name))}
+    fed = [name for name in given if name not in weights]
+    known = boundary_types(site, filter(site.owner, fed), quick=True)
+    part = Graph(
+        nodes=(*(constant_node(weight, name) for name, weight in weights.items()), *nodes),
+        inputs=tuple(ValueInfo(name, known.get(name)) for name in fed),
+    )
+    small = Model(part, site.model.ir_version, opsets, site.model.functions)
+    problems, types = node_problems(Prepared(small))
+    checked = {node.id for node in nodes}
+    if faults := [each.message for each in problems if each.is_error and each.nodes[0].id in checked]:
+        raise EditError(" ".join(faults[:_SHOWN]))
+    return {name: found for name in made if (found := types.of(main_site(small), name))}

@@ -1,0 +1,83 @@
+import onnx
+
+from support import oracle
+from support.driver import SHIFT, rows, wait_until
+from support.models import BRANCHES, CHAIN, operators
+from support.shared import case
+
+
+def test_problems_follow_edits_and_a_click_goes_into_the_body(user, written):
+    user.open(written(BRANCHES)).double_click(user.point("branch"))
+    user.click("add")
+    user.press("Del", "Alt+Left")
+    user.settle(analysis=True)
+    panel = user.tab.reports.problems
+    assert "Nothing produces 't'" in rows(panel)[0]
+    assert user.card("branch") in user.canvas.marks.cards
+    user.click_row(panel, panel.model().index(0, 0))
+    assert (user.document.site.attribute, user.selected()) == ("then_branch", {"neg"})
+    user.press("Ctrl+Z")
+    user.settle(analysis=True)
+    assert (rows(panel), user.canvas.marks.cards) == (["No problems."], {})
+
+
+def test_a_cycle_is_highlighted(user):
+    user.open(case("broken_cycle")).settle(analysis=True)
+    assert {user.canvas.scene.diagram.wires[link].value for link in user.canvas.marks.cycle_links} == {
+        "a",
+        "b",
+    }
+
+
+def test_one_repair_and_repair_all_are_one_step_each(user, written):
+    path = written("g (float[2] x) => (y) <float u = {1}> { [n] y = Neg(h) [n] h = Relu(x) }")
+    user.open(path).settle(analysis=True)
+    user.push("Sort the nodes")
+    user.settle(analysis=True)
+    assert (operators(user.graph), len(rows(user.tab.reports.problems))) == (["Relu", "Neg"], 3)
+    user.push("Repair all")
+    user.press("Ctrl+S")
+    assert user.document.stack.count() == 2
+    oracle.check(path)
+
+
+def test_outputs_are_added_named_moved_and_removed(user, written):
+    path = written(CHAIN)
+    user.open(path).click(user.edge_point("h"))
+    user.press("O")
+    user.press("Ctrl+Up")
+    assert user.graph.output_names == ("h", "y")
+    user.click("b")
+    user.press("Shift+O")
+    user.enter_dialog()
+    user.type("negated")
+    user.confirm()
+    user.click("y")
+    user.press("Del", "Ctrl+S")
+    assert list(oracle.run(path)) == ["h", "negated"]
+    assert "Callers lose the output 'y'." in rows(user.tab.reports.changes)
+
+
+def test_renaming_many_with_a_preview(user, example):
+    user.open(example).press("Ctrl+H")
+    dialog = user.enter_dialog()
+    user.type("scores")
+    user.press("Tab")
+    user.type("image")
+    wait_until(lambda: "an input has that name" in dialog.refusal.text())
+    assert (rows(dialog.preview, 1), dialog.ok.isEnabled()) == (["image", "", ""], False)
+    user.click_row(dialog.preview, dialog.preview.model().index(1, 1))
+    user.type("scores")
+    user.press("Tab")
+    user.confirm()
+    assert (user.graph.input_names[0], user.graph.output_names) == ("scores", ("image",))
+
+
+def test_running_an_operator_last_and_showing_the_order(user, written):
+    path = written("g (float[2] x) => (float[2] p, float[2] q) { [a] p = Softmax(x) [b] q = Neg(x) }")
+    user.open(path).click("a", SHIFT)
+    user.choose("Run these operators last")
+    plain = user.canvas.grab().toImage()
+    user.press("N", "Ctrl+S")
+    assert user.canvas.grab().toImage() != plain
+    assert [node.name for node in onnx.load(path).graph.node] == ["b", "a"]

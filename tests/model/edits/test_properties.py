@@ -1,0 +1,99 @@
+"""Random edits on random models. A new edit joins by adding a function to EDITS."""
+
+import random
+
+import numpy as np
+import pytest
+
+from onnxgraft.model import (
+    ArrangeOutputs,
+    Delete,
+    EditError,
+    Expose,
+    Rename,
+    Repair,
+    Sort,
+    check,
+    interface_changes,
+)
+from onnxgraft.model.graph.index import Index
+from onnxgraft.model.graph.references import MAIN
+from onnxgraft.model.graph.sites import all_sites
+from support import oracle
+from support.generated import random_model
+from support.models import applied, parse, run, saved
+from support.shared import IS_FULL
+
+
+def data_values(site):
+    return [name for name in site.index.defined() if name[0] in "vwx"]
+
+
+def rename(chance, site):
+    old = chance.sample(data_values(site), min(2, len(data_values(site))))
+    new = chance.choice([old[::-1], [f"v{chance.randrange(80)}" for _ in old]])
+    return Rename(values={} if "x" in old else dict(zip(old, new, strict=True)), scope=site.scope)
+
+
+def bypass(chance, site):
+    nodes = [node for node in site.graph.nodes if node.outputs[0][0] == "v"]
+    chosen = chance.sample(nodes, min(len(nodes), chance.randint(1, 2)))
+    return Delete(list(map(site.reference, chosen)), reconnect=True, with_weights=True, scope=site.scope)
+
+
+def expose(chance, site):
+    values = chance.sample(data_values(site), min(1, len(data_values(site))))
+    names = {value: f"alias{chance.randrange(99)}" for value in values if chance.random() < 0.3}
+    return Expose(
+        values,
+        names=names,
+        scope=site.scope,
+    )
+
+
+def arrange(chance, site):
+    outputs = site.graph.output_names
+    return ArrangeOutputs(chance.sample(outputs, chance.randint(1, len(outputs))), scope=site.scope)
+
+
+EDITS = (rename, bypass, expose, arrange, lambda *_: Sort(last=["Relu"]), lambda *_: Repair())
+FEEDS = [{"x": np.array([0.5, -1.5], np.float32), "c": np.array(c)} for c in (False, True)]
+
+
+@pytest.mark.parametrize("seed", range(400 if IS_FULL else 40))
+def test_random_edits(seed):
+    chance = random.Random(seed)
+    original = random_model(chance).SerializeToString()
+    history = [parse(original)]
+    for _ in range(10):
+        model = history[-1]
+        edit = chance.choice(EDITS)(chance, chance.choice(list(all_sites(model))))
+        try:
+            after = applied(edit, model)
+        except EditError:
+            continue
+        history.append(after)
+        for site in all_sites(after):
+            rebuilt = Index(site.graph)
+            assert (site.index.producers, site.index.readers) == (rebuilt.producers, rebuilt.readers)
+        assert_outputs_hold(edit, model, after)
+    assert len(history) > 1
+    assert [str(problem) for problem in check(history[-1]) if problem.is_error] == []
+    assert saved(history[0]) == original
+    gone = {change.old for change in interface_changes(history[-1]) if change.new is None}
+    kept = {info.id for info in history[-1].graph.outputs}
+    assert gone <= {info.name for info in history[0].graph.outputs if info.id not in kept}
+
+
+def assert_outputs_hold(edit, model, after):
+    names = model.graph.output_names
+    if isinstance(edit, Rename) and edit.scope == MAIN:
+        names = tuple(edit.values.get(name, name) for name in names)
+    for feeds in FEEDS:
+        expected, actual = dict(zip(names, run(model, feeds).values(), strict=True)), run(after, feeds)
+        if isinstance(edit, ArrangeOutputs) and after.graph.output_names != names:
+            expected = {name: expected[name] for name in edit.names}
+        assert list(actual)[: len(expected)] == list(expected)
+        assert isinstance(edit, Expose) or len(actual) == len(expected)
+        if not isinstance(edit, Delete):
+            oracle.assert_same({name: actual[name] for name in expected}, expected)
