@@ -93,6 +93,33 @@ def _commands() -> dict[str, _Parser]:
     outputs = writing("outputs", editing.outputs, "Remove or reorder outputs.")
     _add_list(outputs, "--keep", "NAME", "keep just these, in this order")
     _add_list(outputs, "--remove", "NAME", "remove these")
+
+    extract = writing("extract", editing.extract, "Keep the part between cut points, or make it a function.")
+    _add_list(extract, "--input", "VALUE", "stop here, and make it an input")
+    _add_list(extract, "--output", "VALUE", "by default, the model's outputs")
+    extract.add_argument(
+        "--keep-state", action="store_true", help="keep the outputs that the kept nodes compute"
+    )
+    extract.add_argument(
+        "--as-function", metavar="NAME", help="write the whole model, with the part as a call"
+    )
+    _add_pairs(extract, "--type", "VALUE", "TYPE", "such as float32[1,3], where none can be found")
+
+    inline = writing(
+        "inline", editing.inline, "Inline functions, operators' definitions or a branch of an If."
+    )
+    _add_list(inline, "--function", "NAME", "every call of it; with no option, all functions")
+    _add_list(inline, "--call", "NODE", "just this call")
+    _add_list(inline, "--expand", "OP", "replace this standard operator with its definition")
+    _add_pairs(inline, "--branch", "NODE", "then|else", "put this branch in place of the If")
+
+    insert = writing("insert", editing.insert, "Inline the model GUEST in MODEL.")
+    insert.add_argument("guest", metavar="GUEST", type=Path)
+    _add_pairs(insert, "--feed", "GUEST_INPUT", "HOST_VALUE", "what a guest input reads")
+    _add_pairs(insert, "--replace", "HOST_VALUE", "GUEST_OUTPUT", "what the value's readers read instead")
+    insert.add_argument(
+        "--prefix", default="", help="for the guest's inner names; by default, its graph's name"
+    )
     return commands
 
 

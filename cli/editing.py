@@ -7,6 +7,7 @@ from typing import Any
 from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import Edit, EditError, Model, Problem
+from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.edits.rename import by_pattern
 from onnxgraft.model.graph.lookup import find_site, unknown
@@ -20,7 +21,7 @@ def save(arguments: Namespace) -> None:
 
 
 def rename(arguments: Namespace) -> None:
-    model, values, nodes = api.load(arguments.model), pairs(arguments.value), pairs(arguments.node)
+    model, values, nodes = api.load(arguments.model), _pairs(arguments.value), _pairs(arguments.node)
     if arguments.pattern:
         index = find_site(model, arguments.scope).index
         names = {"inputs": index.inputs, "outputs": index.outputs, None: index.defined()}[arguments.only]
@@ -43,7 +44,7 @@ def delete(arguments: Namespace) -> None:
         "with_weights": arguments.with_weights,
         "scope": arguments.scope,
     }
-    apply(arguments, api.Delete(arguments.node, **options))
+    _apply(arguments, api.Delete(arguments.node, **options))
 
 
 def repair(arguments: Namespace) -> None:
@@ -55,14 +56,14 @@ def repair(arguments: Namespace) -> None:
 
 
 def sort(arguments: Namespace) -> None:
-    apply(arguments, api.Sort(last=arguments.last, scope=arguments.scope))
+    _apply(arguments, api.Sort(last=arguments.last, scope=arguments.scope))
 
 
 def expose(arguments: Namespace) -> None:
-    names, types = pairs(vars(arguments)["as"]), pairs(arguments.type)
+    names, types = _pairs(vars(arguments)["as"]), _pairs(arguments.type)
     if not (values := list(dict.fromkeys([*arguments.value, *names]))):
         raise EditError("Nothing to expose. Give --value NAME or --as VALUE NAME.")
-    apply(arguments, api.Expose(values, names=names, types=types, scope=arguments.scope))
+    _apply(arguments, api.Expose(values, names=names, types=types, scope=arguments.scope))
 
 
 def outputs(arguments: Namespace) -> None:
@@ -77,7 +78,33 @@ def outputs(arguments: Namespace) -> None:
     _write(arguments, api.ArrangeOutputs(names, scope=arguments.scope).apply(model))
 
 
-def pairs(given: list[list[str]]) -> dict[Any, str]:
+def extract(arguments: Namespace) -> None:
+    cut = {"inputs": arguments.input, "outputs": arguments.output, "scope": arguments.scope}
+    if arguments.as_function is None:
+        _apply(arguments, api.Extract(**cut, keep_state=arguments.keep_state, types=_pairs(arguments.type)))
+    else:  # the whole model stays, and with it all its state and types
+        _apply(arguments, api.ExtractFunction(arguments.as_function, **cut))
+
+
+def inline(arguments: Namespace) -> None:
+    scope = arguments.scope
+    edits: list[Edit] = [api.InlineBranch(node, branch, scope=scope) for node, branch in arguments.branch]
+    if arguments.function or arguments.call or not (edits or arguments.expand):
+        edits.append(api.InlineFunctions(functions=arguments.function, calls=arguments.call, scope=scope))
+    if arguments.expand:
+        edits.append(api.InlineOperators(operators=arguments.expand))
+    _apply(arguments, *edits)
+
+
+def insert(arguments: Namespace) -> None:
+    wiring = {"feeds": _pairs(arguments.feed), "replaces": _pairs(arguments.replace)}
+    _apply(
+        arguments,
+        api.Insert(api.load(arguments.guest), **wiring, prefix=arguments.prefix, scope=arguments.scope),
+    )
+
+
+def _pairs(given: list[list[str]]) -> dict[Any, str]:
     found: dict[str, str] = {}
     for key, value in given:
         if found.setdefault(key, value) != value:
@@ -85,8 +112,12 @@ def pairs(given: list[list[str]]) -> dict[Any, str]:
     return found
 
 
-def apply(arguments: Namespace, edit: Edit) -> None:
-    _write(arguments, edit.apply(api.load(arguments.model)))
+def _apply(arguments: Namespace, *edits: Edit) -> None:
+    model = opened = api.load(arguments.model)
+    for edit in edits:
+        model = edit.apply(model)
+    _write(arguments, model)
+    warn(raised_versions(opened, model))
 
 
 def _write(

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from onnxgraft.gui import intents
 from onnxgraft.gui.canvas.diagram import Kind
 from onnxgraft.gui.dialogs.base import EditDialog
+from onnxgraft.gui.dialogs.extraction import Extraction
+from onnxgraft.gui.dialogs.insertion import Insertion
 from onnxgraft.gui.dialogs.renaming import OutputAs, RenameMany
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.model import Edit
+from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.sites import Site
 
 if TYPE_CHECKING:
@@ -76,6 +79,22 @@ def _dialog(make: Callable[[Window, Document], EditDialog]) -> Callable[[Window]
     return run
 
 
+def _insert(window: Window) -> None:
+    if document := window.document:
+        window.filing.choose_guest(
+            document, lambda path, guest: Insertion(window, document, path, guest).start()
+        )
+
+
+def _selecting(text: str, keys: str, grow: Callable[[Document], Iterable[Node]]) -> Action:
+    def run(document: Document) -> None:
+        document.select(Selection(frozenset(node.id for node in grow(document))))
+
+    return Action(
+        "Edit3", text, keys, _on_document(run), lambda document: document.selection, in_context_menu=True
+    )
+
+
 def _interiors(document: Document) -> list[Site]:
     return document.site.interiors(*document.selected_nodes()) if len(document.selection.nodes) == 1 else []
 
@@ -96,7 +115,7 @@ ACTIONS = (
     Action("File1", "&Open…", "Ctrl+O", lambda w: w.filing.browse(), None, "Open"),
     Action("File2", "&Save", "Ctrl+S", _on_file(Filing.save), button="Save"),
     Action("File2", "Save &as…", "Ctrl+Shift+S", _on_file(Filing.save_as)),
-    Action("File3", "Re&load", "F5", _on_file(Filing.reload)),
+    Action("File3", "Re&load", "F5", _on_file(Filing.reload), lambda d: d.has_file),
     Action("File3", "&Close tab", "Ctrl+W", _on_file(Filing.close), None),
     Action("File3", "&Quit", "Ctrl+Q", lambda w: w.close(), None),
 
@@ -111,6 +130,9 @@ ACTIONS = (
     _edit("Edit2", "Delete and re&connect", "Shift+Del; Shift+Backspace", intents.bypass),
     Action("Edit3", "&Find…", "Ctrl+F; Ctrl+K", lambda w: w.search.start()),
     Action("Edit3", "Select &all", "Ctrl+A", _on_document(_select_all)),
+    _selecting("Select &upstream", "U", intents.upstream_of),
+    _selecting("Select do&wnstream", "D", intents.downstream_of),
+    _selecting("Select &between", "B", intents.between_of),
     Action("Edit3", "D&eselect", "Esc", _on_document(_escape)),
 
     Action("View1", "Zoom &in", "+; =; Ctrl++; Ctrl+=", _on_tab(lambda t: t.canvas.zoom_by(1.25))),
@@ -136,8 +158,18 @@ ACTIONS = (
     _edit("Graph2", "Re&move output", "", intents.remove_outputs),
     _edit("Graph2", "Move output &up", "Ctrl+Up", lambda d: intents.move_output(d, -1)),
     _edit("Graph2", "Move output &down", "Ctrl+Down", lambda d: intents.move_output(d, 1)),
-    _edit("Graph3", "&Sort", "", intents.sort, context=False),
-    _edit("Graph3", "Run these operators &last", "", intents.sort_last),
-    _edit("Graph3", "&Repair all", "", intents.repair, context=False),
+    Action("Graph3", "E&xtract…", "Ctrl+E", _dialog(lambda w, d: Extraction(w, d, w.filing)),
+           button="Extract", in_context_menu=True),
+    _edit("Graph3", "Cut here and keep what is abo&ve", "", intents.keep_above),
+    _edit("Graph3", "Cut here and keep what is belo&w", "", intents.keep_below),
+    Action("Graph4", "I&nsert a model…", "Ctrl+Shift+I", _insert, button="Insert model"),
+    _edit("Graph4", "&Inline", "I", intents.inline, "Inline"),
+    _edit("Graph4", "Inline every node of this &kind", "Shift+I", intents.inline_alike),
+    _edit("Graph4", "Inline all &functions", "", intents.inline_all, context=False),
+    _edit("Graph4", "Keep the &then branch", "", lambda d: intents.keep_branch(d, "then")),
+    _edit("Graph4", "Keep the else bran&ch", "", lambda d: intents.keep_branch(d, "else")),
+    _edit("Graph5", "&Sort", "", intents.sort, context=False),
+    _edit("Graph5", "Run these operators &last", "", intents.sort_last),
+    _edit("Graph5", "&Repair all", "", intents.repair, context=False),
 )
 # fmt: on

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
+from onnxgraft import resources
 from onnxgraft.gui.facts import Facts
 from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
+from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.graph.records import GraphId, Node
@@ -68,6 +72,7 @@ class Document(QObject):
         super().__init__(parent)
         self.path = path
         self.is_open = False
+        self.has_file = path != home_of(resources.EXAMPLE)  # of its own, to be saved over
         self._stamp = stamp_of(path)
         self.stack = QUndoStack(self)
         self.stack.cleanChanged.connect(self.state_changed)
@@ -129,15 +134,29 @@ class Document(QObject):
         if len(self.trail) > 1:
             self.show(self.trail[-2])
 
-    def open(self, opened: Callable[[], None], refused: Refused) -> None:
+    def open(self, opened: Callable[[], None], refused: Refused, made: Model | None = None) -> None:
+        """Read the file, or else take a model that was `made` and has no file yet."""
+
         def done(model: Model) -> None:
             self.is_open = True
+            if made:
+                self.has_file = False
+                self.stack.resetClean()
             self._restore(Snapshot(model, (model.graph.id,), Selection()))
             opened()
 
-        self._run("Opening", lambda: _indexed(load(self.path)), done, refused)
+        self._run(
+            "Opening",
+            lambda: _indexed(replace(made, opened=made.graph) if made else load(self.path)),
+            done,
+            refused,
+        )
 
-    def apply(self, edit: Edit, refused: Refused | None = None) -> None:
+    def apply(
+        self, edit: Edit, refused: Refused | None = None, tried: tuple[Model, Model] | None = None
+    ) -> None:
+        """`tried` is a model and what the edit made of it, which saves doing that again."""
+
         def start() -> None:
             model = self.model
 
@@ -150,8 +169,13 @@ class Document(QObject):
                     self.noted.emit(f"{edit.describe()}: there was nothing to change.")
                 else:
                     self.stack.push(_Swap(self._restore, edit, self._snapshot(), self._carried_to(changed)))
+                    if raised := raised_versions(model, changed):
+                        self.noted.emit(" ".join(raised))
 
-            self._run(edit.describe(), lambda: _indexed(edit.apply(model)), done, refused or self.noted.emit)
+            def work() -> Model:
+                return _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
+
+            self._run(edit.describe(), work, done, refused or self.noted.emit)
 
         self.when_idle(start)
 
@@ -168,7 +192,7 @@ class Document(QObject):
             model = self.model
 
             def done(warnings: list[str]) -> None:
-                self.path, self._stamp = path, stamp_of(path)
+                self.path, self._stamp, self.has_file = path, stamp_of(path), True
                 if self.model is model:
                     self.stack.setClean()
                 else:
@@ -180,6 +204,10 @@ class Document(QObject):
 
         self._queue.appendleft(start)
         self._advance()
+
+    def run(self, activity: str, work: Callable[[], T], done: Callable[[T], None], refused: Refused) -> None:
+        """Other slow work, in its turn."""
+        self.when_idle(lambda: self._run(activity, work, done, refused))
 
     def with_problems(self, then: Callable[[list[Problem]], None]) -> None:
         """Those of the model as it is after the queued work, found now if they are not known yet."""

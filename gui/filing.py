@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,7 @@ from onnxgraft import resources
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
-from onnxgraft.model import Problem
+from onnxgraft.model import Model, Problem, load, save
 from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.text import SYNTAXES
 from onnxgraft.model.graph.words import counted
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 _TEXT = " ".join(f"*{suffix}" for suffix in SYNTAXES)
 _FILTERS = f"ONNX models (*.onnx *.pb {_TEXT});;All files (*)"
-_NOT_SAVED = "The model was not saved."
+_NOT_OPENED, _NOT_SAVED = "This file could not be opened.", "The model was not saved."
 _Button = QMessageBox.StandardButton
 
 
@@ -58,25 +60,54 @@ class Filing:
 
         def refused(message: str) -> None:
             window.remove_tab(added)
-            self._complain("This file could not be opened.", message)
+            self._complain(_NOT_OPENED, message)
 
         added.document.open(lambda: self._remember(path), refused)
         return added
 
     def save(self, tab: Tab, then: Callable[[], object] = _nothing) -> None:
-        if tab.document.path == home_of(resources.EXAMPLE):
+        if not tab.document.has_file:
             self.save_as(tab, then)
         else:
             self._write(tab, tab.document.path, then)
 
     def save_as(self, tab: Tab, then: Callable[[], object] = _nothing) -> None:
-        path = tab.document.path
-        start = self._folder() / path.name if path == home_of(resources.EXAMPLE) else path
+        if path := self._target(tab.document.path):
+            self._write(tab, path, then)
+
+    def open_made(self, model: Model, beside: Path) -> None:
+        """A new tab for a model that has no file yet."""
+        tab = self._window.add_tab(self._part_name(beside))
+        tab.document.open(_nothing, tab.banner.say, model)
+
+    def export(self, document: Document, model: Model) -> None:
+        """Write a model that was made from the document's, which stays as it is."""
+        if path := self._target(self._part_name(document.path)):
+
+            def saved(warnings: list[str]) -> None:
+                document.noted.emit(" ".join([f"Saved {path}.", *warnings]))
+
+            document.run("Saving", lambda: save(model, path), saved, partial(self._complain, _NOT_SAVED))
+
+    def choose_guest(self, document: Document, then: Callable[[Path, Model], None]) -> None:
+        name, _ = QFileDialog.getOpenFileName(self._window, "Insert a model", str(self._folder()), _FILTERS)
+        if name:
+            document.run(
+                "Opening", lambda: load(name), partial(then, Path(name)), partial(self._complain, _NOT_OPENED)
+            )
+
+    def _part_name(self, path: Path) -> Path:
+        taken = {tab.document.path for tab in self._window.tabs}
+        names = (path.with_name(f"{path.stem}_part{count or ''}.onnx") for count in itertools.count())
+        return next(name for name in names if name not in taken and not name.exists())
+
+    def _target(self, path: Path) -> Path | None:
+        start = self._folder() / path.name if path.parent == home_of(resources.EXAMPLE).parent else path
         dialog = QFileDialog(self._window, "Save as", str(start), _FILTERS, defaultSuffix="onnx")
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        if dialog.exec():
-            self._write(tab, home_of(Path(dialog.selectedFiles()[0])), then)
+        chosen = home_of(Path(dialog.selectedFiles()[0])) if dialog.exec() else None
         dialog.deleteLater()
+        return chosen
 
     def _write(self, tab: Tab, path: Path, then: Callable[[], object]) -> None:
         def saved() -> None:

@@ -1,7 +1,23 @@
 """From what is selected to the edit that the user means. Each gives nothing if it does not apply."""
 
+from onnxgraft.gui import operators
 from onnxgraft.gui.document import Document
-from onnxgraft.model import ArrangeOutputs, Delete, Edit, Expose, Repair, Sort
+from onnxgraft.model import (
+    ArrangeOutputs,
+    Delete,
+    Edit,
+    Expose,
+    Extract,
+    InlineBranch,
+    InlineFunctions,
+    InlineOperators,
+    Repair,
+    Sort,
+)
+from onnxgraft.model.analysis.parts import between
+from onnxgraft.model.graph.index import reads
+from onnxgraft.model.graph.records import Node
+from onnxgraft.model.graph.slices import downstream, upstream
 
 
 def chosen_values(document: Document) -> list[str]:
@@ -43,13 +59,67 @@ def move_output(document: Document, step: int) -> Edit | None:
     return None
 
 
+def upstream_of(document: Document) -> set[Node]:
+    nodes = document.selected_nodes()
+    values = [*document.selection.values, *(name for node in nodes for name in reads(node))]
+    return upstream(document.site.index, values).union(nodes)
+
+
+def downstream_of(document: Document) -> set[Node]:
+    return downstream(document.site.index, chosen_values(document)).union(document.selected_nodes())
+
+
+def between_of(document: Document) -> set[Node]:
+    return between(document.site.index, document.selected_nodes()) | (
+        upstream_of(document) & downstream_of(document)
+    )
+
+
+def keep_above(document: Document) -> Edit | None:
+    values = chosen_values(document)
+    return Extract(outputs=values, scope=document.site.scope) if values else None
+
+
+def keep_below(document: Document) -> Edit | None:
+    values = chosen_values(document)
+    return Extract(inputs=values, scope=document.site.scope) if values else None
+
+
+def inline(document: Document) -> Edit | None:
+    """The selected calls, or else the definitions of the selected operators."""
+    site, nodes = document.site, document.selected_nodes()
+    if calls := [site.reference(node) for node in nodes if site.callee(node)]:
+        return InlineFunctions(calls=calls, scope=site.scope)
+    defined = [site.reference(node) for node in nodes if operators.has_definition(node)]
+    return InlineOperators(nodes=defined, scope=site.scope) if defined else None
+
+
+def inline_alike(document: Document) -> Edit | None:
+    site, nodes = document.site, document.selected_nodes()
+    if functions := {callee.label for node in nodes if (callee := site.callee(node))}:
+        return InlineFunctions(functions=sorted(functions))
+    defined = {node.op_type for node in nodes if operators.has_definition(node)}
+    return InlineOperators(operators=sorted(defined)) if defined else None
+
+
+def inline_all(document: Document) -> Edit | None:
+    return InlineFunctions() if document.model.functions else None
+
+
+def keep_branch(document: Document, branch: str) -> Edit | None:
+    match document.selected_nodes():
+        case [node] if node.is_op("If"):
+            return InlineBranch(document.site.reference(node), branch, scope=document.site.scope)
+    return None
+
+
 def sort(_: Document) -> Edit:
     return Sort()
 
 
 def sort_last(document: Document) -> Edit | None:
-    operators = sorted({node.op_type for node in document.selected_nodes()})
-    return Sort(last=operators) if operators else None
+    chosen = sorted({node.op_type for node in document.selected_nodes()})
+    return Sort(last=chosen) if chosen else None
 
 
 def repair(document: Document) -> Edit | None:

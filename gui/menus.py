@@ -58,7 +58,7 @@ class Menus:
         toolbar.toggleViewAction().setVisible(False)
         toolbar.setIconSize(toolbar.iconSize().scaled(16, 16, Qt.AspectRatioMode.KeepAspectRatio))
         buttons = [action for action in ACTIONS if action.button]
-        for _, group in itertools.groupby(buttons, lambda action: action.menu.replace("File2", "File1")):
+        for _, group in itertools.groupby(buttons, lambda action: action.menu[:-1]):
             toolbar.addActions([self.actions[action.name] for action in group])
             toolbar.addSeparator()
         spacer = QWidget()

@@ -26,6 +26,16 @@ def _slots() -> dict[str, dict[str, str]]:
 
 
 @cache
+def _defined() -> frozenset[str]:
+    return frozenset(json.loads((resources.FOLDER / "defined.json").read_bytes()))
+
+
+def has_definition(node: Node) -> bool:
+    """Whether ONNX defines the operator by others, at any opset."""
+    return f"{domain_key(node.domain)}::{node.op_type}" in _defined()
+
+
+@cache
 def _formal_names(domain: str, op_type: str, opset: int | None) -> tuple[list[str], list[str]]:
     versions = _slots().get(f"{domain_key(domain)}::{op_type}", {})
     fitting = [names for since, names in versions.items() if opset is None or int(since) <= opset]

@@ -10,9 +10,10 @@ from onnxgraft.model.analysis.problems import check
 from onnxgraft.model.edits.builder import Builder
 from onnxgraft.model.edits.delete import Delete
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.expand import InlineOperators
 from onnxgraft.model.edits.extract import Extract
 from onnxgraft.model.edits.functions import ExtractFunction
-from onnxgraft.model.edits.inline import InlineBranch, InlineFunctions, InlineOperators
+from onnxgraft.model.edits.inline import InlineBranch, InlineFunctions
 from onnxgraft.model.edits.insert import Insert
 from onnxgraft.model.edits.outputs import ArrangeOutputs, Expose
 from onnxgraft.model.edits.rename import Rename

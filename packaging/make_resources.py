@@ -66,7 +66,15 @@ def slot_names() -> dict[str, dict[int, str]]:
     return dict(sorted(table.items()))
 
 
+def defined_operators() -> list[str]:
+    schemas = onnx.defs.get_all_schemas_with_history()
+    return sorted(
+        {f"{it.domain}::{it.name}" for it in schemas if it.has_function or it.has_context_dependent_function}
+    )
+
+
 if __name__ == "__main__":
+    (RESOURCES / "defined.json").write_text(json.dumps(defined_operators(), indent=0) + "\n")
     onnx.save(example(), RESOURCES / "example.onnx")
     rows = (f"{json.dumps(name)}: {json.dumps(versions)}" for name, versions in slot_names().items())
     (RESOURCES / "slots.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")

@@ -1,13 +1,25 @@
 """A dialog that tries its edit while the user types, so that a refusal shows before OK is pressed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QTreeWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QCompleter,
+    QDialog,
+    QDialogButtonBox,
+    QFormLayout,
+    QGridLayout,
+    QLineEdit,
+    QScrollArea,
+    QTreeWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
+from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.gui.widgets import Text
+from onnxgraft.gui.widgets import Surface, Text
 from onnxgraft.model import Edit, Model, OnnxgraftError
 
 
@@ -20,6 +32,7 @@ class EditDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setMinimumWidth(520)
         self.document = document
+        self._base = document.model
         self.trial = Latest()
         self._accepts_when_tried = False
         self.form = QFormLayout(horizontalSpacing=12, verticalSpacing=8)
@@ -43,7 +56,10 @@ class EditDialog(QDialog):
         raise NotImplementedError
 
     def carry_out(self, edit: Edit, result: Model) -> None:
-        self.document.apply(edit)
+        self.document.apply(edit, tried=(self._base, result))
+
+    def previewed(self, result: Model) -> None:
+        """The edit works, and gives this."""
 
     def changed(self) -> None:
         self._accepts_when_tried = False
@@ -55,7 +71,7 @@ class EditDialog(QDialog):
             self._tried(self._outcome)
 
     def _try(self) -> None:
-        model = self.document.model
+        model = self._base
         try:
             edit = self.edit()
         except OnnxgraftError as error:
@@ -76,13 +92,37 @@ class EditDialog(QDialog):
         self._outcome = outcome
         self.refusal.setText(outcome if isinstance(outcome, str) else "")
         self.ok.setEnabled(not isinstance(outcome, str))
-        if self._accepts_when_tried and not isinstance(outcome, str):
-            self.accept()
-            self.carry_out(*outcome)
+        if not isinstance(outcome, str):
+            self.previewed(outcome[1])
+            if self._accepts_when_tried:
+                self.accept()
+                self.carry_out(*outcome)
 
     def start(self) -> None:
         self.changed()
         self.open()
+
+
+def value_picker(names: Iterable[str], placeholder: str) -> QLineEdit:
+    """A field for a value's name, which completes from any part of it."""
+    field = QLineEdit(placeholderText=placeholder)
+    completer = QCompleter(list(map(printable, names)), field)
+    completer.setFilterMode(Qt.MatchFlag.MatchContains)
+    completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
+    field.setCompleter(completer)
+    return field
+
+
+def scrolling(grid: QGridLayout) -> QScrollArea:
+    page = Surface("panel")
+    column = QVBoxLayout(page)
+    column.setContentsMargins(0, 0, 4, 0)
+    column.addLayout(grid)
+    column.addStretch()
+    area = QScrollArea(widgetResizable=True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(page)
+    return area
 
 
 def table(headings: Sequence[str], widths: Sequence[int]) -> QTreeWidget:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnxgraft.model.analysis.shapes import Prepared, Types, merged
 from onnxgraft.model.files.writing import save
-from onnxgraft.model.graph.codec import kept
+from onnxgraft.model.graph.codec import kept, rewrite
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import CancelledError, OnnxgraftError
 from onnxgraft.model.graph.index import reads
@@ -41,10 +41,15 @@ def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> 
 
 
 def _trusted(types: Types, site: Site, name: str) -> Type | None:
-    """`value_info` is often stale, so it counts only where inference found no shape."""
+    """`value_info` is often stale, so it counts only where inference found no shape, and not for sizes."""
     owner = site.owner(name)
     inferred = owner and not _is_given(site, name) and types.inferred.get(owner.graph.id, {}).get(name)
-    return inferred if inferred and inferred.is_complete else types.of(site, name)
+    if inferred and inferred.is_complete:
+        return inferred
+    found = types.of(site, name)
+    if found and owner and name in owner.index.producers and not _is_given(site, name):
+        return rewrite(found, Dim, lambda dim: dim if dim.symbol else Dim())
+    return found
 
 
 def _is_given(site: Site, name: str) -> bool:

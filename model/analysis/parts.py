@@ -96,7 +96,7 @@ def between(index: Index, chosen: Collection[Node]) -> set[Node]:
 
 
 def detour(site: Site, chosen: Collection[Node]) -> list[Node]:
-    """A path that leaves the nodes and comes back to them, if there is one. It is why they cannot be one node."""
+    """A path that leaves the nodes and comes back to them: the reason why they cannot be one node."""
     index, members = site.index, set(chosen)
     if not (outside := between(index, members) - members):
         return []

@@ -12,7 +12,7 @@ from onnxgraft.model.graph.calls import arguments, bound, references
 from onnxgraft.model.graph.codec import encode, kept, mapped, updated
 from onnxgraft.model.graph.constants import find_constant, named_weight
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.index import index_of, reads, writes
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.order import sorted_graph
@@ -59,6 +59,8 @@ class Extract(Edit):
         if stray := next((name for name in (*self.names, *self.types) if name not in interface), None):
             raise unknown("input or output", stray, interface)
         graph = _graph_of(site, part, self._described(site, part))
+        if self.inputs:
+            graph = _with_scan_shapes(site, graph)
         opsets = {domain_key(each.domain): each for each in (*model.opsets, *site.opsets)}
         # Training describes the whole model, so a part has none.
         model = updated(model, graph=graph, training=())
@@ -151,13 +153,22 @@ def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
     return sorted_graph(graph)
 
 
+def _with_scan_shapes(site: Site, graph: Graph) -> Graph:
+    """onnxruntime cannot run a Scan without its inputs' ranks, which may have followed from what was cut."""
+    index = index_of(graph)
+    scanned = {name for node in graph.nodes if node.is_op("Scan") for name in node.inputs}
+    names = sorted(scanned & index.producers.keys() - index.declared.keys())
+    infos = [ValueInfo(name, type_) for name, type_ in boundary_types(site, names).items()]
+    return updated(graph, value_info=(*graph.value_info, *infos)) if infos else graph
+
+
 def _same(declared: ValueInfo | None, info: ValueInfo) -> ValueInfo | None:
     """A value that is both an input and an output of the model has a declaration as each."""
     return declared and updated(declared, type=info.type)
 
 
 def _standing_alone(site: Site, part: Part) -> tuple[Node, ...]:
-    """The part's nodes, no longer making what is now fed, and no longer referring to a function's attributes."""
+    """The part's nodes, neither making what is now fed nor referring to a function's attributes."""
     given, names = set(part.inputs), FreshNames(site.model)
 
     def unfed(node: Node) -> Node:
@@ -175,7 +186,7 @@ def _standing_alone(site: Site, part: Part) -> tuple[Node, ...]:
                 (it and encode(it)) != (value and encode(value)) for it in others
             ):
                 raise EditError(
-                    f"The part depends on the attribute {name!r}, which differs between calls. Inline a call first."
+                    f"The part needs the attribute {name!r}, which differs between calls. Inline one first."
                 )
         return tuple(bound(node, values) for node in nodes)
     return nodes

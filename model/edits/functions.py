@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from onnxgraft.model.analysis.parts import around, cut, detour, site_of_cut
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.inline import inlined
 from onnxgraft.model.edits.versions import with_ir_version
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import find_all, kept, updated
@@ -42,7 +43,7 @@ class ExtractFunction(Edit):
         if path := detour(site, nodes):
             route = ", then ".join(map(str, path))
             raise EditError(
-                f"One call in their place would make a cycle: this path leaves the nodes and comes back: {route}."
+                f"One call would make a cycle, since a path leaves the nodes and comes back: {route}."
             )
         function = self._function(site, nodes)
         draft = Draft(site, function.name)
@@ -68,7 +69,12 @@ class ExtractFunction(Edit):
             len(model.functions),
         )
         model = updated(model, functions=(*model.functions[:at], function, *model.functions[at:]))
-        return with_ir_version(model, _FUNCTIONS_FROM)
+        model = with_ir_version(model, _FUNCTIONS_FROM)
+        # onnxruntime does not find an overload that is called from inside a function.
+        overloaded = {
+            node.id: node.key for node in find_all(function, Node) if node.overload and site.callee(node)
+        }
+        return inlined(model, (), overloaded) if overloaded else model
 
     def _chosen(self, model: Model) -> tuple[Site, set[Node]]:
         if self.nodes:

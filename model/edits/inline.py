@@ -1,31 +1,26 @@
-"""Putting in a node's place what it stands for: a function's body, an operator's definition or one branch."""
+"""Putting in a node's place what it stands for: a function's body, or one branch of an If."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
-from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.pruning import without_newly_unused, without_uncalled
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed
-from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.calls import bound, reachable, references
-from onnxgraft.model.graph.codec import decode, encode, find_all, mapped, rewrite, updated
+from onnxgraft.model.graph.codec import find_all, rewrite
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of
-from onnxgraft.model.graph.lookup import find_functions, find_node, unknown
+from onnxgraft.model.graph.lookup import find_functions, find_node
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Function, FunctionKey, Graph, Model, Node, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites, calls_of
-from onnxgraft.model.graph.types import Type
 from onnxgraft.model.graph.words import counted, joined
-from onnxgraft.model.runtime import children, operators
 
 MAX_NODES = 5_000_000  # after inlining
-_MAX_DEFINITION_DEPTH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +43,7 @@ class InlineFunctions(Edit):
             calls[node.id] = node.key
         if not keys and not calls:
             keys = {each.key for each in model.functions}
-        return _inlined(model, keys, calls)
+        return inlined(model, keys, calls)
 
     def describe(self) -> str:
         if self.functions:
@@ -56,7 +51,8 @@ class InlineFunctions(Edit):
         return f"Inline {counted(len(self.calls), 'call')}" if self.calls else "Inline all functions"
 
 
-def _inlined(model: Model, keys: Collection[FunctionKey], calls: dict[int, FunctionKey]) -> Model:
+def inlined(model: Model, keys: Collection[FunctionKey], calls: dict[int, FunctionKey]) -> Model:
+    """With every call of the functions in `keys` inlined, and the nodes whose ids are in `calls`."""
     involved = {*keys, *calls.values()}
     _refuse_runaway(model, involved, keys)
     roots = [each.id for each in model.functions if each.key in involved]
@@ -92,7 +88,7 @@ def _inlined_in(
         _refuse_lost_default(site, call, function)
         given = {each.name: each for each in call.attributes}
         defaults = {each.name: each for each in function.defaults}
-        # A default may read the function's values, and an argument the caller's: bind one before renaming, one after.
+        # A default may read the function's values and an argument the caller's, so renaming comes between.
         body = bound(
             function, {name: defaults.get(name) for name in references(function.nodes) if name not in given}
         )
@@ -133,7 +129,7 @@ def _without_trailing_gaps(node: Node) -> Node:
 
 
 def _refuse_lost_default(site: Site, call: Node, function: Function) -> None:
-    """A call that passes on its own function's attribute falls back on the callee's default if that is absent."""
+    """An attribute that is passed on but absent falls back on the callee's default."""
     if isinstance(outer := site.root.graph, Function):
         optional = {each.name for each in function.defaults}
         for passed in (
@@ -144,13 +140,11 @@ def _refuse_lost_default(site: Site, call: Node, function: Function) -> None:
                 for _, node in calls_of(site.model, outer)
             ):
                 raise EditError(
-                    f"Inlining {call}{site.where} would lose a default for {passed!r}. Inline {outer.name} too."
+                    f"Inlining {call} would lose a default for {passed!r}. Inline {outer.name} too."
                 )
 
 
 def _refuse_runaway(model: Model, involved: Collection[FunctionKey], keys: Collection[FunctionKey]) -> None:
-    import networkx as nx
-
     functions = {each.key: each for each in model.functions}
     for key in involved:
         if key in reachable(model, [functions[key]]):
@@ -167,67 +161,6 @@ def _refuse_runaway(model: Model, involved: Collection[FunctionKey], keys: Colle
         sizes[key] = sum(sizes.get(each, 1) for each in inner[key])
     if (total := sum(sizes.get(node.key, 1) for node in find_all(model.graph, Node))) > MAX_NODES:
         raise EditError(f"Inlining would make {total:,} nodes, and the limit is {MAX_NODES:,}.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class InlineOperators(Edit):
-    """Replace these `nodes`, and all nodes of these standard `operators`, with ONNX's definition of them."""
-
-    operators: Sequence[str] = ()
-    nodes: Sequence[NodeRef | str] = ()
-    scope: Scope | str | None = None
-
-    def apply(self, model: Model) -> Model:
-        chosen = {find_node(model, node, self.scope)[1].id for node in self.nodes}
-        present = {node.op_type for site in all_sites(model) for node in site.graph.nodes}
-        if absent := [name for name in self.operators if name not in present]:
-            raise unknown("node of the operator", absent[0], present)
-
-        def is_due(node: Node) -> bool:
-            return node.id in chosen or node.op_type in self.operators
-
-        # Each node becomes a call of its definition, which is then inlined like any other.
-        for _ in range(_MAX_DEFINITION_DEPTH):
-            definitions: dict[bytes, Function] = {}
-            for site in reversed(list(all_sites(model))):
-                if nodes := list(filter(is_due, site.graph.nodes)):
-                    model = _as_calls(site.within(model), {node.id for node in nodes}, definitions)
-            if not definitions:
-                return model
-            model = _inlined(model, {each.key for each in definitions.values()}, {})
-        raise EditError("These operators are defined in terms of each other.")
-
-    def describe(self) -> str:
-        return f"Expand {joined(self.operators, 2) if self.operators else counted(len(self.nodes), 'node')}"
-
-
-def _as_calls(site: Site, ids: set[int], definitions: dict[bytes, Function]) -> Model:
-    nodes = [node for node in site.graph.nodes if node.id in ids]
-    types = boundary_types(site, {name for node in nodes for name in node.inputs if name})
-    known = len(definitions)
-
-    def call(node: Node) -> Node:
-        if node.id not in ids:
-            return node
-        given = [wire.whole(encode(types.get(name) or Type())) for name in node.inputs]
-        try:
-            data = children.call(
-                operators.definition, wire.whole(encode(node)), given, site.opset(node.domain) or 0
-            )
-        except children.ChildError as error:
-            raise EditError(f"Cannot expand {node}{site.where}: {error}.") from error
-        if not data:
-            raise EditError(
-                f"Cannot expand {node}{site.where}: ONNX does not define {node.op_type} by other operators."
-            )
-        if data not in definitions:
-            definitions[data] = replace(
-                decode(Function, data), domain="onnxgraft", overload=str(len(definitions))
-            )
-        return replace(node, domain="onnxgraft", overload=definitions[data].overload)
-
-    model = site.with_graph(updated(site.graph, nodes=mapped(site.graph.nodes, call)))
-    return updated(model, functions=(*model.functions, *list(definitions.values())[known:]))
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class Insert(Edit):
 
     Args:
         feeds: Guest input to the host value that it reads.
-        replaces: Host value to the guest output that its readers read instead. The guest still reads the original.
+        replaces: Host value to the guest output that its readers read instead.
+            The guest still reads the original.
         prefix: For the guest's inner names; by default, the name of its graph.
     """
 
@@ -100,14 +101,12 @@ class Insert(Edit):
             raise EditError(f"Cannot insert this model: {fault}.")
         if not site.is_main and (loose := [each.name for each in (*inputs, *outputs)]):
             raise EditError(
-                f"Inside {site.label}, every input and output of the guest must be connected: {listed(loose)}."
+                f"In {site.label}, all of the guest must be connected, and {listed(loose)} is not."
             )
         for name, actual in boundary_types(site, self.feeds.values(), quick=True).items():
             for wanted in (theirs.inputs[each] for each, value in self.feeds.items() if value == name):
                 if wanted.type and conflict(shapeless(wanted.type), shapeless(actual)):
-                    raise EditError(
-                        f"Cannot feed {name!r}, which is {actual}, to {wanted.name!r}, which takes {wanted.type}."
-                    )
+                    raise EditError(f"Cannot feed {name!r} ({actual}) to {wanted.name!r} ({wanted.type}).")
 
     def _without_replaced_inputs(self, site: Site) -> Model:
         """Nothing will read them. They go first, so that a guest's input can take their name."""
@@ -141,7 +140,7 @@ class Insert(Edit):
                     else "Have it replace a value"
                 )
                 raise EditError(
-                    f"The guest's {name!r} has the name of an {role} of the model. {advice}, or rename one of them."
+                    f"The guest's {name!r} clashes with the model's {role}. {advice}, or rename one."
                 )
         plans = {
             each.graph.id: {

@@ -62,13 +62,11 @@ def without_uncalled(model: Model, candidates: Collection[FunctionKey]) -> Model
 
 
 def without_imports(model: Model, candidates: Collection[str]) -> Model:
-    """Remove those of these domains that no node is from. The standard one always stays."""
+    """Remove those of these domains that no node is from. The standard one stays, and so does the last."""
     used = {
         "",
         *(domain_key(node.domain) for node in find_all(model, Node)),
         *(each.key[0] for each in model.functions),
     }
-    return updated(
-        model,
-        opsets=kept(model.opsets, lambda it: it.domain not in candidates or domain_key(it.domain) in used),
-    )
+    opsets = kept(model.opsets, lambda it: it.domain not in candidates or domain_key(it.domain) in used)
+    return updated(model, opsets=opsets or model.opsets)

@@ -54,4 +54,5 @@ def graft(draft: Draft, copy: Graph, foreign: Collection[str]) -> None:
             draft.add_weight(weight)
     for node in copy.nodes:
         draft.add(node)
-    draft.describe(each for each in (*copy.value_info, *copy.annotations) if each.name not in foreign)
+    draft.describe(each for each in copy.value_info if each.name not in foreign)
+    draft.describe(each for each in copy.annotations if each.name not in foreign)

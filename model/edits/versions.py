@@ -1,7 +1,7 @@
 """Moving graphs to another opset or IR version, so that nodes from elsewhere can join them.
 
-onnx's converter drops functions, metadata and annotations, so it never sees a whole model. A node that is valid
-at the new opset, and means the same there, is left alone; only each of the others is converted, on its own.
+onnx's converter drops functions, metadata and annotations, so it never sees a whole model. A node that is
+valid at the new opset, and means the same there, is left alone; each of the others is converted on its own.
 """
 
 from collections.abc import Sequence

@@ -97,7 +97,16 @@ def infer_symbolically(skeleton: bytes) -> TypesByTag:
     from onnx_shape_inference import infer_symbolic_shapes
 
     model = onnx_ir.to_proto(infer_symbolic_shapes(onnx_ir.from_proto(onnx.ModelProto.FromString(skeleton))))
-    return {graph.doc_string: _types_in(graph) for graph, _ in _typed_graphs(model.graph, {})}
+    graphs = [graph for graph, _ in _typed_graphs(model.graph, {})]
+    tensors = [
+        it.type.tensor_type for graph in graphs for it in (*graph.input, *graph.value_info, *graph.output)
+    ]
+    dims = [dim for tensor in tensors for dim in tensor.shape.dim]
+    # It broadcasts a nameless dimension against 1 to 1, so past any such gap its sizes may be wrong.
+    if not all(it.HasField("shape") for it in tensors) or not all(dim.WhichOneof("value") for dim in dims):
+        for dim in dims:
+            dim.ClearField("dim_value")
+    return {graph.doc_string: _types_in(graph) for graph in graphs}
 
 
 def _typed_graphs(

@@ -1,4 +1,4 @@
-"""What onnx knows about standard operators: their definitions and their conversions. This runs in the child."""
+"""The definitions and conversions of standard operators. This runs in the child."""
 
 from collections.abc import Sequence
 from typing import Any

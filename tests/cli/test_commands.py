@@ -211,3 +211,18 @@ def test_expose_arrange_and_rename_outputs(capsys):
     oracle.check("m.onnx")
     expected = oracle.run(resources.EXAMPLE)["scores"]
     oracle.assert_same(oracle.run("m.onnx"), {"out_copy": expected, "out_soft": expected})
+
+
+def test_split_a_model_and_put_it_together_again():
+    for command in (
+        "extract m.onnx -o head.onnx --output embedding",
+        "extract m.onnx -o tail.onnx --input embedding",
+        "insert head.onnx tail.onnx -o joined.onnx --feed embedding embedding",
+        "extract joined.onnx -o called.onnx --input features --output summed --as-function Block",
+        "inline called.onnx -o out.onnx",
+        "inline out.onnx -o out.onnx --branch scores then --expand Softmax",
+    ):
+        assert main(command.split()) == 0
+    oracle.check("out.onnx")
+    oracle.assert_same(oracle.run("out.onnx")["scores"], oracle.run("m.onnx")["scores"], 1e-6)
+    assert not {"If", "Softmax", "Block"} & {node.op_type for node in onnx.load("out.onnx").graph.node}

@@ -5,23 +5,14 @@ import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QLineEdit
+from PySide6.QtWidgets import QApplication
 
 from onnxgraft import resources
 from onnxgraft.gui import document
 from onnxgraft.gui.settings import Settings
 from onnxgraft.model.graph import progress
-from support.driver import LEFT, PLAIN, wait_until
+from support.driver import LEFT, PLAIN, choosing, wait_until
 from support.models import CHAIN
-
-
-def choosing(path):
-    def act(dialog):
-        field = dialog.findChild(QLineEdit, "fileNameEdit")
-        field.setText(str(path))
-        QTest.keyClick(field, Qt.Key.Key_Return)
-
-    return act
 
 
 def pushing(role):

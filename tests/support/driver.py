@@ -5,7 +5,7 @@ import time
 from PySide6.QtCore import QEventLoop, QPoint, QPointF, Qt, QTimer
 from PySide6.QtGui import QKeySequence, QWheelEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QLineEdit
 
 from onnxgraft.gui.widgets import Link
 
@@ -134,11 +134,11 @@ class Driver:
         QTest.mouseClick(view.viewport(), LEFT, PLAIN, view.visualRect(index).center())
         self.settle()
 
-    def answer(self, act):
+    def answer(self, act, unless=None):
         """Call `act` with the next modal dialog, once it is up."""
 
         def poll():
-            if dialog := QApplication.activeModalWidget():
+            if (dialog := QApplication.activeModalWidget()) not in (None, unless):
                 act(dialog)
             else:
                 QTimer.singleShot(5, poll)
@@ -164,6 +164,19 @@ class Driver:
         assert QTest.qWaitForWindowActive(dialog)
         return dialog
 
+    def type_into(self, field, text):
+        QTest.mouseClick(field, LEFT)
+        QTest.keyClick(field, Qt.Key.Key_A, CTRL)
+        QTest.keyClicks(field, text)
+        if popup := QApplication.activePopupWidget():
+            QTest.keyClick(popup, Qt.Key.Key_Escape)
+        self.settle()
+
+    def pick(self, combo, text):
+        for _ in range(combo.findText(text) - combo.currentIndex()):
+            QTest.keyClick(combo, Qt.Key.Key_Down)
+        assert combo.currentText() == text
+
     def confirm(self):
         dialog = QApplication.activeModalWidget()
         wait_until(lambda: not dialog.trial.is_busy)
@@ -180,6 +193,15 @@ class Driver:
 
 def caption(widget):
     return widget.label if isinstance(widget, Link) else widget.text().replace("\u200b", "")
+
+
+def choosing(path):
+    def act(dialog):
+        field = dialog.findChild(QLineEdit, "fileNameEdit")
+        field.setText(str(path))
+        QTest.keyClick(field, Qt.Key.Key_Return)
+
+    return act
 
 
 def rows(tree, column=0):

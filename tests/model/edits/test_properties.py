@@ -10,6 +10,8 @@ from onnxgraft.model import (
     Delete,
     EditError,
     Expose,
+    ExtractFunction,
+    InlineFunctions,
     Rename,
     Repair,
     Sort,
@@ -56,7 +58,29 @@ def arrange(chance, site):
     return ArrangeOutputs(chance.sample(outputs, chance.randint(1, len(outputs))), scope=site.scope)
 
 
-EDITS = (rename, bypass, expose, arrange, lambda *_: Sort(last=["Relu"]), lambda *_: Repair())
+def make_function(chance, site):
+    nodes = chance.sample(site.graph.nodes, min(len(site.graph.nodes), chance.randint(1, 3)))
+    return ExtractFunction(
+        f"F{chance.randrange(99)}", nodes=list(map(site.reference, nodes)), scope=site.scope
+    )
+
+
+def inline(chance, site):
+    calls = [site.reference(node) for node in site.graph.nodes if site.callee(node)]
+    some = InlineFunctions(functions=[each.name for each in site.model.functions[:1]])
+    return chance.choice([InlineFunctions(calls=calls[:1], scope=site.scope), some])
+
+
+EDITS = (
+    make_function,
+    inline,
+    rename,
+    bypass,
+    expose,
+    arrange,
+    lambda *_: Sort(last=["Relu"]),
+    lambda *_: Repair(),
+)
 FEEDS = [{"x": np.array([0.5, -1.5], np.float32), "c": np.array(c)} for c in (False, True)]
 
 
