@@ -66,7 +66,7 @@ class Extraction(EditDialog):
             ("Result", self.result_kind),
             ("Function", self.function),
         ):
-            self.form.addRow(label, widget)  # type: ignore[call-overload]
+            self.form.addRow(label, widget)
         self.keep_state.toggled.connect(lambda: self._recut())
         self.result_kind.currentIndexChanged.connect(lambda: self._recut())
         self.function.textChanged.connect(lambda: self.changed())
@@ -107,7 +107,7 @@ class Extraction(EditDialog):
             part = around(self._site, self._nodes or part.nodes)
         self.document.select(Selection(frozenset(node.id for node in part.nodes)))
         self._count.setText(
-            f"{len(part.nodes):,} of {counted(len(self._site.graph.nodes), 'node')}, highlighted on the canvas"
+            f"{len(part.nodes):,} of {counted(len(self._site.graph.nodes), 'node')}, lit on the canvas"
         )
         self.form.setRowVisible(self.function, is_function)
         self.keep_state.setEnabled(not is_function)

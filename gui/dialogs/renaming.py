@@ -124,6 +124,7 @@ class OutputAs(EditDialog):
         self.name.textChanged.connect(lambda: self.changed())
         self.form.addRow("Value", Link(value, None))
         self.form.addRow("New output", self.name)
+        self.name.setFocus()
 
     def edit(self) -> Edit:
         return Expose(

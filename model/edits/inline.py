@@ -1,5 +1,6 @@
 """Putting in a node's place what it stands for: a function's body, or one branch of an If."""
 
+import graphlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -153,11 +154,7 @@ def _refuse_runaway(model: Model, involved: Collection[FunctionKey], keys: Colle
             )
     inner = {key: [node.key for node in find_all(functions[key], Node)] for key in keys}
     sizes: dict[FunctionKey, int] = {}
-    for key in reversed(
-        list(
-            nx.topological_sort(nx.DiGraph({key: [it for it in inner[key] if it in inner] for key in inner}))
-        )
-    ):
+    for key in graphlib.TopologicalSorter({key: inner.keys() & inner[key] for key in inner}).static_order():
         sizes[key] = sum(sizes.get(each, 1) for each in inner[key])
     if (total := sum(sizes.get(node.key, 1) for node in find_all(model.graph, Node))) > MAX_NODES:
         raise EditError(f"Inlining would make {total:,} nodes, and the limit is {MAX_NODES:,}.")

@@ -53,7 +53,8 @@ def test_metadata_and_annotations_come_along():
 
 def test_effects_and_state_are_not_lost():
     model = parse("""g (float[2] x) => (float[2] y, float[2] cache, float[2] late) {
-        h = Relu(x) cache = Identity(h) k = Neg(h) y = Abs(k) late = Exp(k) = local.Log(h) = local.Log(y) }""")
+        h = Relu(x) cache = Identity(h) k = Neg(h) y = Abs(k) late = Exp(k)
+        = local.Log(h) = local.Log(y) }""")
     plain, stateful = (Extract(outputs=["k"], keep_state=keep).apply(model) for keep in (False, True))
     assert (operators(plain.graph), stateful.graph.output_names) == (["Relu", "Neg", "Log"], ("k", "cache"))
 
@@ -70,9 +71,9 @@ def test_from_inside_a_function_attributes_are_bound():
 
 
 def test_types_come_from_a_run_or_else_from_the_user():
-    contrib = proto("g (float[2] x) => (float[2] y) { h = com.microsoft.Gelu(x) y = Neg(h) }")
+    contrib = proto("g (float[1, 1] x) => (float[1, 1] y) { h = com.microsoft.Inverse(x) y = Neg(h) }")
     contrib.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    assert str(applied(Extract(inputs=["h"]), parse(contrib)).graph.inputs[0].type) == "float32[?]"
+    assert str(applied(Extract(inputs=["h"]), parse(contrib)).graph.inputs[0].type) == "float32[? × ?]"
     custom = parse("g (float[2] x) => (float[2] y) { h = local.Mine(x) y = Neg(h) }")
     with pytest.raises(EditError, match="shows the type of 'h'"):
         Extract(inputs=["h"]).apply(custom)

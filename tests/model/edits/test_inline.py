@@ -29,10 +29,14 @@ def test_one_call_keeps_the_definition_for_the_other():
 
 
 def test_omitted_inputs_and_outputs_and_attributes_passed_on():
-    assert_inlines(f"""g (float[2] x) => (float[2] y) {{ y = local.Outer<slope = 0.25>(x) }}
+    model = parse(f"""g (float[2] x) => (float[2] y) {{ y = local.Outer<slope = 0.25>(x) }}
     {HEAD} Outer <slope> (a) => (b) {{ b = local.Inner<alpha: float = @slope>(a) }}
     {HEAD} Inner <alpha: float = 0.5> (p, low) => (q, extra) {{
         c = Clip(p, low) q = LeakyRelu<alpha: float = @alpha>(c) extra = Neg(q) }}""")
+    assert run(applied(InlineFunctions(), model), {"x": np.array([-4, 2], np.float32)})["y"].tolist() == [
+        -1,
+        2,
+    ]
 
 
 def test_a_function_that_returns_its_input_or_one_value_twice():

@@ -99,7 +99,8 @@ def test_a_newer_guest_that_fits_leaves_the_hosts_opset_alone():
 
 
 def test_refusals_name_what_is_in_the_way():
-    custom = '<ir_version: 8, opset_import: ["": 18, "mine": {}]> g (float[2] {}) => (float[2] {}) {{ {} = mine.Op({}) }}'
+    custom = '<ir_version: 8, opset_import: ["": 18, "mine": {}]>'
+    custom += " g (float[2] {}) => (float[2] {}) {{ {} = mine.Op({}) }}"
     with pytest.raises(EditError, match="the Op that makes 'b'"):
         inserted(custom.format(2, *"xyyx"), custom.format(1, *"abba"), feeds={"a": "y"})
     with pytest.raises(EditError, match="Cannot feed 'c'"):
