@@ -4,9 +4,9 @@ import html
 import re
 from collections.abc import Callable
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
-from PySide6.QtWidgets import QAbstractButton, QFrame, QLabel, QMessageBox, QSizePolicy, QWidget
+from PySide6.QtWidgets import QAbstractButton, QFrame, QLabel, QLineEdit, QMessageBox, QSizePolicy, QWidget
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
@@ -81,6 +81,18 @@ class Link(QAbstractButton):
             painter.setFont(font)
             painter.setPen(theme.current().accent if self._is_live else theme.current().muted)
             painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
+
+
+class NameLine(QLineEdit):
+    """A long name shows its end, after an ellipsis rather than half a letter."""
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if not self.hasFocus() and self.cursorPositionAt(QPoint(0, 0)):
+            start = QRect(2, 4, 22, self.height() - 8)
+            with QPainter(self) as painter:
+                painter.fillRect(start, theme.current().field)
+                painter.drawText(start, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter, "…")
 
 
 def message_box(parent: QWidget, headline: str, details: str) -> QMessageBox:

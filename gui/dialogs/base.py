@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.gui.widgets import Surface, Text
+from onnxgraft.gui.widgets import NameLine, Surface, Text
 from onnxgraft.model import Edit, Model, OnnxgraftError
 
 
@@ -105,7 +105,7 @@ class EditDialog(QDialog):
 
 def value_picker(names: Iterable[str], placeholder: str) -> QLineEdit:
     """A field for a value's name, which completes from any part of it."""
-    field = QLineEdit(placeholderText=placeholder)
+    field = NameLine(placeholderText=placeholder)
     completer = QCompleter(list(map(printable, names)), field)
     completer.setFilterMode(Qt.MatchFlag.MatchContains)
     completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QHBoxLayout, QLineEdit, QPushButton, QWidget
 
@@ -11,7 +12,7 @@ from onnxgraft.gui.dialogs.base import EditDialog, scrolling, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.selection import Selection
-from onnxgraft.gui.widgets import Link, Text, tooltip
+from onnxgraft.gui.widgets import Link, NameLine, Text, tooltip
 from onnxgraft.model import Edit, EditError, Extract, ExtractFunction, Model
 from onnxgraft.model.analysis.parts import around, cut, site_of_cut
 from onnxgraft.model.graph.words import counted
@@ -42,9 +43,8 @@ class Extraction(EditDialog):
         self.rows: dict[str, Row] = {}
         self._grid = QGridLayout()
         self._grid.setColumnStretch(1, 1)
-        self._grid.setColumnStretch(2, 1)
         listing = scrolling(self._grid)
-        listing.setMinimumSize(560, 170)
+        listing.setMinimumSize(560, 220)
         self.point = value_picker(
             (it for site in self._site.outward() for it in site.index.defined()), "A value's name"
         )
@@ -119,19 +119,21 @@ class Extraction(EditDialog):
         ends = [("Input", it, self._inputs) for it in part.inputs] + [
             ("Output", it, self._outputs) for it in part.outputs
         ]
-        for at, (role, value, chosen) in enumerate(ends[:_MAX_ROWS]):
-            self._grid.addWidget(Text(role, "muted"), at, 0)
+        for count, (role, value, chosen) in enumerate(ends[:_MAX_ROWS]):
+            at = 2 * count
+            self._grid.addWidget(Text(role), at, 0)
             if value in self.rows:
                 self._grid.addWidget(Link(value, None), at, 1)
             else:
                 self.rows[value] = row = Row(
                     self._field(value, 0, printable(value)), self._field(value, 1, "")
                 )
-                for column, field in enumerate(row, 1):
+                self._grid.addWidget(Text("type", "muted"), at + 1, 0, Qt.AlignmentFlag.AlignRight)
+                for line, field in enumerate(row):
                     field.setEnabled(not is_function)
-                    self._grid.addWidget(field, at, column)
+                    self._grid.addWidget(field, at + line, 1)
             if value in chosen:
-                self._grid.addWidget(Link("Remove", partial(self._drop, chosen, value)), at, 3)
+                self._grid.addWidget(Link("Remove", partial(self._drop, chosen, value)), at, 2)
         self.changed()
 
     def _field(self, value: str, column: int, text: str) -> QLineEdit:
@@ -139,8 +141,8 @@ class Extraction(EditDialog):
             self._typed[value, column] = text.strip()
             self.changed()
 
-        field = QLineEdit(
-            self._typed.get((value, column), text), placeholderText="type, such as float32[batch, 3]" * column
+        field = NameLine(
+            self._typed.get((value, column), text), placeholderText="such as float32[batch, 3]" * column
         )
         field.setToolTip(tooltip(value))
         field.textEdited.connect(edited)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QComboBox, QGridLayout, QLineEdit, QWidget
 
+from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, scrolling, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
@@ -66,7 +67,7 @@ class Insertion(EditDialog):
             Text(role="warning", wrap=True),
         )
         for row, column, widget in (
-            (0, 0, Link(name, None)),
+            (0, 0, Text(printable(name))),
             (0, 1, field),
             (1, 0, Link(str(wanted[name] or "type unknown"), None)),
             (1, 1, note),

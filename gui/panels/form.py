@@ -3,31 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from PySide6.QtCore import QPoint, QRect, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
 from shiboken6 import isValid
 
-from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
+from onnxgraft.gui.widgets import Link, NameLine, Surface, Text, tooltip
 from onnxgraft.model import Edit
 
 T = TypeVar("T")
 _MAX_ITEMS = 40
-
-
-class _NameLine(QLineEdit):
-    """A long name shows its end, after an ellipsis rather than half a letter."""
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        super().paintEvent(event)
-        if not self.hasFocus() and self.cursorPositionAt(QPoint(0, 0)):
-            start = QRect(2, 4, 22, self.height() - 8)
-            with QPainter(self) as painter:
-                painter.fillRect(start, theme.current().field)
-                painter.drawText(start, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter, "…")
 
 
 class NameField(QWidget):
@@ -38,7 +25,7 @@ class NameField(QWidget):
     def __init__(self, document: Document, name: str, edit: Callable[[str], Edit]) -> None:
         super().__init__()
         self._document, self._name, self._edit = document, printable(name), edit
-        self.line = _NameLine(self._name, placeholderText="no name")
+        self.line = NameLine(self._name, placeholderText="no name")
         self.line.setToolTip(tooltip(name) if name else "")
         self.line.editingFinished.connect(self._commit)
         self.error = Text(role="error", wrap=True)

@@ -104,6 +104,36 @@ def window():
     target(peaks["kokoro"] - peaks["minilm"] < 60, "memory on kokoro")
 
 
+def extraction():
+    """Peak memory of whole commands, for the process itself and for its largest child."""
+    row = table("On kokoro", "Peak memory", "Child's peak", "Time")
+    path, out = real_model("kokoro"), Path(SCRATCH.name, "part.onnx")
+    middle = "/decoder/decoder/decode.3/Div_output_0"
+    peaks = []
+    for title, code in (
+        ("Open", "load(path)"),
+        ("Extract the tail, and save", "save(Extract(inputs=[middle]).apply(load(path)), out)"),
+        (
+            "`onnx.utils.extract_model`, the head",
+            "import onnx; onnx.utils.extract_model(path, out, fed, [middle], False)",
+        ),
+    ):
+        script = f"""from onnxgraft.model import *; from onnxgraft.model.runtime import children
+path, out, middle, fed = {str(path)!r}, {str(out)!r}, {middle!r}, ["input_ids", "style", "speed"]
+{code}
+print("\\0".join(open(f"/proc/{{pid}}/status").read() for pid in ["self", *(it.pid for it in children._idle)]))"""
+        start = time.perf_counter()
+        own, *others = map(megabytes, python("-c", script).split("\0"))
+        row(
+            title,
+            f"{own:.0f} MB",
+            f"{max(others):.0f} MB" if others else "",
+            f"{time.perf_counter() - start:.1f} s",
+        )
+        peaks.append(own)
+    target(peaks[1] - peaks[0] < 50, "memory of extraction")
+
+
 def megabytes(status):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
@@ -132,7 +162,7 @@ def session(path):
     print(own, child, max(later - earlier for earlier, later in itertools.pairwise(ticks)))
 
 
-SECTIONS = {each.__name__: each for each in (launch, window, layout)}
+SECTIONS = {each.__name__: each for each in (launch, window, layout, extraction)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--session"]:
