@@ -45,7 +45,7 @@ class Facts(QObject):
                 publish(lambda: self._set_types((summary, types)))
             problems = find_problems(prepared)
             publish(lambda: self._set_problems(model, problems))
-            return summary, prepared.refine(types)
+            return summary, prepared.refine(types, sizes=True)
 
         self._work.request(work, self._set_types)
 

@@ -23,7 +23,7 @@ from onnxgraft.gui.widgets import Link, Surface, tooltip
 from onnxgraft.model import InterfaceChange, Problem, Repair, interface_changes
 from onnxgraft.model.edits.repairs import repair_for
 from onnxgraft.model.graph.sites import main_site, site_of
-from onnxgraft.model.graph.words import counted, listed
+from onnxgraft.model.graph.words import counted
 
 _MAX_ROWS, _MAX_LINKS = 1000, 100
 
@@ -113,7 +113,7 @@ class Reports(Surface):
         self.changes.clear()
         gone = [each.old for each in self._changes if each.side == "output" and each.old and each.new is None]
         if gone:
-            self.changes.add(f"Callers lose the output{'s' * (len(gone) > 1)} {listed(gone)}.", False)
+            self.changes.add(f"Callers lose {counted(len(gone), 'original output')}.", False)
         elif self._changes:
             self.changes.add("Every original output still exists. Callers have to allow for this:")
         else:

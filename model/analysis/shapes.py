@@ -86,7 +86,7 @@ def infer_types(model: Model, *, thorough: bool = True) -> Types:
     """Infer in a child process. A failure leaves the declared types, and says why."""
     prepared = Prepared(model)
     types = prepared.infer()
-    return prepared.refine(types) if thorough else types
+    return prepared.refine(types, sizes=True) if thorough else types
 
 
 class Prepared:
@@ -98,7 +98,7 @@ class Prepared:
         self._functions = {function.key[:2] for function in model.functions}
         # One domain without an import would stop inference for the whole model.
         used = {node.domain for site in main_site(model).inward() for node in site.graph.nodes}
-        unlisted = sorted(used - {opset.domain for opset in model.opsets} - {"", "ai.onnx"})
+        unlisted = sorted(used - {opset.domain for opset in model.opsets} - {*ONNX_DOMAINS, "ai.onnx"})
         opsets = (*model.opsets, *(Opset(domain, 1) for domain in unlisted))
         self.data = skeleton(rewrite(replace(model, training=(), opsets=opsets), Graph, self._prepare))
 
@@ -134,13 +134,18 @@ class Prepared:
         except children.ChildError as error:
             return Types(failure=str(error))
 
-    def refine(self, types: Types) -> Types:
-        """A slower, symbolic pass fills the gaps that onnx left, and never overrules it."""
+    def refine(self, types: Types, *, sizes: bool = False) -> Types:
+        """A slower, symbolic pass fills the gaps that onnx left, and never overrules it.
+
+        Its `sizes` are now and then wrong: good enough to show, but not to write into a file.
+        """
         progress.report(1, 2)
         if types.failure or len(self.data) > _MAX_SYMBOLIC_BYTES:
             return types
         try:
-            answer = children.call(inference.infer_symbolically, self.data, time_limit=_SYMBOLIC_TIME_LIMIT)
+            answer = children.call(
+                inference.infer_symbolically, self.data, sizes, time_limit=_SYMBOLIC_TIME_LIMIT
+            )
         except children.ChildError:
             return types
         more = self.decoded(answer).inferred

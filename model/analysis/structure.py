@@ -1,7 +1,7 @@
 """The problems that the wiring alone shows. Finding them is quick, and needs no onnx."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from onnxgraft.model.analysis.problem import Problem, sentence
 from onnxgraft.model.files.sides import SideData
@@ -95,10 +95,18 @@ def _outer_names(site: Site) -> Iterator[Problem]:
                 f"The body returns the outer value {name!r} directly; ONNX needs an Identity in between."
             )
             yield Problem("outer-output", message, site, (), (name,), is_repairable=True)
-    for name, nodes in index.producers.items() if site.parent else ():
-        if _is_defined_before(site, name):
-            message = sentence(f"{nodes[0]} makes {name!r}, but an outer graph already has that name")
-            yield Problem("shadowed-value", message, site, nodes, (name,), is_repairable=True)
+    for name in shadowed(site, index.producers):
+        nodes = index.producers[name]
+        message = sentence(f"{nodes[0]} makes {name!r}, but an outer graph already has that name")
+        yield Problem("shadowed-value", message, site, nodes, (name,), is_repairable=True)
+    for name in shadowed(site, index.weights):
+        message = f"The weight {name!r} has the name of an outer value, and runtimes may read either one."
+        yield Problem("shadowed-weight", message, site, (), (name,), is_error=False)
+
+
+def shadowed(site: Site, names: Iterable[str]) -> list[str]:
+    """Those of a body's names that an outer graph has defined by the time the body runs."""
+    return [name for name in names if _is_defined_before(site, name)] if site.parent else []
 
 
 def _is_defined_before(site: Site, name: str) -> bool:

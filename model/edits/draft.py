@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from onnxgraft.model.analysis.shapes import conflict
+from onnxgraft.model.edits.shadowing import unshadowed
 from onnxgraft.model.edits.vetting import vetted
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import mapped, updated
@@ -232,7 +233,7 @@ class Draft:
             graph = sorted_graph(graph)
         if (found := cycles(graph)) and not cycles(site.graph):
             raise _cycle_error(found[0])
-        return _importing(site.within(site.with_graph(graph)), self._imports)
+        return unshadowed(site.model, _importing(site.within(site.with_graph(graph)), self._imports))
 
     def _name_aside(self, old: str) -> str:
         if old in self.site.index.inputs:

@@ -30,12 +30,14 @@ class InlineOperators(Edit):
 
     def apply(self, model: Model) -> Model:
         chosen = {find_node(model, node, self.scope)[1].id for node in self.nodes}
-        present = {node.op_type for site in all_sites(model) for node in site.graph.nodes}
+        present = {
+            node.op_type for site in all_sites(model) for node in site.graph.nodes if _is_standard(node)
+        }
         if absent := [name for name in self.operators if name not in present]:
             raise unknown("node of the operator", absent[0], present)
 
         def is_due(node: Node) -> bool:
-            return node.id in chosen or node.op_type in self.operators
+            return node.id in chosen or (node.op_type in self.operators and _is_standard(node))
 
         # Each node becomes a call of its definition, which is then inlined like any other.
         for _ in range(_MAX_DEFINITION_DEPTH):
@@ -50,6 +52,10 @@ class InlineOperators(Edit):
 
     def describe(self) -> str:
         return f"Expand {joined(self.operators, 2) if self.operators else counted(len(self.nodes), 'node')}"
+
+
+def _is_standard(node: Node) -> bool:
+    return not node.domain or node.domain.startswith("ai.onnx")
 
 
 def _as_calls(site: Site, ids: set[int], definitions: dict[bytes, Function]) -> Model:
@@ -68,9 +74,10 @@ def _as_calls(site: Site, ids: set[int], definitions: dict[bytes, Function]) -> 
         except children.ChildError as error:
             raise EditError(f"Cannot expand {node}{site.where}: {error}.") from error
         if not data:
-            raise EditError(
-                f"Cannot expand {node}{site.where}: ONNX does not define {node.op_type} by other operators."
+            lack = (
+                f"ONNX does not define {node.op_type} by other operators at opset {site.opset(node.domain)}"
             )
+            raise EditError(f"Cannot expand {node}{site.where}: {lack}.")
         if data not in definitions:
             definitions[data] = replace(
                 decode(Function, data), domain="onnxgraft", overload=str(len(definitions))

@@ -1,13 +1,18 @@
 """Cutting a part out of a model, as a model of its own."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.analysis.parts import Part, cut, site_of_cut
+from onnxgraft.model.analysis.shapes import conflict, shapeless
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.outputs import Expose
 from onnxgraft.model.edits.pruning import without_imports, without_uncalled
 from onnxgraft.model.edits.rename import Rename
+from onnxgraft.model.edits.retyping import with_output_types
+from onnxgraft.model.edits.shadowing import unshadowed
 from onnxgraft.model.graph.calls import arguments, bound, references
 from onnxgraft.model.graph.codec import encode, kept, mapped, updated
 from onnxgraft.model.graph.constants import find_constant, named_weight
@@ -28,7 +33,7 @@ from onnxgraft.model.graph.records import (
 )
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, calls_of
-from onnxgraft.model.graph.types import Type, parse_type
+from onnxgraft.model.graph.types import Shape, Type, parse_type
 from onnxgraft.model.graph.words import joined, listed
 
 
@@ -63,9 +68,11 @@ class Extract(Edit):
             graph = _with_scan_shapes(site, graph)
         opsets = {domain_key(each.domain): each for each in (*model.opsets, *site.opsets)}
         # Training describes the whole model, so a part has none.
-        model = updated(model, graph=graph, training=())
+        model = unshadowed(model, updated(model, graph=graph, training=()))
         model = model if site.root.is_main else updated(model, opsets=tuple(opsets.values()))
         model = without_uncalled(model, {each.key for each in model.functions})
+        if not site.is_main:
+            model = with_output_types(model, [it for it in model.graph.outputs if it.name not in self.types])
         return Rename(values=self.names).apply(without_imports(model, {each.domain for each in model.opsets}))
 
     def _described(self, site: Site, part: Part) -> dict[str, ValueInfo]:
@@ -76,13 +83,22 @@ class Extract(Edit):
         infos = {name: own[name] for name in names if name in own and (site.owner(name) or site).is_main}
         notes = {each.name: each for each in site.graph.value_info}
         types: dict[str, Type] = {name: parse_type(text) for name, text in self.types.items()}
+        for name, actual in boundary_types(site, types.keys() - {*part.inputs}, quick=True).items():
+            if conflict(shapeless(actual), shapeless(types[name])):
+                raise EditError(f"{name!r} is {actual}, so it cannot be declared as {types[name]}.")
         # An output's declaration is a promise that runtimes do not hold it to; an input's, they do.
         unsure = [
             name
             for name in names
             if name not in infos or (main and name in part.inputs and name not in main.inputs)
         ]
-        types = boundary_types(site, [name for name in unsure if name not in types]) | types
+        found = boundary_types(site, [name for name in unsure if name not in types])
+        vague = [
+            it
+            for it in part.inputs
+            if it in unsure and it not in types and not (it in found and found[it].is_complete)
+        ]
+        types = found | ({} if site.is_main else _seen_at_the_top(site, vague)) | types
         infos |= {
             name: replace(infos.get(name) or notes.get(name) or ValueInfo(name), type=it)
             for name, it in types.items()
@@ -101,6 +117,19 @@ class Extract(Edit):
             if names
         ]
         return f"Keep the part {' '.join(ends)}" if ends else "Keep what the outputs need"
+
+
+def _seen_at_the_top(site: Site, names: Sequence[str]) -> dict[str, Type]:
+    """Only a whole model can be run, so an inner value is led out of it to be looked at."""
+    found = {}
+    for name in names:
+        owner = site.owner(name) or site
+        stacked = sum(bool(each.holder and not each.holder.is_op("If")) for each in owner.outward())
+        with suppress(EditError):
+            seen = Expose([name], scope=owner.scope).apply(site.model).graph.outputs[-1].type
+            if seen and seen.tensor and seen.tensor.shape:
+                found[name] = Type(replace(seen.tensor, shape=Shape(seen.tensor.shape.dims[stacked:])))
+    return found
 
 
 def _is_usable(type_: Type | None) -> bool:

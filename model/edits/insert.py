@@ -52,6 +52,7 @@ class Insert(Edit):
         inputs = [each for each in fed_inputs(self.guest) if each.name not in self.feeds]
         outputs = [each for each in self.guest.graph.outputs if each.name not in self.replaces.values()]
         self._refuse_misfits(site, inputs, outputs)
+        inputs += self._optional_inputs(site)
         host, guest = agreed(with_ir_version(model, self.guest.ir_version), self.guest)
         host, guest = with_functions(host, guest)
         site = site.within(self._without_replaced_inputs(site.within(host)))
@@ -61,8 +62,9 @@ class Insert(Edit):
 
         draft = Draft(site, "insert")
         draft.names.reserve(each.name for each in (*inputs, *outputs))
-        foreign = shared_weights(site, guest, set(replaces)) | feeds
         own = {each.name: each.name for each in (*inputs, *outputs)}
+        shared = shared_weights(site, guest, set(replaces))
+        foreign = {name: twin for name, twin in shared.items() if name not in own} | feeds
         transplant = Transplant(draft.names, self._unused_prefix(site))
         copy = transplant.graph(sorted_graph(_without_symbols_of(host, guest.graph)), own | foreign)
         graft(
@@ -87,6 +89,17 @@ class Insert(Edit):
                 if domain_key(opset.domain) in root.domains:
                     draft.require(domain_key(opset.domain), opset.version)
         return retyped(model, without_newly_unused(site, draft.close()))
+
+    def _optional_inputs(self, site: Site) -> list[ValueInfo]:
+        """Inputs with a default stay inputs where they can, and are plain weights elsewhere."""
+        if not site.is_main or self.guest.ir_version < 4:
+            return []
+        defaults = main_site(self.guest).index.weights.keys() - {
+            *self.feeds,
+            *site.index.inputs,
+            *site.index.outputs,
+        }
+        return [each for each in self.guest.graph.inputs if each.name in defaults]
 
     def _refuse_misfits(self, site: Site, inputs: list[ValueInfo], outputs: list[ValueInfo]) -> None:
         theirs = main_site(self.guest).index
@@ -132,7 +145,9 @@ class Insert(Edit):
         ]
         names.reserve(wanted)
         for name in wanted:
-            if name in index.outputs or (name in index.inputs and name not in index.weights):
+            if name in index.outputs or (
+                name in index.inputs and (name not in index.weights or site.model.ir_version >= 4)
+            ):
                 role = "output" if name in index.outputs else "input"
                 advice = (
                     "Feed it from a value of the model"

@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.retyping import redeclared
+from onnxgraft.model.edits.retyping import with_output_types
 from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
@@ -23,6 +23,7 @@ from onnxgraft.model.graph.sites import Site, calls_of, main_site
 from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type, parse_type
 from onnxgraft.model.graph.words import counted
 
+_UNEVEN_BRANCHES_FROM = 11  # opset
 _SCAN_LISTS = ("scan_output_axes", "scan_output_directions")
 
 
@@ -61,13 +62,7 @@ class Expose(Edit):
             model = self._exposed(site.within(model), value, types.get(value))
         if self.types or all(site.is_main for site in wanted.values()):
             return model
-        # Only at the top can a run show what inference could not.
-        vague = {
-            it.name: it.id for it in model.graph.outputs[first:] if not (it.type and it.type.is_complete)
-        }
-        return redeclared(
-            model, {vague[name]: it for name, it in boundary_types(main_site(model), vague).items()}
-        )
+        return with_output_types(model, model.graph.outputs[first:])
 
     def _exposed(self, site: Site, value: str, type_: Type | None) -> Model:
         name = self.names.get(value, value)
@@ -110,7 +105,7 @@ def _led_out(site: Site, value: str, type_: Type | None, depth: int) -> Model:
     if site.holder and site.parent and site.holder.is_op("If"):
         for other in site.parent.bodies(site.holder):
             if other.graph is not site.graph:
-                model = _with_empty_output(other.within(model), value, type_)
+                model = _with_placeholder(other.within(model), value, type_)
     for outer, node in _users(site.within(model)):
         outer = outer.within(model)
         node, name = outer.index.nodes[node.id], FreshNames(model).numbered(value)
@@ -121,20 +116,26 @@ def _led_out(site: Site, value: str, type_: Type | None, depth: int) -> Model:
     return model
 
 
-def _with_empty_output(site: Site, value: str, type_: Type | None) -> Model:
+def _with_placeholder(site: Site, value: str, type_: Type | None) -> Model:
+    """For the branch that lacks the value: an empty tensor, or zeros where the shapes must agree."""
     tensor = type_ and type_.tensor
     if not tensor or not tensor.element:
         raise EditError(
             f"Cannot lead {value!r} out of its If: it is not known to be a tensor. Give its type."
         )
-    dims = (0,) * (len(tensor.shape.dims) if tensor.shape else 1)
-    empty = Tensor(
-        element=tensor.element,
-        dims=dims,
-        raw_data=None if dims else bytes(Tensor("", tensor.element).byte_size),
-    )
+    sizes: list[int | None] = [dim.size for dim in tensor.shape.dims] if tensor.shape else [None]
+    if not _branches_agree(site):
+        sizes = [0] * len(sizes)
+    elif None in sizes:
+        raise EditError(
+            f"Cannot lead {value!r} out of this If unless its shape is fixed. Give its type with every size."
+        )
+    zeros = Tensor(element=tensor.element, dims=tuple(size or 0 for size in sizes))
     draft = Draft(site, "untaken", value)
-    draft.output(draft.add(constant_node(empty, draft.temporary())).outputs[0], empty.type)
+    node = draft.add(
+        constant_node(replace(zeros, raw_data=bytes(zeros.byte_size) or None), draft.temporary())
+    )
+    draft.output(node.outputs[0], zeros.type)
     return draft.close()
 
 
@@ -144,9 +145,20 @@ def _seen_from_outside(site: Site, type_: Type | None) -> Type | None:
     dims = type_.tensor.shape.dims
     return Type(
         TensorType(
-            type_.tensor.element, Shape((Dim(),) * len(dims) if site.holder.is_op("If") else (Dim(), *dims))
+            type_.tensor.element,
+            Shape(_either_branch(site, dims) if site.holder.is_op("If") else (Dim(), *dims)),
         )
     )
+
+
+def _either_branch(site: Site, dims: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    return dims if _branches_agree(site) else (Dim(),) * len(dims)
+
+
+def _branches_agree(site: Site) -> bool:
+    """Whether both branches must give one shape: for stacking in a loop, or because an old If says so."""
+    is_repeated = any(each.holder and not each.holder.is_op("If") for each in site.outward())
+    return is_repeated or (site.opset("") or 0) < _UNEVEN_BRANCHES_FROM
 
 
 def _named_outputs(model: Model, first: int, name: str) -> Model:

@@ -1,11 +1,13 @@
 """Keeping declared types true when an edit changes what flows through a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
 from onnxgraft.model.graph.codec import kept, mapped, rewrite, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
+from onnxgraft.model.graph.sites import main_site
 from onnxgraft.model.graph.types import Type
 
 
@@ -18,6 +20,14 @@ def retyped(before: Model, after: Model) -> Model:
         for _, info, _ in stale_declarations(before, infer_types(before, thorough=False)):
             stale.pop(info.id, None)
     return redeclared(after, stale)
+
+
+def with_output_types(model: Model, outputs: Iterable[ValueInfo]) -> Model:
+    """Complete these outputs' types. In the main graph, a run can show what inference could not."""
+    vague = {it.name: it.id for it in outputs if not (it.type and it.type.is_complete)}
+    return redeclared(
+        model, {vague[name]: it for name, it in boundary_types(main_site(model), vague).items()}
+    )
 
 
 def redeclared(model: Model, types: Mapping[int, Type | None]) -> Model:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnxgraft.model.analysis.structure import obstacles_to_order
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.shadowing import unshadowed
 from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_site, unknown
@@ -34,9 +35,8 @@ class Sort(Edit):
             raise EditError(f"Cannot sort. {' '.join(obstacles[:_SHOWN])}{more}")
         _refuse_misspelt(self.last, {node.op_type for site in sites for node in site.graph.nodes})
         chosen = {site.graph.id for site in sites}
-        return rewrite(
-            model, Graph, lambda graph: sorted_graph(graph, self.last) if graph.id in chosen else graph
-        )
+        ordered = rewrite(model, Graph, lambda it: sorted_graph(it, self.last) if it.id in chosen else it)
+        return unshadowed(model, ordered)
 
     def describe(self) -> str:
         return f"Sort with {joined(self.last)} last" if self.last else "Sort"

@@ -6,6 +6,7 @@ valid at the new opset, and means the same there, is left alone; each of the oth
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.analysis.problems import node_problems
@@ -16,7 +17,7 @@ from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import decode, kept, mapped, updated
-from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.constants import elements, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.records import (
@@ -103,13 +104,15 @@ def at_opset(root: Site, domain: str, version: int) -> Model:
     done: set[int] = set()
     while due := (due | (faults := _faults(moved)).keys() - before.keys()) - done:
         for id_ in sorted(due):
-            if id_ not in known or version < old or domain:
+            if id_ not in known or version < old or domain or known[id_][1].op_type == "GroupNormalization":
                 node = next(site.index.nodes[id_] for site in moved.inward() if id_ in site.index.nodes)
                 raise _refusal(node, old, version, faults.get(id_, "its meaning differs"))
         for site in list(root.inward())[::-1]:
             if nodes := [node for node in site.graph.nodes if node.id in due]:
                 moved = moved.within(_upgraded(site, site.within(moved.model), nodes, old, version))
         done |= due
+    for id_ in sorted(faults.keys() - before.keys()):  # the converter's own work can be wrong
+        raise _refusal(known[id_][1], old, version, faults[id_])
     return moved.model
 
 
@@ -168,15 +171,28 @@ def _converted(site: Site, node: Node, types: dict[str, Type], old: int, new: in
     except children.ChildError as error:
         raise _refusal(node, old, new, str(error).rpartition("failed: ")[2]) from error
     if node.op_type in ("Resize", "Upsample") and old < 11 <= new:
-        graph = replace(graph, nodes=mapped(graph.nodes, _with_old_sampling))
+        if not (rounding := _old_rounding(site, node)):
+            raise _refusal(node, old, new, "its rounding depends on scales that are mixed or not constant")
+        graph = replace(graph, nodes=mapped(graph.nodes, partial(_with_old_sampling, rounding)))
     return graph
 
 
-def _with_old_sampling(node: Node) -> Node:
+def _old_rounding(site: Site, node: Node) -> bytes | None:
+    """An old nearest Resize rounds down when it enlarges, and up when it shrinks. None if unclear."""
+    mode = node.attribute("mode")
+    if node.op_type == "Upsample" or (mode and mode.s != b"nearest"):
+        return b"floor"
+    scales = (weight := find_constant(site, node.inputs[-1])) and elements(weight, 16)
+    if not scales:
+        return None
+    return b"floor" if min(map(float, scales)) >= 1 else b"ceil" if max(map(float, scales)) <= 1 else None
+
+
+def _with_old_sampling(rounding: bytes, node: Node) -> Node:
     """onnx's converter leaves Resize with the new defaults, which pick other pixels."""
     if node.op_type != "Resize":
         return node
-    old = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
+    old = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": rounding}
     attributes = [each for each in node.attributes if each.name not in old]
     return replace(
         node,

@@ -90,7 +90,7 @@ def instances(model: onnx.ModelProto, *, follow_data: bool) -> Iterator[Instance
                     todo.append(called)
 
 
-def infer_symbolically(skeleton: bytes) -> TypesByTag:
+def infer_symbolically(skeleton: bytes, sizes: bool) -> TypesByTag:
     """A slower second opinion that follows shape arithmetic, and so sees through a computed Reshape."""
     import onnx
     import onnx_ir
@@ -102,8 +102,15 @@ def infer_symbolically(skeleton: bytes) -> TypesByTag:
         it.type.tensor_type for graph in graphs for it in (*graph.input, *graph.value_info, *graph.output)
     ]
     dims = [dim for tensor in tensors for dim in tensor.shape.dim]
-    # It broadcasts a nameless dimension against 1 to 1, so past any such gap its sizes may be wrong.
-    if not all(it.HasField("shape") for it in tensors) or not all(dim.WhichOneof("value") for dim in dims):
+    # It broadcasts a nameless dimension against 1 to 1, and takes a loop to run to its limit.
+    has_gaps = not all(it.HasField("shape") for it in tensors) or not all(
+        dim.WhichOneof("value") for dim in dims
+    )
+    if (
+        not sizes
+        or has_gaps
+        or any(node.op_type in ("Loop", "Scan") for graph in graphs for node in graph.node)
+    ):
         for dim in dims:
             dim.ClearField("dim_value")
     return {graph.doc_string: _types_in(graph) for graph in graphs}

@@ -106,9 +106,12 @@ def window():
 
 def extraction():
     """Peak memory of whole commands, for the process itself and for its largest child."""
+    from onnxgraft.model import load
+
     row = table("On kokoro", "Peak memory", "Child's peak", "Time")
     path, out = real_model("kokoro"), Path(SCRATCH.name, "part.onnx")
-    middle = "/decoder/decoder/decode.3/Div_output_0"
+    nodes = load(path).graph.nodes
+    middle = next(node.outputs[0] for node in nodes[len(nodes) // 2 :] if node.op_type == "Conv")
     peaks = []
     for title, code in (
         ("Open", "load(path)"),
@@ -121,7 +124,8 @@ def extraction():
         script = f"""from onnxgraft.model import *; from onnxgraft.model.runtime import children
 path, out, middle, fed = {str(path)!r}, {str(out)!r}, {middle!r}, ["input_ids", "style", "speed"]
 {code}
-print("\\0".join(open(f"/proc/{{pid}}/status").read() for pid in ["self", *(it.pid for it in children._idle)]))"""
+pids = ["self", *(it.pid for it in children._idle)]
+print("\\0".join(open(f"/proc/{{pid}}/status").read() for pid in pids))"""
         start = time.perf_counter()
         own, *others = map(megabytes, python("-c", script).split("\0"))
         row(

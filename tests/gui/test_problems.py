@@ -55,7 +55,10 @@ def test_outputs_are_added_named_moved_and_removed(user, written):
     user.click("y")
     user.press("Del", "Ctrl+S")
     assert list(oracle.run(path)) == ["h", "negated"]
-    assert "Callers lose the output 'y'." in rows(user.tab.reports.changes)
+    assert rows(user.tab.reports.changes)[:2] == [
+        "Callers lose 1 original output.",
+        "The output 'y' is gone.",
+    ]
 
 
 def test_renaming_many_with_a_preview(user, example):

@@ -5,7 +5,7 @@ import time
 from PySide6.QtCore import QEventLoop, QPoint, QPointF, Qt, QTimer
 from PySide6.QtGui import QKeySequence, QWheelEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QLineEdit, QMenu
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QLineEdit
 
 from onnxgraft.gui.widgets import Link
 
@@ -40,13 +40,9 @@ class Driver:
     graph = property(lambda self: self.document.site.graph)
 
     def activate(self):
-        if isinstance(
-            QApplication.activeWindow(), QMenu
-        ):  # without a window system, a closed menu stays active
-            self.window.hide()
-            self.window.show()
-        self.window.activateWindow()
-        assert QTest.qWaitForWindowActive(self.window)
+        # Without a window system, nothing hands the keyboard back from a menu or a dialog.
+        self.window.windowHandle().requestActivate()
+        wait_until(lambda: QApplication.activeWindow() is self.window)
 
     def open(self, path):
         self.window.filing.open(path)

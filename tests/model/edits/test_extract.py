@@ -80,6 +80,15 @@ def test_types_come_from_a_run_or_else_from_the_user():
     assert lists(applied(Extract(inputs=["h"], types={"h": "float[2]"}), custom), h=X) == {"y": [3, -2]}
 
 
+def test_a_run_finds_types_inside_a_function_too():
+    text = """<ir_version: 10, opset_import: ["": 18, "local": 1, "com.microsoft": 1]>
+    g (float[1, 1] x) => (float[1, 1] y) { y = local.F(x) }
+    <domain: "local", opset_import: ["": 18, "com.microsoft": 1]>
+    F (a) => (b) { r = com.microsoft.Inverse(a) b = Neg(r) }"""
+    assert lists(applied(Extract(inputs=["r"]), parse(text)), r=X[None]) == {"b": [[3, -2]]}
+    assert lists(applied(Extract(outputs=["r"]), parse(text)), a=X[None, 1:]) == {"r": [[0.5]]}
+
+
 def test_a_stale_size_does_not_become_an_inputs():
     model = parse("g (float[n] x) => (float[n] y) <float[1] h> { h = Relu(x) y = Neg(h) }")
     assert lists(applied(Extract(inputs=["h"]), model), h=X) == {"y": [3, -2]}

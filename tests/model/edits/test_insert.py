@@ -75,6 +75,7 @@ OLD = {
     "Softmax": (11, "b = Softmax<axis = 2>(a)"),
     "Resize": (10, 's = Constant<value = float[4] {1, 1, 1.5, 2}>() b = Resize<mode = "linear">(a, s)'),
     "nearest": (10, "s = Constant<value = float[4] {1, 1, 1.5, 2.5}>() b = Resize(a, s)"),
+    "shrinking": (10, "s = Constant<value = float[4] {1, 1, 1, 0.75}>() b = Resize(a, s)"),
     "Upsample": (9, 's = Constant<value = float[4] {1, 1, 2, 2}>() b = Upsample<mode = "linear">(a, s)'),
     "ReduceMean": (13, "b = ReduceMean<axes = [3]>(a)"),
     "Clip": (7, "b = Clip<min = 0.0>(a)"),
@@ -92,6 +93,14 @@ def test_opsets_are_reconciled_and_the_numbers_stay(name, old_is_host):
     expected = oracle.run(proto(new), {"p": oracle.run(proto(old), feeds)["b"]})["q"]
     after = inserted(old, new, feeds={"p": "b"}) if old_is_host else inserted(new, old, replaces={"p": "b"})
     oracle.assert_same(run(after, feeds)["q"], expected, 1e-6)
+
+
+def test_an_input_with_a_default_stays_one_and_does_not_give_way():
+    guest = SCALE.replace("float[2] a)", "float[2] a, float[2] w)")
+    after = inserted(CHAIN, guest, feeds={"a": "y"}, replaces={"y": "b"})
+    assert (lists(after, x=X), lists(after, x=X, w=X)) == ({"y": [0, 20]}, {"y": [0, 4]})
+    with pytest.raises(EditError, match="clashes with the model's input"):
+        inserted(after, "g (float[2] w) => (float[2] z) { z = Neg(w) }")
 
 
 def test_a_newer_guest_that_fits_leaves_the_hosts_opset_alone():

@@ -83,3 +83,9 @@ def test_shuffled_in_every_scope_then_sorted(path):
     after = as_proto(Sort().apply(parse(source)))
     assert oracle.passes_checker(after) or not was_valid
     oracle.assert_same(oracle.run(after, result[0]), result[1])
+
+
+def test_a_bodys_value_gives_way_to_an_outer_one_that_moves_up():
+    model = parse(BRANCHES.rstrip("}").replace("(float[2] y)", "(float[2] y, float[2] t)") + "t = Abs(x) }")
+    after = oracle.run(as_proto(applied(Sort(last=["If"]), model)))
+    oracle.assert_same(after["y"], oracle.run(proto(BRANCHES))["y"])

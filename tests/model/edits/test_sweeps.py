@@ -89,6 +89,10 @@ def test_public_models_cut_at_random(path, tmp_path):
         pytest.skip(
             "its output is declared with the wrong type, which onnxruntime overlooks only on a Constant"
         )
+    if "linear_attention" in path.parent.name:
+        pytest.skip(
+            "onnxruntime's Scan needs its body's axes to be constants, and the cut makes one an input"
+        )
     if not (result := oracle.try_run(as_proto(model))):
         pytest.skip("onnxruntime cannot run it repeatably on guessed inputs")
     judge = Judge(model, result[0], tmp_path)
@@ -101,6 +105,7 @@ def real_feeds(name):
     ones, floats = np.ones_like(tokens), lambda *shape: noise.normal(0, 0.1, shape).astype(np.float32)
     return {
         "minilm": {"input_ids": tokens, "attention_mask": ones, "token_type_ids": 0 * ones},
+        "smollm2_2layers_functions": {"hidden": floats(1, 6, 576)},
         "ppocr_det": {"x": floats(1, 3, 64, 96)},
         "silero_vad": {"input": floats(1, 576), "state": floats(2, 1, 128), "sr": np.array(16000)},
         "kokoro": {"input_ids": tokens, "style": floats(1, 256), "speed": np.ones(1, np.float32)},
