@@ -1,6 +1,5 @@
 """The entry point: arguments in, an exit status out, and never a traceback."""
 
-import gc
 import io
 import os
 import signal
@@ -17,11 +16,7 @@ REFUSED = 2
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not be text
-    if argv is None:  # as a program
-        gc.set_threshold(
-            200_000
-        )  # records make no cycles, and collecting among them takes a third of the time
-        # Being told to stop unwinds, so that no temporary file is left.
+    if argv is None:  # as a program: being told to stop unwinds, so that no temporary file is left
         for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
             signal.signal(getattr(signal, name), signal.default_int_handler)
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
