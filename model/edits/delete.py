@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
 
+from onnxgraft.model.analysis.shapes import conflict, infer_types, shapeless
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.pruning import without_unread_constants
@@ -31,8 +33,9 @@ class Delete(Edit):
     """Delete nodes. The graph's outputs stay, and so do the nodes that read from the deleted ones.
 
     Args:
-        reconnect: Whatever read a node's first output reads its data input instead: the first that depends
-            on an input of the graph. Without this, those values are left missing.
+        reconnect: Whatever read a node's first output reads its data input instead: the first of its
+            element type, preferably one that depends on an input of the graph. Without this, those values
+            are left missing.
         with_weights: Also remove the weights and Constant nodes that only the deleted nodes read.
     """
 
@@ -89,6 +92,14 @@ def _standins(site: Site, nodes: list[Node]) -> dict[str, str]:
     gone = set(nodes)
     promised = {*index.outputs, *pinned_names(site)}
     varying = _varying(site)
+    types = cache(lambda: infer_types(site.model, thorough=False))
+
+    def suitability(output: str, name: str) -> tuple[bool, bool]:
+        if len(set(_candidates(lost[output], output))) == 1:
+            return True, True  # no choice, so no need to infer
+        made, given = types().of(site, output), types().of(site, name)
+        return not (made and given and conflict(shapeless(made), shapeless(given))), name in varying
+
     standins = {}
     for name in lost:
         if name not in promised and gone.issuperset(index.readers.get(name, ())):
@@ -98,7 +109,7 @@ def _standins(site: Site, nodes: list[Node]) -> dict[str, str]:
             if source in seen:
                 raise EditError(f"Cannot reconnect {name!r}: the deleted nodes form a cycle.")
             seen.add(source)
-            source = _data_input(lost[source], source, varying)
+            source = max(_candidates(lost[source], source), key=partial(suitability, source))
         standins[name] = source
     return standins
 
@@ -109,7 +120,7 @@ def _varying(site: Site) -> set[str]:
     return fed.union(*map(writes, downstream(site.index, fed)))
 
 
-def _data_input(node: Node, output: str, varying: set[str]) -> str:
+def _candidates(node: Node, output: str) -> list[str]:
     advice = "Delete it without reconnecting, or delete its readers too."
     if output != next(iter(writes(node))):
         raise EditError(f"Cannot reconnect around {node}: its further output {output!r} is in use. {advice}")
@@ -118,4 +129,4 @@ def _data_input(node: Node, output: str, varying: set[str]) -> str:
         raise EditError(
             f"Cannot reconnect around {node}: it has no input to stand in for {output!r}. {advice}"
         )
-    return next((name for name in inputs if name in varying), inputs[0])
+    return inputs

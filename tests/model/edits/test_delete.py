@@ -109,3 +109,9 @@ def test_a_dequantized_weight_is_not_the_data_input():
 def test_declared_types_follow_a_bypassed_cast():
     model = parse("g (float[2] x) => (int64[2] y) <int64[2] k> { h = Cast<to = 7>(x) k = Neg(h) y = Abs(k) }")
     assert run(applied(Delete(["h"], reconnect=True), model), {"x": X})["y"].dtype == np.float32
+
+
+def test_the_data_input_has_the_outputs_element_type():
+    model = parse("""g (bool flag, float[2] x) => (float[2] y) { h = local.Pick(flag, x) y = Neg(h) }
+    <domain: "local", opset_import: ["": 18]> Pick (c, a) => (b) { b = Where(c, a, a) }""")
+    assert applied(Delete(["h"], reconnect=True), model).graph.nodes[0].inputs == ("x",)
