@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from onnxgraft.model.analysis.problem import Problem, sentence
 from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.graph.codec import find_all
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import kept_even_unread, pinned_names
 from onnxgraft.model.graph.order import cycles, dependencies
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
@@ -66,13 +66,11 @@ def _disorder(site: Site) -> Iterator[Problem]:
 
 
 def _unused(site: Site) -> Iterator[Problem]:
-    index, pinned = site.index, pinned_names(site)
-    if nodes := unused(index, pinned):
+    index, needed = site.index, kept_even_unread(site)
+    if nodes := unused(index, pinned_names(site)):
         message = f"No output needs {joined(map(str, nodes[::-1]), 3)}."
         yield Problem("unused-node", message, site, tuple(nodes), is_error=False, is_repairable=True)
-    if site.model.ir_version >= 4 or not site.is_main:
-        pinned.update(index.inputs)  # callers may feed them
-    if names := tuple(name for name in index.weights if not index.is_read(name) and name not in pinned):
+    if names := tuple(name for name in index.weights if not index.is_read(name) and name not in needed):
         message = f"Nothing reads the weight{'s' * (len(names) > 1)} {listed(names)}."
         yield Problem("unused-weight", message, site, (), names, is_error=False, is_repairable=True)
 

@@ -7,7 +7,7 @@ from onnxgraft.model.graph.calls import reachable, training_graphs
 from onnxgraft.model.graph.codec import find_all, kept, updated
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import reads
-from onnxgraft.model.graph.names import pinned_names, undescribed
+from onnxgraft.model.graph.names import kept_even_unread, pinned_names, undescribed
 from onnxgraft.model.graph.records import FunctionKey, Model, Node, domain_key
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.slices import unused
@@ -16,12 +16,9 @@ from onnxgraft.model.graph.slices import unused
 def without_unread_constants(site: Site, candidates: Iterable[str]) -> Model:
     """Remove those candidates that are weights or constants which nothing reads, here or further out."""
     index, candidates = site.index, set(candidates)
-    pinned = pinned_names(site)
-    if site.model.ir_version >= 4 or not site.is_main:
-        pinned.update(index.inputs)  # callers may feed them
     unread = {
         name
-        for name in candidates - pinned
+        for name in candidates - kept_even_unread(site)
         if index.defines(name) and not index.is_read(name) and find_constant(site, name)
     }
     graph = undescribed(site.graph, unread)

@@ -163,6 +163,12 @@ def pinned_names(site: Site) -> set[str]:
     return _annotation_reads(site.graph) | set(training_names(site.model) if site.is_main else ())
 
 
+def kept_even_unread(site: Site) -> set[str]:
+    """Values that are needed without a reader: pinned ones, and those that callers may feed."""
+    can_be_fed = site.model.ir_version >= 4 or not site.is_main
+    return pinned_names(site).union(site.index.inputs if can_be_fed else ())
+
+
 class FreshNames:
     """Hands out names that no value and no node has, in any scope."""
 
