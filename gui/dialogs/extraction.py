@@ -49,6 +49,7 @@ class Extraction(EditDialog):
             (it for site in self._site.outward() for it in site.index.defined()), "A value's name"
         )
         adding = QHBoxLayout()
+        adding.setSpacing(6)
         adding.addWidget(self.point, 1)
         for text, names in (("Add input", self._inputs), ("Add output", self._outputs)):
             button = QPushButton(text, autoDefault=False)
