@@ -53,6 +53,8 @@ class Tensor(Record):
     data_location: int = at(14, 0)
     # What `external_data` led to when the model was opened. It stays right wherever the tensor moves.
     side_data: Payload | None = None
+    doc: str = at(12, "")
+    metadata: tuple[Entry, ...] = at(16, ())
 
     @property
     def type(self) -> Type:
@@ -103,6 +105,7 @@ class ValueInfo(Record):
     name: str = at(1, "")
     type: Type | None = at(2, None)
     doc: str = at(3, "")
+    metadata: tuple[Entry, ...] = at(4, ())
     id: int = field(default_factory=new_id)
 
 
@@ -222,6 +225,7 @@ class Graph(Record):
     value_info: tuple[ValueInfo, ...] = at(13, ())
     annotations: tuple[Annotation, ...] = at(14, ())
     doc: str = at(10, "")
+    metadata: tuple[Entry, ...] = at(16, ())
     id: GraphId = field(default_factory=GraphId)
 
     @property
@@ -247,6 +251,7 @@ class Function(Graph):
     outputs: tuple[ValueInfo, ...] = at(5, (), bare_name=True)
     value_info: tuple[ValueInfo, ...] = at(12, ())
     doc: str = at(8, "")
+    metadata: tuple[Entry, ...] = at(14, ())
     parameters: tuple[str, ...] = at(6, ())
     defaults: tuple[Attribute, ...] = at(11, ())
     opsets: tuple[Opset, ...] = at(9, ())

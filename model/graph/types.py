@@ -24,6 +24,11 @@ _ELEMENTS = (
     ("float8e4m3fnuz", 8), ("float8e5m2", 8), ("float8e5m2fnuz", 8), ("uint4", 4), ("int4", 4),
     ("float4e2m1", 4), ("float8e8m0", 8), ("uint2", 2), ("int2", 2), ("float6e2m3", 6), ("float6e3m2", 6),
 )  # fmt: skip
+ELEMENT_NAMES = tuple(name for name, _ in _ELEMENTS[1:])
+_ALIASES = {
+    "float": "float32", "double": "float64", "half": "float16", "fp32": "float32", "fp64": "float64",
+    "fp16": "float16", "bf16": "bfloat16", "str": "string", "long": "int64",
+}  # fmt: skip
 
 
 def element(code: int) -> Element:
@@ -127,39 +132,61 @@ def parse_type(text: str) -> Type:
         item = ItemType(parse_type(match[2]))
         return Type(sequence=item) if match[1] == "sequence" else Type(optional=item)
     if match := re.fullmatch(r"map<(\w+),(.*)>", text):
-        return Type(map=MapType(_element_code(match[1]), parse_type(match[2])))
+        return Type(map=MapType(element_code(match[1]), parse_type(match[2])))
+    if text.startswith("sparse "):
+        return Type(sparse=parse_type(text.removeprefix("sparse ")).tensor)
     if not (match := re.fullmatch(r"(\w+)\s*(?:\[(.*)\]|\((.*)\)|(.*))", text)):
         raise EditError(f"{text!r} is not a type. Write one like float32[batch, 3, 224, 224].")
     dims = match[2] if match[2] is not None else match[3] if match[3] is not None else match[4] or None
-    return Type(TensorType(_element_code(match[1]), None if dims is None else _parse_shape(dims)))
+    return Type(TensorType(element_code(match[1]), None if dims is None else parse_shape(dims)))
 
 
-def _element_code(name: str) -> int:
-    names = [each for each, _ in _ELEMENTS]
-    name = {"float": "float32", "double": "float64", "half": "float16"}.get(name.lower(), name.lower())
-    if name not in names:
-        raise EditError(f"{name!r} is not an element type. The usual ones are {', '.join(names[1:12])}.")
-    return names.index(name)
-
-
-def _parse_shape(text: str) -> Shape:
-    text = text.strip().rstrip(",")
-    separator = (
-        r"\s*×\s*" if "×" in text else r"\s*,\s*" if "," in text else r"\s+x\s+|\s+|(?<=[\d?])x|x(?=[\d?])"
-    )
-    words = re.split(separator, text) if text not in ("", "scalar") else []
-    if bad := [
-        word
-        for word in words
-        if not word or (re.fullmatch(r"-?[\d.]+", word) and not re.fullmatch(r"\d{1,18}|-1", word))
-    ]:
-        raise EditError(f"{bad[0]!r} in {text!r} is not a size, a symbol or a question mark.")
-    return Shape(
-        tuple(
-            Dim() if word in ("?", "-1") else Dim(int(word)) if word.isdecimal() else Dim(symbol=word)
-            for word in words
+def element_code(name: str) -> int:
+    """By our name, ONNX's or numpy's: `float32`, `FLOAT`, `fp16`."""
+    plain = name.strip().lower().replace("_", "")
+    if (plain := _ALIASES.get(plain, plain)) not in ELEMENT_NAMES:
+        raise EditError(
+            f"{name!r} is not an element type. The usual ones are {', '.join(ELEMENT_NAMES[:11])}."
         )
-    )
+    return ELEMENT_NAMES.index(plain) + 1
+
+
+def parse_shape(text: str) -> Shape:
+    """A shape as shown or as typed: `1,3,224,224`, `[1, 3, 224, 224]`, `1x3x224x224`, `N 3 ? -1`."""
+    return Shape(tuple(_parse_dim(word, text) for word in split_list(text) if word != "scalar"))
+
+
+def split_list(text: str) -> list[str]:
+    """The items of a list of numbers or symbols, with or without brackets."""
+    text = text.strip().replace("−", "-")
+    if match := re.fullmatch(r"\[(.*)\]|\(([^()]*)\)|\{(.*)\}", text):
+        text = match[match.lastindex or 0].strip()
+    if not text:
+        return []
+    # A symbol may be an expression, such as `Min(a, b)` or `past + 1`.
+    if re.search(r"[×,;]|\s[-+*/]+\s", text):
+        return re.split(r"(?:\s*[×,;]\s*|\s+x\s+)(?![^()]*\))", text.removesuffix(",").rstrip())
+    if " " in text or "\t" in text:
+        return re.split(r"\s+[xX]\s+|\s+", text)
+    words = re.split(r"(?<=[\d?])x|x(?=[\d?]|-1)|(?<=[A-Z])x(?=[A-Z])|(?<=\d)[X*](?=\d)", text)
+    if len(words) > 1 and any(re.search("[a-zA-Z]x[a-zA-Z]", word) for word in words):
+        raise EditError(f"It is not clear which x in {text!r} separates. Write it with commas.")
+    return words
+
+
+def _parse_dim(word: str, text: str) -> Dim:
+    if word in ("?", "-1", "None"):
+        return Dim()
+    if re.fullmatch(r"[0-9]{1,18}", word):
+        return Dim(int(word))
+    word = word.strip("'\"")
+    if (
+        not re.search(r"[^\W\d]", word)
+        or re.search(r"[][]|^\d+\s+\w", word)
+        or word.count("(") != word.count(")")
+    ):
+        raise EditError(f"{word!r} in {text.strip()!r} is not a size, a symbol or a question mark.")
+    return Dim(symbol=word)
 
 
 def shape_text(dims: Iterable[Dim | int]) -> str:
