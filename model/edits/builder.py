@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.edits.transplant import Transplant
+from onnxgraft.model.files.arrays import from_array
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node, find_site, unknown
-from onnxgraft.model.graph.records import Attribute, Model, Node, Tensor
+from onnxgraft.model.graph.records import Attribute, Model, Node
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.types import parse_type
 from onnxgraft.model.graph.words import listed
@@ -73,13 +73,13 @@ class Builder:
 
     def constant(self, value: Any) -> str:
         """Add a Constant node. Python's ints become int64 and its floats float32; numpy's types are kept."""
-        return self._open().add(constant_node(_tensor(value), self.temporary()), check=True).outputs[0]
+        return self._open().add(constant_node(from_array(value), self.temporary()), check=True).outputs[0]
 
     def initializer(self, value: Any, name: str = "") -> str:
         """Add a weight. Where ONNX allows no initializer, as in a function, it is a Constant node."""
         name = name or self.temporary()
         self._claim(name)
-        self._open().add_weight(replace(_tensor(value), name=name))
+        self._open().add_weight(from_array(value, name))
         return name
 
     def temporary(self) -> str:
@@ -167,19 +167,6 @@ class Builder:
         if site.graph is not self._site.graph:
             raise EditError(f"{node!r} is{site.where}, and this builder is for {self._site.label}.")
         return found
-
-
-def _tensor(value: Any) -> Tensor:
-    import numpy as np
-    import onnx
-
-    try:
-        array = np.asarray(value)
-        if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
-            array = array.astype(np.float32)
-        return decode(Tensor, onnx.numpy_helper.from_array(array).SerializeToString())
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise EditError(f"Cannot make a tensor of this {type(value).__name__}: {error}") from error
 
 
 def _attribute(name: str, value: Any) -> Attribute:

@@ -1,0 +1,288 @@
+"""Weights as numpy arrays, and arrays in .npy and .npz files.
+
+Types that numpy lacks are those of ml_dtypes, one element to a byte. Strings are object arrays of `str`.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from onnxgraft.model.files.atomic import replacing
+from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.files.sources import CHUNK
+from onnxgraft.model.files.storage import raw_data
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.codec import decode, updated
+from onnxgraft.model.graph.constants import STRING, STRING_DATA, data_fields
+from onnxgraft.model.graph.errors import EditError, FileError
+from onnxgraft.model.graph.records import SparseTensor, Tensor, Weight
+from onnxgraft.model.graph.types import element
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+MAX_BYTES = 2**31  # of what is brought into memory at once
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    import onnx
+
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise EditError(f"The installed onnx does not know the element type {code}.") from None
+
+
+def element_of(array: Array) -> int:
+    import onnx
+
+    try:
+        is_text = array.dtype.kind in "OUS"
+        return STRING if is_text else int(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
+    except ValueError:
+        raise EditError(f"ONNX has no element type for {array.dtype}.") from None
+
+
+def widened(array: Array) -> Array:
+    """The same values in a type of numpy's own: float32 for narrow floats, int8 for narrow integers."""
+    if array.dtype.isbuiltin != 2:  # 2 marks a type that another library added
+        return array
+    return array.astype("float32" if "float" in array.dtype.name else "int8")
+
+
+def to_array(weight: Weight) -> Array:
+    """The elements, read-only, from wherever they are stored. A sparse weight is filled in.
+
+    Raises:
+        FileError: The data cannot be read, does not fit the shape, or is past `MAX_BYTES`.
+    """
+    import numpy as np
+
+    dtype, count = dtype_of(weight.element), math.prod(weight.dims)
+    if min(weight.dims, default=0) < 0 or len(weight.dims) > 32:
+        raise FileError(f"{_called(weight)} has the impossible shape {list(weight.dims)}.")
+    if math.prod(filter(None, weight.dims)) * dtype.itemsize > MAX_BYTES:
+        raise FileError(f"{_called(weight)} is {weight.type}, past the 2 GiB that are read at once.")
+    if isinstance(weight, SparseTensor):
+        flat = np.full(count, "", object) if weight.element == STRING else np.zeros(count, dtype)
+        positions, values = sparse_elements(weight)
+        flat[positions] = values
+    elif weight.element == STRING:
+        texts = [wire.whole(body) for tag, _, body in data_fields(weight) if tag >> 3 == STRING_DATA]
+        if len(texts) != count:
+            raise FileError(f"{_called(weight)} holds {len(texts):,} strings, but is {weight.type}.")
+        flat = np.array([text.decode("utf-8", "surrogateescape") for text in texts], object)
+    else:
+        flat = unpacked(_read(weight), weight.element)[:count]
+    flat.flags.writeable = False
+    return flat.reshape(weight.dims)
+
+
+def _called(weight: Weight) -> str:
+    return f"The tensor {weight.name!r}" if weight.name else "The tensor"
+
+
+def _read(tensor: Tensor) -> bytearray:
+    data, whole = raw_data(tensor), bytearray()
+    if wire.size_of(data) == tensor.byte_size:
+        for chunk in wire.chunks(data):
+            whole += chunk
+            progress.report(len(whole), tensor.byte_size)
+    if (size := len(whole) or wire.size_of(data)) != tensor.byte_size:
+        raise FileError(
+            f"{_called(tensor)} holds {size:,} bytes, but {tensor.type} takes {tensor.byte_size:,}."
+        )
+    return whole
+
+
+def sparse_elements(weight: SparseTensor) -> tuple[Array, Array]:
+    """The flat position of each element that is stored, and its value."""
+    import numpy as np
+
+    try:
+        values = to_array(weight.values or Tensor()).ravel()
+        indices = to_array(weight.indices) if weight.indices else np.zeros(0, np.int64)
+        shape = weight.dims if indices.ndim == 2 else (math.prod(weight.dims),)
+        return np.ravel_multi_index(tuple(indices.reshape(len(values), len(shape)).T), shape), values
+    except (ValueError, TypeError) as error:
+        raise FileError(f"{_called(weight)} is sparse, and its indices do not fit its shape.") from error
+
+
+def unpacked(data: bytes | bytearray, code: int) -> Array:
+    """Raw data as a flat array. Padding after elements of under a byte may add some at the end."""
+    import numpy as np
+
+    bits = element(code).bits
+    if bits >= 8:
+        return np.frombuffer(data, dtype_of(code))
+    stream = np.frombuffer(data, np.uint8)
+    if 8 % bits:
+        digits = np.unpackbits(stream, count=len(data) * 8 // bits * bits, bitorder="little")
+        return np.packbits(digits.reshape(-1, bits), axis=1, bitorder="little").ravel().view(dtype_of(code))
+    parts = np.stack([stream >> shift & 2**bits - 1 for shift in range(0, 8, bits)], axis=1)
+    return parts.ravel().view(dtype_of(code))
+
+
+def packed(flat: Array, code: int) -> bytes:
+    import numpy as np
+
+    bits = element(code).bits
+    if bits >= 8:
+        return flat.tobytes()
+    digits = np.unpackbits(flat.view(np.uint8)[:, None], axis=1, count=bits, bitorder="little")
+    return np.packbits(digits, bitorder="little").tobytes()
+
+
+def frozen(value: Any) -> Array:
+    """An array that cannot change: the value itself if it is one, else a copy.
+
+    Python's ints become int64 and its floats float32; numpy's types are kept.
+    """
+    import numpy as np
+
+    if isinstance(value, np.ndarray) and value.dtype.isnative and not value.flags.writeable:
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise EditError(f"Cannot make a tensor of this {type(value).__name__}: {error}") from error
+    is_python_float = array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
+    array = array.astype(np.float32 if is_python_float else array.dtype.newbyteorder("="), order="C")
+    array.flags.writeable = False
+    return array
+
+
+@dataclass(frozen=True, eq=False)
+class _Elements(wire.Payload):
+    """An array as raw data. It shares its memory with the edit that brought it."""
+
+    flat: Array
+    code: int
+    size: int
+
+    def chunks(self) -> Iterator[bytes]:
+        return (packed(self.flat[at : at + CHUNK], self.code) for at in range(0, len(self.flat), CHUNK))
+
+
+def from_array(value: Any, name: str = "") -> Tensor:
+    """A tensor of an array, or of what `frozen` takes. Large data is a payload, which skeletons leave out."""
+    array = frozen(value)
+    code = element_of(array)
+    if code == STRING:
+        texts = (wire.field(STRING_DATA, wire.SIZED, _encoded(each)) for each in array.flat)
+        return updated(decode(Tensor, wire.join(texts)), name=name, element=code, dims=array.shape)
+    data = _Elements(array.ravel(), code, (array.size * element(code).bits + 7) // 8)
+    return Tensor(name, code, array.shape, data if data.size >= LARGE else wire.whole(data))
+
+
+def _encoded(text: object) -> bytes:
+    if not isinstance(text, str | bytes):
+        raise EditError(f"Cannot make a tensor that holds this {type(text).__name__}.")
+    return text.encode("utf-8", "surrogateescape") if isinstance(text, str) else bytes(text)
+
+
+def converted(array: Array, code: int) -> Array:
+    """The values in another element type. Floats are rounded; any greater loss is an `EditError`."""
+    import ml_dtypes
+    import numpy as np
+
+    dtype, name = dtype_of(code), element(code).name
+    if array.dtype == dtype:
+        return array
+    if array.dtype.name.startswith("void") and not array.dtype.names and dtype.isbuiltin == 2:
+        # numpy.save writes the types of ml_dtypes as nameless bytes.
+        return (
+            converted(array.view(dtype), code) if array.itemsize == dtype.itemsize else _refuse(array, name)
+        )
+    array = widened(array)
+    if array.dtype.kind not in ("OUS" if code == STRING else "biufc" if dtype.kind == "c" else "biuf"):
+        return _refuse(array, name)
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        back = widened(result)
+        if code == STRING:
+            return result
+        if back.dtype.kind in "fc":
+            # Some narrow floats saturate, or have no NaN.
+            beyond = np.isfinite(array) & (abs(array) > np.float64(ml_dtypes.finfo(dtype).max) * 1.001)
+            lost = beyond | (np.isnan(array) != np.isnan(back)) | (np.isinf(array) != np.isinf(back))
+        else:
+            lost = back != array
+    if lost.any():
+        raise EditError(f"{array[lost][0]} does not fit {name}.")
+    return result
+
+
+def _refuse(array: Array, name: str) -> Array:
+    raise EditError(
+        f"{'Text' if array.dtype.kind in 'OUS' else array.dtype.name} cannot be turned into {name}."
+    )
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """The arrays of an .npz file by name, or that of an .npy file under the file's stem. Never unpickles."""
+    import zipfile
+
+    import numpy as np
+
+    path = Path(path)
+    try:
+        if path.exists() and not path.is_file():
+            raise FileError(f"{path} is not a file.")
+        with path.open("rb") as file:
+            if file.read(2) not in (b"PK", b"\x93N"):
+                raise FileError(f"{path} is not an .npy or .npz file. Write it with numpy.save.")
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            found = np.load(file, allow_pickle=False) if size <= MAX_BYTES else None
+            is_archive = isinstance(found, np.lib.npyio.NpzFile)
+            if found is None or (is_archive and sum(it.file_size for it in found.zip.filelist) > MAX_BYTES):
+                raise FileError(f"{path} holds more than the 2 GiB that are read at once.")
+            arrays = dict(found) if is_archive else {path.stem: found}
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        if "pickle" in str(error):
+            raise FileError(
+                f"{path} holds Python objects, which are not safe to load. Save numbers or strings instead."
+            ) from error
+        raise FileError(f"{path} is damaged or cut short: {error}") from error
+    if not arrays or not all(isinstance(each, np.ndarray) for each in arrays.values()):
+        raise FileError(f"{path} is a zip archive, but not one of arrays. Write it with numpy.savez.")
+    return {name: _usual(array) for name, array in arrays.items()}
+
+
+def _usual(array: Array) -> Array:
+    import numpy as np
+
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "surrogateescape")
+    return array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), "C", copy=False)
+
+
+def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
+    """An .npz file, or with any other extension the one array as .npy. Plain numpy can read either."""
+    import zipfile
+
+    import numpy as np
+
+    def write(file: Any, array: Array) -> None:
+        np.save(file, array.astype(str) if array.dtype == object else widened(array), allow_pickle=False)
+
+    with replacing(Path(path)) as file:
+        if Path(path).suffix.lower() != ".npz":
+            (array,) = arrays.values()
+            return write(file, array)
+        # numpy.savez takes names as keywords, and so cannot write one called "file".
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    write(member, array)
+    return None
