@@ -10,6 +10,7 @@ from contextvars import ContextVar
 
 Watcher = Callable[[int, int], None]
 
+_last: ContextVar[tuple[int, int]] = ContextVar("last", default=(0, 1))
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -25,4 +26,11 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 def report(done: int, total: int) -> None:
     """Call only where stopping is safe."""
     if watcher := _watcher.get():
+        _last.set((done, total))
         watcher(done, total)
+
+
+def pulse() -> None:
+    """A chance to cancel, while waiting for something that cannot say how far it is."""
+    done, total = _last.get()
+    report(*((done, total) if done < total else (0, 1)))
