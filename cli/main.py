@@ -4,10 +4,11 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from onnxgraft.cli.arguments import parse
-from onnxgraft.cli.terminal import progress_bar, say
+from onnxgraft.cli.terminal import progress_bar, say, warn
 from onnxgraft.model import OnnxgraftError
 
 REFUSED = 2
@@ -21,13 +22,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
     try:
-        with progress_bar():
+        with progress_bar(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: warn([str(message)])  # type: ignore[assignment,misc]
             status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
     except OnnxgraftError as error:
         say(str(error))
     except KeyboardInterrupt:
         say("Interrupted. Nothing was written.")
+    except MemoryError:
+        say("There is not enough memory for this. Nothing was written.")
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:

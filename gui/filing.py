@@ -17,6 +17,7 @@ from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Model, Problem, load, save
 from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.text import SYNTAXES
+from onnxgraft.model.graph.records import Graph, Opset
 from onnxgraft.model.graph.words import counted
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ _Button = QMessageBox.StandardButton
 
 def _nothing() -> None:
     pass
+
+
+def _blank() -> Model:
+    """At the latest versions that every supported onnxruntime loads."""
+    return Model(Graph("main"), ir_version=10, opsets=(Opset("", 21),), producer="onnxgraft")
 
 
 def _warnings(document: Document, path: Path, problems: list[Problem]) -> Iterator[tuple[str, str]]:
@@ -75,6 +81,10 @@ class Filing:
         if path := self._target(tab.document.path):
             self._write(tab, path, then)
 
+    def new(self) -> None:
+        tab = self._window.add_tab(self._free_name(self._folder(), "untitled"))
+        tab.document.open(tab.document.stack.setClean, tab.banner.say, _blank())
+
     def open_made(self, model: Model, beside: Path) -> None:
         """A new tab for a model that has no file yet."""
         tab = self._window.add_tab(self._part_name(beside))
@@ -97,8 +107,11 @@ class Filing:
             )
 
     def _part_name(self, path: Path) -> Path:
+        return self._free_name(path.parent, f"{path.stem}_part")
+
+    def _free_name(self, folder: Path, stem: str) -> Path:
         taken = {tab.document.path for tab in self._window.tabs}
-        names = (path.with_name(f"{path.stem}_part{count or ''}.onnx") for count in itertools.count())
+        names = (folder / f"{stem}{count or ''}.onnx" for count in itertools.count())
         return next(name for name in names if name not in taken and not name.exists())
 
     def _target(self, path: Path) -> Path | None:

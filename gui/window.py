@@ -150,7 +150,9 @@ class Window(QMainWindow):
                 stack.setCurrentWidget(widget)
             tab.canvas.setFocus()
         else:
-            self.welcome = Welcome(self.filing.browse, self.filing.open, self.settings.recent)
+            self.welcome = Welcome(
+                self.filing.browse, self.filing.new, self.filing.open, self.settings.recent
+            )
             self._pages.setCurrentIndex(self._pages.addWidget(self.welcome))
         self._refresh()
 

@@ -14,22 +14,26 @@ from onnxgraft.gui.widgets import Link, Surface, Text
 
 class Welcome(Surface):
     def __init__(
-        self, browse: Callable[[], None], open_path: Callable[[Path], object], recent: list[Path]
+        self,
+        browse: Callable[[], None],
+        new: Callable[[], None],
+        open_path: Callable[[Path], object],
+        recent: list[Path],
     ) -> None:
         super().__init__("welcome")
         logo = QLabel()
         logo.setPixmap(theme.logo().pixmap(64))
-        self.open_button, self.example_button = (
-            QPushButton("Open a model…", default=True),
-            QPushButton("Try the example"),
-        )
-        self.open_button.clicked.connect(lambda: browse())
-        self.example_button.clicked.connect(lambda: open_path(resources.EXAMPLE))
         buttons = QWidget()
         row = QHBoxLayout(buttons)
         row.setContentsMargins(0, 14, 0, 0)
-        row.addWidget(self.open_button)
-        row.addWidget(self.example_button)
+        for text, act in (
+            ("Open a model…", browse),
+            ("New model", new),
+            ("Try the example", partial(open_path, resources.EXAMPLE)),
+        ):
+            button = QPushButton(text, default=act is browse)
+            button.clicked.connect(lambda _=False, act=act: act())
+            row.addWidget(button)
         widgets: list[QWidget] = [
             logo,
             Text("onnxgraft", "hero"),

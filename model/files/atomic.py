@@ -1,9 +1,10 @@
 """Replacing a file so that a failure, at any moment, leaves the old one whole."""
 
 import os
-import shutil
+import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,23 +25,39 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` when the block ends well. A link is replaced, not followed."""
+def replacing(path: Path, *, like: Path | None = None) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` when the block ends well. A link is replaced, not followed.
+
+    It gets the permissions and owner of the file that it replaces, or else of `like`.
+    """
     temporary = path.with_name(f".onnxgraft-{os.urandom(6).hex()}.tmp")
     try:
         check_writable(path)
         try:
             with temporary.open("xb") as file:
-                if path.exists():
-                    shutil.copymode(path, temporary)
+                if (like := like or path).exists():
+                    _copy_access(like, temporary)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             _replace(temporary, path)
-        finally:
+        except BaseException:
             temporary.unlink(missing_ok=True)
+            raise
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+    _flush_folder(path.parent)
+
+
+def _copy_access(original: Path, copy: Path) -> None:
+    status = original.stat()
+    # Only root may give a file away, and some file systems have no permissions at all.
+    if sys.platform != "win32":
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(copy, *owner)
+    with suppress(PermissionError):
+        copy.chmod(stat.S_IMODE(status.st_mode))
 
 
 def _replace(temporary: Path, path: Path) -> None:
@@ -50,3 +67,13 @@ def _replace(temporary: Path, path: Path) -> None:
         for source in sources_at(path):
             source.spill()
         temporary.replace(path)
+
+
+def _flush_folder(folder: Path) -> None:
+    """So that after a power cut, no later rename has reached the disk without this one."""
+    with suppress(OSError):  # Windows cannot open a folder
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

@@ -1,19 +1,23 @@
 """Opening a model without reading its weights."""
 
+import itertools
 import os
+import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from onnxgraft.model.files import text
 from onnxgraft.model.files.diagnosis import diagnose
+from onnxgraft.model.files.newer import newer_than_onnx
 from onnxgraft.model.files.sides import SideFiles
 from onnxgraft.model.files.sources import Source, Span
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import MAX_DEPTH, Decoder, Record, slots_leading_to
 from onnxgraft.model.graph.constants import DATA_FIELDS
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.records import NO_GRAPH, Model, Tensor
+from onnxgraft.model.graph.limits import MAX_FILE, MAX_NODES
+from onnxgraft.model.graph.records import NO_GRAPH, Model, Node, Tensor
 from onnxgraft.model.graph.wire import WireError
 
 LARGE = 1024  # bytes; a payload of this size stays on disk
@@ -23,26 +27,40 @@ class _CutShortError(WireError):
     pass
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(
+    path: str | os.PathLike[str], *, side_files: Mapping[str, str | os.PathLike[str]] | None = None
+) -> Model:
     """Open a model. The extension picks a text format; any other name is read as binary.
 
     Time and memory follow the graph, not the weights: those are read when the model is saved, so the files
     must not be rewritten in between. Broken graphs and missing side files do not stop a model from opening.
+    An IR version or opset that the installed onnx does not know gives a `UserWarning`.
+
+    Args:
+        side_files: Where side files that were moved or renamed are now, by the location that the model states.
 
     Raises:
         FileError: The file cannot be read or is not a model. The message names the cause.
     """
-    path = Path(path)
+    model = read(Path(path), {location: Path(now) for location, now in (side_files or {}).items()})
+    if warning := newer_than_onnx(model):
+        warnings.warn(warning, stacklevel=2)
+    return model
+
+
+def read(path: Path, located: Mapping[str, Path]) -> Model:
     try:
         if path.is_dir():
             raise FileError(f"{path} is a folder. Open the model file inside it.")
+        if path.is_symlink() and not path.exists():
+            raise FileError(f"{path} is a link to {path.readlink()}, which does not exist.")
         source = Source(path)
         if not path.is_file():
             raise FileError(f"{path} is not a regular file.")
         if not source.size:
             raise FileError(f"{path} is empty.")
         try:
-            return _read(path, source)
+            return _Reader(path, source).model(SideFiles(path, located))
         except (WireError, text.TextError) as error:
             cause = diagnose(path, cut_short=isinstance(error, _CutShortError))
             raise FileError(f"{path} {cause or f'is not an ONNX model: {error}'}.") from error
@@ -52,48 +70,69 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise FileError(f"Cannot open {path}: {error.strerror}.") from error
 
 
-def _read(path: Path, source: Source) -> Model:
-    message: wire.Message
-    if syntax := text.syntax_of(path):
-        message = text.parse(path, syntax)
-    else:
-        message = _walk(source, source.hold(), Model, 0, source.size, 0)
-    model = Decoder({Tensor: SideFiles(path).bind}).decode(Model, message)
-    if model.graph is NO_GRAPH:
-        raise WireError("it holds no graph")
-    return replace(model, opened=model.graph)
+class _Reader:
+    def __init__(self, path: Path, source: Source) -> None:
+        self._path, self._source = path, source
+        # The walk passes most nodes long before they are decoded, but not those inside small messages.
+        self._passed, self._decoded = itertools.count(1), itertools.count(1)
 
+    def model(self, sides: SideFiles) -> Model:
+        message: wire.Message
+        if not (syntax := text.syntax_of(self._path)):
+            self._file = self._source.hold()
+            message = self._walk(Model, 0, self._source.size, 0)
+        elif self._source.size > MAX_FILE:
+            raise text.TextError("it is past the limit of 2 GiB for text")
+        else:
+            message = text.parse(self._path, syntax)
+        model = Decoder({Tensor: sides.bind, Node: self._counted}).decode(Model, message)
+        if not self._source.is_in_place():
+            raise FileError(f"{self._path} is being written by another program. Open it once that is done.")
+        if model.graph is NO_GRAPH:
+            raise WireError("it holds no graph")
+        return replace(model, opened=model.graph)
 
-def _walk(source: Source, file: IO[bytes], cls: type[Record], at: int, end: int, depth: int) -> wire.Message:
-    """Read one message, leaving holes. Only large fields that can lead to a tensor are looked into."""
-    if depth > MAX_DEPTH:
-        raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
-    leads = {slot.number: slot.record for slot in slots_leading_to(Tensor, cls)}
-    rope: list[bytes | wire.Field] = []
-    unread = at
-    while at < end:
-        file.seek(at)
-        head = file.read(wire.MAX_HEAD)
-        if not head:
-            raise _CutShortError("it ends early")
-        tag, start, stop = wire.read_head(head, 0)
-        if at + stop > end:
-            raise (WireError if depth else _CutShortError)("a field is longer than the message that holds it")
-        body: wire.Body = b""
-        if stop - start >= LARGE:
-            progress.report(at, source.size)
-            if cls is Tensor and tag >> 3 in DATA_FIELDS:
-                body = Span(source, at + start, stop - start)
-            elif inner := leads.get(tag >> 3):
-                body = _walk(source, file, inner, at + start, at + stop, depth + 1)
-        if body:
-            rope += _take(file, unread, at), (tag, head[:start], body)
-            unread = at + stop
-        at += stop
-    rest = _take(file, unread, end)
-    return (*rope, rest) if rope else rest
+    def _counted(self, node: Node) -> Node:
+        if next(self._decoded) > MAX_NODES:
+            raise self._too_many()
+        return node
 
+    def _too_many(self) -> FileError:
+        return FileError(f"{self._path} has more than {MAX_NODES:,} nodes, which is the limit.")
 
-def _take(file: IO[bytes], start: int, end: int) -> bytes:
-    file.seek(start)
-    return file.read(end - start)
+    def _walk(self, cls: type[Record], at: int, end: int, depth: int) -> wire.Message:
+        """Read one message, leaving holes. Only large fields that can lead to a tensor are looked into."""
+        if depth > MAX_DEPTH:
+            raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
+        leads = {slot.number: slot.record for slot in slots_leading_to(Tensor, cls)}
+        rope: list[bytes | wire.Field] = []
+        unread, file = at, self._file
+        while at < end:
+            file.seek(at)
+            head = file.read(wire.MAX_HEAD)
+            if not head:
+                raise _CutShortError("it ends early")
+            tag, start, stop = wire.read_head(head, 0)
+            if at + stop > end:
+                error = WireError if depth else _CutShortError
+                raise error("a field is longer than the message that holds it")
+            inner = leads.get(tag >> 3)
+            if inner is Node and next(self._passed) > MAX_NODES:
+                raise self._too_many()
+            body: wire.Body = b""
+            if stop - start >= LARGE:
+                progress.report(at, self._source.size)
+                if cls is Tensor and tag >> 3 in DATA_FIELDS:
+                    body = Span(self._source, at + start, stop - start)
+                elif inner:
+                    body = self._walk(inner, at + start, at + stop, depth + 1)
+            if body:
+                rope += self._take(unread, at), (tag, head[:start], body)
+                unread = at + stop
+            at += stop
+        rest = self._take(unread, end)
+        return (*rope, rest) if rope else rest
+
+    def _take(self, start: int, end: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(end - start)

@@ -1,6 +1,7 @@
 """External data: finding a tensor's bytes in a side file, without trusting what the model says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
@@ -51,8 +52,9 @@ def home_of(path: Path) -> Path:
 class SideFiles:
     """Binds the external tensors of one model as it is read."""
 
-    def __init__(self, model_path: Path) -> None:
+    def __init__(self, model_path: Path, located: Mapping[str, Path]) -> None:
         self._home = home_of(model_path)
+        self._located = located  # by the user, who may point anywhere
         self._sources: dict[str, Source] = {}
         self._bound: dict[tuple[str, int, int], SideData] = {}  # tied weights stay tied
 
@@ -82,27 +84,31 @@ class SideFiles:
             raise FileError(
                 f"The side file {location!r} is shorter than the model says; it may be cut short."
             )
-        placement = Placement(self._home, location, Span(source, offset, size))
+        now = location
+        if location in self._located and source.path.is_relative_to(self._home.parent):
+            now = source.path.relative_to(self._home.parent).as_posix()
+        placement = Placement(self._home, now, Span(source, offset, size))
         return self._bound.setdefault((location, offset, size), SideData(location, size, "", [placement]))
 
     def _open(self, location: str) -> Source:
-        spelled = PureWindowsPath(location)  # knows both kinds of slash, and drives
-        outside = FileError(f"The side file {location!r} is outside the model's folder, so it is not read.")
-        if spelled.anchor or ".." in spelled.parts:
-            raise outside
-        try:
-            path = (self._home.parent / location).resolve()
-            # In the Hugging Face cache, a model and its side file are both links into one other folder.
-            if not any(map(path.is_relative_to, (self._home.parent, self._home.resolve().parent))):
-                raise outside
+        # An impossible name, or a loop of links, is as good as missing.
+        with suppress(OSError, ValueError, RuntimeError):
+            path = self._located.get(location) or self._inside(location)
             if path.is_file():
                 source = Source(path)
                 if len(self._sources) < _MAX_HELD:
                     source.hold()
                 return source
-        except (OSError, ValueError, RuntimeError):  # an impossible name, or a loop of links
-            pass
         raise FileError(f"The side file {location!r} is missing from {self._home.parent}.")
+
+    def _inside(self, location: str) -> Path:
+        spelled = PureWindowsPath(location)  # knows both kinds of slash, and drives
+        if not spelled.anchor and ".." not in spelled.parts:
+            path = (self._home.parent / location).resolve()
+            # In the Hugging Face cache, a model and its side file are both links into one other folder.
+            if any(map(path.is_relative_to, (self._home.parent, self._home.resolve().parent))):
+                return path
+        raise FileError(f"The side file {location!r} is outside the model's folder, so it is not read.")
 
 
 def side_data(model: Model) -> list[SideData]:

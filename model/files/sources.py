@@ -22,16 +22,17 @@ from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.wire import Payload
 
 CHUNK = 1 << 20
+Stamp = tuple[int, int, int]  # size, time and inode
 
 _live: weakref.WeakSet[Source] = weakref.WeakSet()
 _live_lock = threading.Lock()
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+def _stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-def stamp_of(path: Path) -> tuple[int, int, int] | None:
+def stamp_of(path: Path) -> Stamp | None:
     """Something that changes when the file does."""
     try:
         return _stamp(path.stat())
@@ -44,8 +45,8 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self._stamp = _stamp(self.path.stat())
-        self.size = self._stamp[0]
+        self.stamp = _stamp(self.path.stat())
+        self.size = self.stamp[0]
         self._held: IO[bytes] | None = None
         self._lock = threading.Lock()
         with _live_lock:
@@ -53,7 +54,7 @@ class Source:
 
     def is_in_place(self) -> bool:
         """Whether the path still leads to these very bytes."""
-        return stamp_of(self.path) == self._stamp
+        return stamp_of(self.path) == self.stamp
 
     def hold(self) -> IO[bytes]:
         """Keep the file open, so that its bytes outlive being replaced or removed."""
@@ -69,7 +70,7 @@ class Source:
             shutil.copyfileobj(original, copy)
             copy.flush()
             self._check(original)
-            self._stamp = _stamp(os.fstat(self._keep(copy).fileno()))
+            self.stamp = _stamp(os.fstat(self._keep(copy).fileno()))
             original.close()
 
     def _keep(self, file: IO[bytes]) -> IO[bytes]:
@@ -93,7 +94,7 @@ class Source:
             raise FileError(f"Cannot read the weights in {self.path}: {error.strerror}.") from error
 
     def _check(self, file: IO[bytes]) -> None:
-        if _stamp(os.fstat(file.fileno())) != self._stamp:
+        if _stamp(os.fstat(file.fileno())) != self.stamp:
             raise FileError(
                 f"{self.path} was changed by another program after it was opened, so its weights can no "
                 "longer be trusted. Open the model again."

@@ -118,7 +118,7 @@ class SidePlan:
         if data.fault:
             return tensor
         here = next(filter(self._is_usable, data.placements), None)
-        if here is data.placements[0]:
+        if here is data.placements[0] and here.location == data.location:
             return tensor
         return replace(tensor, external_data=here.entries if here else self._add(data))
 

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from onnxgraft.model.files import text
 from onnxgraft.model.files.atomic import check_writable, replacing
-from onnxgraft.model.files.reading import load
+from onnxgraft.model.files.reading import read
 from onnxgraft.model.files.sides import home_of, side_data, side_faults
-from onnxgraft.model.files.sources import sources_at
+from onnxgraft.model.files.sources import sources_at, stamp_of
 from onnxgraft.model.files.storage import SidePlan, embedded, movable
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.limits import MAX_FILE
 from onnxgraft.model.graph.records import Model
-
-MAX_FILE = 2**31 - 1  # protobuf's limit
 
 
 def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> list[str]:
@@ -46,13 +45,18 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
             if dropped:
                 warnings.append(f"The {home.suffix} format has no place for some {', '.join(dropped)}.")
         replaced = _side_files_of(home) - own
+        if home.is_symlink():
+            warnings.append(f"{home.name} was a link and is now a file. What it led to is unchanged.")
         _write(plan, home, content)
     except text.TextError as error:
         raise FileError(f"Cannot write {path}: {error}. Save it as .onnx instead.") from error
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from error
-    if replaced:
-        warnings += _remove(replaced - _side_files_of(home))
+    with suppress(OSError, FileError):  # the save has succeeded, and what follows only spares disk space
+        if plan.is_needed:
+            plan.remember()
+        if replaced:
+            warnings += _remove(replaced - _side_paths(read(home, {})))
     return warnings + [
         f"{fault} The references to it are saved as they were." for fault in side_faults(model)
     ]
@@ -78,21 +82,21 @@ def _write(plan: SidePlan, home: Path, content: wire.Body) -> None:
 
     def pour(chunks: Iterable[bytes], path: Path) -> None:
         nonlocal done
-        with replacing(path) as file:
+        with replacing(path, like=home) as file:
             for chunk in chunks:
                 done += file.write(chunk)
                 progress.report(done, total)
 
-    if not plan.is_needed:
-        pour(wire.chunks(content), home)
-        return
-    pour(plan.chunks(), plan.path)
+    before = stamp_of(home)
     try:
+        if plan.is_needed:
+            pour(plan.chunks(), plan.path)
         pour(wire.chunks(content), home)
     except BaseException:
-        plan.path.unlink()
+        # An interrupt can come just after the model was replaced, and then it needs its side file.
+        if plan.is_needed and stamp_of(home) == before:
+            plan.path.unlink(missing_ok=True)
         raise
-    plan.remember()
 
 
 def _side_paths(model: Model) -> set[Path]:
@@ -105,14 +109,13 @@ def _side_files_of(home: Path) -> set[Path]:
     pattern = re.compile(rf"{re.escape(home.name)}(\.\d+)?\.data")
     named = {path for path in home.parent.iterdir() if pattern.fullmatch(path.name)}
     with suppress(FileError):
-        return named and named & _side_paths(load(home))
+        return named and named & _side_paths(read(home, {}))
     return set()
 
 
 def _remove(paths: set[Path]) -> Iterator[str]:
     for path in sorted(paths):
-        with suppress(OSError):  # the save has succeeded; a leftover file does no harm
-            for source in sources_at(path):
-                source.hold()
-            path.unlink()
-            yield f"{path.name} was removed with the model that it belonged to."
+        for source in sources_at(path):
+            source.hold()
+        path.unlink()
+        yield f"{path.name} was removed with the model that it belonged to."
