@@ -16,13 +16,16 @@ from onnxgraft.model.edits.functions import ExtractFunction
 from onnxgraft.model.edits.inline import InlineBranch, InlineFunctions
 from onnxgraft.model.edits.insert import Insert
 from onnxgraft.model.edits.outputs import ArrangeOutputs, Expose
+from onnxgraft.model.edits.recipes import Recipe, load_recipe, save_recipe
 from onnxgraft.model.edits.rename import Rename
 from onnxgraft.model.edits.repairs import Repair
 from onnxgraft.model.edits.sort import Sort
+from onnxgraft.model.files.protos import from_proto, to_proto
 from onnxgraft.model.files.reading import load
 from onnxgraft.model.files.writing import save
 from onnxgraft.model.graph.errors import EditError, FileError, OnnxgraftError
 from onnxgraft.model.graph.records import Model
+from onnxgraft.model.graph.references import FunctionRef, NodeRef, Scope, Step
 
 __all__ = [
     "ArrangeOutputs",
@@ -34,19 +37,28 @@ __all__ = [
     "Extract",
     "ExtractFunction",
     "FileError",
+    "FunctionRef",
     "InlineBranch",
     "InlineFunctions",
     "InlineOperators",
     "Insert",
     "InterfaceChange",
     "Model",
+    "NodeRef",
     "OnnxgraftError",
     "Problem",
+    "Recipe",
     "Rename",
     "Repair",
+    "Scope",
     "Sort",
+    "Step",
     "check",
+    "from_proto",
     "interface_changes",
     "load",
+    "load_recipe",
     "save",
+    "save_recipe",
+    "to_proto",
 ]

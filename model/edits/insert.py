@@ -107,7 +107,7 @@ class Insert(Edit):
             ("input", self.feeds, theirs.inputs),
             ("output", self.replaces.values(), theirs.outputs),
         ):
-            if stray := next((name for name in names if name not in known), None):
+            for stray in (name for name in names if name not in known):
                 raise unknown(f"guest {kind}", stray, known)
         if theirs.free or self.guest.training:
             fault = f"nothing produces its {listed(theirs.free)}" if theirs.free else "it has training graphs"

@@ -1,13 +1,12 @@
 """Small models from text, and the checks that every edit's test gets for free."""
 
-import pickle
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from onnxgraft.model import load, save
+from onnxgraft.model import load, load_recipe, save, save_recipe
 from onnxgraft.model.graph.order import is_sorted
 from onnxgraft.model.graph.sites import all_sites
 from support import oracle
@@ -56,14 +55,14 @@ def run(model, feeds=None):
 
 
 def replayed(edit):
-    """The edit as another process would get it: plain data, and models by content."""
-    fields = {name: saved(value) if name == "guest" else value for name, value in vars(edit).items()}
-    fields = pickle.loads(pickle.dumps(fields))
-    return type(edit)(**{name: parse(value) if name == "guest" else value for name, value in fields.items()})
+    """The edit as another process would get it: through a recipe."""
+    with tempfile.TemporaryDirectory() as folder:
+        save_recipe([edit], Path(folder, "recipe.json"))
+        return load_recipe(Path(folder, "recipe.json")).steps[0]
 
 
 def applied(edit, model, *, valid=True):
-    """Apply the edit, and check undo, replay from plain data, order and the checker."""
+    """Apply the edit, and check undo, replay from a recipe, order and the checker."""
     before = saved(model)
     after = edit.apply(model)
     assert saved(model) == before

@@ -1,0 +1,43 @@
+"""To and from onnx's own `ModelProto`, for working alongside other libraries."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxgraft.model.files.sides import SideFiles
+from onnxgraft.model.files.storage import embedded
+from onnxgraft.model.files.writing import MAX_FILE
+from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.codec import Decoder, encode
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.records import NO_GRAPH, Model, Tensor
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def from_proto(proto: onnx.ModelProto, folder: str | os.PathLike[str] = ".") -> Model:
+    """A copy of the model. External data that the proto has not loaded is looked for in `folder`."""
+    from google.protobuf.message import EncodeError
+
+    try:
+        data = proto.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise FileError("The model is past 2 GiB. Save it with external data, and load that.") from error
+    model = Decoder({Tensor: SideFiles(Path(folder, "<ModelProto>")).bind}).decode(Model, data)
+    if model.graph is NO_GRAPH:
+        raise FileError("The ModelProto holds no graph.")
+    return replace(model, opened=model.graph)
+
+
+def to_proto(model: Model) -> onnx.ModelProto:
+    """A copy of the model in memory, with all its weights inside."""
+    import onnx
+
+    message = encode(embedded(model))
+    if wire.size_of(message) > MAX_FILE:
+        raise FileError("The model is past the 2 GiB limit of one ModelProto. Save it instead.")
+    return onnx.ModelProto.FromString(wire.whole(message))
