@@ -18,6 +18,7 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 from onnxgraft import resources
 from onnxgraft.gui.facts import Facts
 from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
 from onnxgraft.model.analysis.interface import raised_versions
@@ -37,6 +38,12 @@ class Snapshot(NamedTuple):
     selection: Selection
 
 
+class Step(NamedTuple):
+    edit: Edit
+    before: Model
+    after: Model
+
+
 class _Swap(QUndoCommand):
     """The only command: no edit has an inverse of its own."""
 
@@ -44,7 +51,7 @@ class _Swap(QUndoCommand):
         self, restore: Callable[[Snapshot], None], edit: Edit, before: Snapshot, after: Snapshot
     ) -> None:
         super().__init__(" ".join(edit.describe().split()))
-        self.edit = edit
+        self.step = Step(edit, before.model, after.model)
         self._restore, self._before, self._after = restore, before, after
 
     def redo(self) -> None:
@@ -65,6 +72,7 @@ class Document(QObject):
     site_changed = Signal()  # the model, or which of its graphs is shown
     selection_changed = Signal()
     state_changed = Signal()  # the path, the modified marker, or the work in hand
+    overlay_changed = Signal()
     reveal_requested = Signal()
     noted = Signal(str)
 
@@ -76,7 +84,8 @@ class Document(QObject):
         self._stamp = stamp_of(path)
         self.stack = QUndoStack(self)
         self.stack.cleanChanged.connect(self.state_changed)
-        self.model = Model()
+        self.model = self.opened = Model()
+        self.overlay: Overlay | None = None
         self.trail = [main_site(self.model)]
         self.selection = Selection()
         self.facts = Facts(self)
@@ -97,6 +106,16 @@ class Document(QObject):
     def is_changed_on_disk(self) -> bool:
         """By another program, since it was opened or last saved."""
         return stamp_of(self.path) not in (self._stamp, None)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The edits that lead from the model as it was opened to this one."""
+        commands = map(self.stack.command, range(self.stack.index()))
+        return [command.step for command in commands if isinstance(command, _Swap)]
+
+    def set_overlay(self, overlay: Overlay | None) -> None:
+        self.overlay = overlay
+        self.overlay_changed.emit()
 
     def selected_nodes(self) -> list[Node]:
         index = self.site.index
@@ -138,7 +157,7 @@ class Document(QObject):
         """Read the file, or else take a model that was `made` and has no file yet."""
 
         def done(model: Model) -> None:
-            self.is_open = True
+            self.is_open, self.opened = True, model
             if made:
                 self.has_file = False
                 self.stack.resetClean()
@@ -160,20 +179,22 @@ class Document(QObject):
         def start() -> None:
             model = self.model
 
-            def done(changed: Model) -> None:
+            def done(outcome: tuple[Model, list[str]]) -> None:
+                changed, notes = outcome
                 if self.model is not model:  # the user moved in the history meanwhile
                     self.noted.emit(
                         f"{edit.describe()} was not applied, because the model changed meanwhile."
                     )
                 elif changed is model:
-                    self.noted.emit(f"{edit.describe()}: there was nothing to change.")
+                    self.noted.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *notes]))
                 else:
                     self.stack.push(_Swap(self._restore, edit, self._snapshot(), self._carried_to(changed)))
-                    if raised := raised_versions(model, changed):
-                        self.noted.emit(" ".join(raised))
+                    if notes:
+                        self.noted.emit(" ".join(notes))
 
-            def work() -> Model:
-                return _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
+            def work() -> tuple[Model, list[str]]:
+                changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
+                return changed, [*edit.notes(model, changed), *raised_versions(model, changed)]
 
             self._run(edit.describe(), work, done, refused or self.noted.emit)
 

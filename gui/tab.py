@@ -1,6 +1,10 @@
 """A document and its own views. Each tab has its own panels, so none ever has to be pointed at another."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar, cast
 
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
@@ -16,6 +20,8 @@ from onnxgraft.gui.panels.reports import Reports
 from onnxgraft.gui.stage import Stage
 from onnxgraft.gui.widgets import Surface, Text
 
+P = TypeVar("P", bound=QWidget)
+
 
 class Tab:
     def __init__(self, path: Path, parent: QObject) -> None:
@@ -26,6 +32,7 @@ class Tab:
         self.breadcrumb = Breadcrumb(document)
         self.inspector = Inspector(document)
         self.reports = Reports(document)
+        self._pages: dict[object, QWidget] = {}
         self.outline = Outline(document)
         self.history = History(document)
         self.sidebar = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
@@ -37,6 +44,15 @@ class Tab:
         self.inspector.finished.connect(self.canvas.setFocus)
         self.reports.finished.connect(self.canvas.setFocus)
         self.outline.finished.connect(self.canvas.setFocus)
+
+    def page(self, kind: Callable[[Tab], P], *, show: bool = True) -> P:
+        """The page of this kind under the canvas, made on first use. It has a `title`."""
+        if kind not in self._pages:
+            page = self._pages[kind] = kind(self)
+            self.reports.add_page(page)
+        if show:
+            self.reports.show_page(self._pages[kind])
+        return cast("P", self._pages[kind])
 
     @property
     def widgets(self) -> tuple[QWidget, ...]:

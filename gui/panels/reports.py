@@ -7,11 +7,14 @@ from PySide6.QtGui import QIcon, QPainter, QPixmap
 from PySide6.QtWidgets import (
     QHBoxLayout,
     QHeaderView,
+    QSizePolicy,
+    QSplitter,
     QStackedWidget,
     QTabBar,
     QTreeWidget,
     QTreeWidgetItem,
     QVBoxLayout,
+    QWidget,
 )
 
 from onnxgraft.gui import theme
@@ -26,6 +29,7 @@ from onnxgraft.model.graph.sites import main_site, site_of
 from onnxgraft.model.graph.words import counted
 
 _MAX_ROWS, _MAX_LINKS = 1000, 100
+_PAGE_SHARE = 0.38  # of the height, for a page that has just been asked for
 
 
 class _List(QTreeWidget):
@@ -59,12 +63,13 @@ class Reports(Surface):
         self._problems: list[Problem] = []
         self._changes: list[InterfaceChange] = []
         self.problems, self.changes = _List(), _List()
-        self.tabs, pages = QTabBar(expanding=False), QStackedWidget()
+        self.tabs, self._pages = QTabBar(expanding=False), QStackedWidget()
+        self._pages.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         for title, page in (("Problems", self.problems), ("Changes", self.changes)):
             self.tabs.addTab(title)
-            pages.addWidget(page)
-        self.tabs.currentChanged.connect(pages.setCurrentIndex)
+            self._pages.addWidget(page)
+        self.tabs.currentChanged.connect(self._pages.setCurrentIndex)
         self._repair_all = Link(
             "Repair all", partial(document.apply, Repair()), "Every repair that cannot change results"
         )
@@ -77,12 +82,24 @@ class Reports(Surface):
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(2)
         column.addLayout(head)
-        column.addWidget(pages)
+        column.addWidget(self._pages, 1)
         self._repair_all.hide()
         self.problems.chosen.connect(self._show_problem)
         self.changes.chosen.connect(self._show_change)
         document.facts.problems_changed.connect(self._list_problems)
         document.site_changed.connect(self._list_changes)
+
+    def add_page(self, page: QWidget) -> None:
+        self._pages.addWidget(page)
+        self.tabs.addTab(getattr(page, "title", ""))
+
+    def show_page(self, page: QWidget) -> None:
+        """Raise it, and make room for it."""
+        self.tabs.setCurrentIndex(self._pages.indexOf(page))
+        stack = self.parentWidget()
+        if stack and isinstance(splitter := stack.parentWidget(), QSplitter):
+            wanted = max(self.height(), int(splitter.height() * _PAGE_SHARE))
+            splitter.setSizes([splitter.height() - wanted, wanted])
 
     def _list_problems(self) -> None:
         found = self._document.facts.problems

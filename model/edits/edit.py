@@ -35,3 +35,26 @@ class Edit(ABC):
     @abstractmethod
     def describe(self) -> str:
         """A few words for the history."""
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        """What the user should be told about the result. It may be slow."""
+        return []
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch(Edit):
+    """Several edits as one step. If one is refused, so is the whole."""
+
+    edits: Sequence[Edit]
+    title: str = ""
+
+    def apply(self, model: Model) -> Model:
+        for edit in self.edits:
+            model = edit.apply(model)
+        return model
+
+    def describe(self) -> str:
+        return self.title or ", ".join(edit.describe() for edit in self.edits) or "Do nothing"
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        return [note for edit in self.edits for note in edit.notes(before, after)]

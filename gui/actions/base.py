@@ -1,0 +1,72 @@
+"""One thing that a user can ask for, and the usual ways of making one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from onnxgraft.gui.dialogs.base import EditDialog
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.tab import Tab
+from onnxgraft.model import Edit
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
+MENUS = ("File", "Edit", "View", "Graph", "Model", "Run", "Help")
+
+
+@dataclass(frozen=True)
+class Action:
+    menu: str  # one of MENUS, then a digit for the group within it
+    text: str
+    keys: str  # alternatives, separated by "; "
+    run: Callable[[Window], object]
+    when: Callable[[Document], object] | None = lambda document: True  # None: with or without a document
+    button: str = ""  # on the toolbar: a label, or an icon's name after a colon
+    in_context_menu: bool = False
+
+    @property
+    def place(self) -> tuple[int, str]:
+        return MENUS.index(self.menu[:-1]), self.menu
+
+    @property
+    def name(self) -> str:
+        return self.text.replace("&", "").rstrip("…")
+
+
+def on_tab(run: Callable[[Tab], object]) -> Callable[[Window], object]:
+    return lambda window: window.tab and run(window.tab)
+
+
+def on_document(run: Callable[[Document], object]) -> Callable[[Window], object]:
+    return on_tab(lambda tab: run(tab.document))
+
+
+def editing(
+    menu: str,
+    text: str,
+    keys: str,
+    intent: Callable[[Document], Edit | None],
+    button: str = "",
+    *,
+    context: bool = True,
+) -> Action:
+    """An action that applies an edit, and is offered whenever there is one."""
+
+    def run(document: Document) -> None:
+        if edit := intent(document):
+            document.apply(edit)
+
+    return Action(menu, text, keys, on_document(run), intent, button, context)
+
+
+def dialog(make: Callable[[Window, Document], EditDialog]) -> Callable[[Window], object]:
+    """The dialog opens on the model as it is after the queued work."""
+
+    def run(window: Window) -> None:
+        if document := window.document:
+            document.when_idle(lambda: make(window, document).start())
+
+    return run

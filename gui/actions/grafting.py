@@ -1,0 +1,57 @@
+"""Scopes, outputs, extracting and inlining."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from onnxgraft.gui import intents
+from onnxgraft.gui.actions.base import Action, dialog, editing, on_document
+from onnxgraft.gui.dialogs.extraction import Extraction
+from onnxgraft.gui.dialogs.insertion import Insertion
+from onnxgraft.gui.dialogs.renaming import OutputAs
+from onnxgraft.gui.document import Document
+from onnxgraft.model.graph.sites import Site
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
+
+def _insert(window: Window) -> None:
+    if document := window.document:
+        window.filing.choose_guest(
+            document, lambda path, guest: Insertion(window, document, path, guest).start()
+        )
+
+
+def _interiors(document: Document) -> list[Site]:
+    return document.site.interiors(*document.selected_nodes()) if len(document.selection.nodes) == 1 else []
+
+
+# fmt: off
+ACTIONS = (
+    Action("Graph1", "&Enter body or function", "Return; Enter",
+           on_document(lambda d: d.enter(_interiors(d)[0])), _interiors, in_context_menu=True),
+    Action("Graph1", "&Back out", "Alt+Left; Alt+Up", on_document(Document.leave),
+           lambda d: len(d.trail) > 1, in_context_menu=True),
+    editing("Graph2", "Make &output", "O", intents.expose, "Make output"),
+    Action("Graph2", "Output under &another name…", "Shift+O",
+           dialog(lambda w, d: OutputAs(w, d, intents.chosen_values(d)[0])),
+           lambda d: len(intents.chosen_values(d)) == 1, in_context_menu=True),
+    editing("Graph2", "Re&move output", "", intents.remove_outputs),
+    editing("Graph2", "Move output &up", "Ctrl+Up", lambda d: intents.move_output(d, -1)),
+    editing("Graph2", "Move output &down", "Ctrl+Down", lambda d: intents.move_output(d, 1)),
+    Action("Graph3", "E&xtract…", "Ctrl+E", dialog(lambda w, d: Extraction(w, d, w.filing)),
+           button="Extract", in_context_menu=True),
+    editing("Graph3", "Cut here and keep what is abo&ve", "", intents.keep_above),
+    editing("Graph3", "Cut here and keep what is belo&w", "", intents.keep_below),
+    Action("Graph4", "I&nsert a model…", "Ctrl+Shift+I", _insert, button="Insert model"),
+    editing("Graph4", "&Inline", "I", intents.inline, "Inline"),
+    editing("Graph4", "Inline every node of this &kind", "Shift+I", intents.inline_alike),
+    editing("Graph4", "Inline all &functions", "", intents.inline_all, context=False),
+    editing("Graph4", "Keep the &then branch", "", lambda d: intents.keep_branch(d, "then")),
+    editing("Graph4", "Keep the else bran&ch", "", lambda d: intents.keep_branch(d, "else")),
+    editing("Graph5", "&Sort", "", intents.sort, context=False),
+    editing("Graph5", "Run these operators &last", "", intents.sort_last),
+    editing("Graph5", "&Repair all", "", intents.repair, context=False),
+)
+# fmt: on

@@ -1,0 +1,5 @@
+"""Inputs, functions and metadata."""
+
+from onnxgraft.gui.actions.base import Action
+
+ACTIONS: tuple[Action, ...] = ()

@@ -1,0 +1,5 @@
+"""Find and replace, and recipes."""
+
+from onnxgraft.gui.actions.base import Action
+
+ACTIONS: tuple[Action, ...] = ()

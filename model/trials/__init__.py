@@ -1,0 +1,1 @@
+"""Private: what needs both edits and runs."""
