@@ -89,16 +89,21 @@ def _called(weight: Weight) -> str:
     return f"The tensor {weight.name!r}" if weight.name else "The tensor"
 
 
-def _read(tensor: Tensor) -> bytearray:
-    data, whole = raw_data(tensor), bytearray()
-    if wire.size_of(data) == tensor.byte_size:
-        for chunk in wire.chunks(data):
-            whole += chunk
-            progress.report(len(whole), tensor.byte_size)
-    if (size := len(whole) or wire.size_of(data)) != tensor.byte_size:
+def raw_elements(tensor: Tensor) -> bytes | wire.Payload:
+    """The raw data, not yet read, if its size is right."""
+    data = raw_data(tensor)
+    if (size := wire.size_of(data)) != tensor.byte_size:
         raise FileError(
             f"{_called(tensor)} holds {size:,} bytes, but {tensor.type} takes {tensor.byte_size:,}."
         )
+    return data
+
+
+def _read(tensor: Tensor) -> bytearray:
+    whole = bytearray()
+    for chunk in wire.chunks(raw_elements(tensor)):
+        whole += chunk
+        progress.report(len(whole), tensor.byte_size)
     return whole
 
 
@@ -140,10 +145,10 @@ def packed(flat: Array, code: int) -> bytes:
     return np.packbits(digits, bitorder="little").tobytes()
 
 
-def frozen(value: Any) -> Array:
+def frozen(value: Any, *, narrow: bool = True) -> Array:
     """An array that cannot change: the value itself if it is one, else a copy.
 
-    Python's ints become int64 and its floats float32; numpy's types are kept.
+    Python's ints become int64 and, if `narrow`, its floats float32; numpy's types are kept.
     """
     import numpy as np
 
@@ -153,7 +158,7 @@ def frozen(value: Any) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise EditError(f"Cannot make a tensor of this {type(value).__name__}: {error}") from error
-    is_python_float = array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
+    is_python_float = narrow and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
     array = array.astype(np.float32 if is_python_float else array.dtype.newbyteorder("="), order="C")
     array.flags.writeable = False
     return array
