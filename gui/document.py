@@ -7,7 +7,7 @@ Opening, edits, undo and saving go through one queue, one at a time and off the 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -81,10 +81,11 @@ class Document(QObject):
         self.path = path
         self.is_open = False
         self.has_file = path != home_of(resources.EXAMPLE)  # of its own, to be saved over
-        self._stamp = stamp_of(path)
+        self.stamp = stamp_of(path)
         self.stack = QUndoStack(self)
-        self.stack.cleanChanged.connect(self.state_changed)
+        self.stack.indexChanged.connect(self.state_changed)
         self.model = self.opened = Model()
+        self.saved: Model | None = self.model  # what the file holds
         self.overlay: Overlay | None = None
         self.trail = [main_site(self.model)]
         self.selection = Selection()
@@ -100,12 +101,12 @@ class Document(QObject):
 
     @property
     def is_modified(self) -> bool:
-        return not self.stack.isClean()
+        return self.model is not self.saved
 
     @property
     def is_changed_on_disk(self) -> bool:
         """By another program, since it was opened or last saved."""
-        return stamp_of(self.path) not in (self._stamp, None)
+        return stamp_of(self.path) not in (self.stamp, None)
 
     @property
     def steps(self) -> list[Step]:
@@ -153,20 +154,18 @@ class Document(QObject):
         if len(self.trail) > 1:
             self.show(self.trail[-2])
 
-    def open(self, opened: Callable[[], None], refused: Refused, made: Model | None = None) -> None:
+    def open(self, opened: Callable[[], None], refused: Refused, made: Model | None = None, side_files: Mapping[str, Path] | None = None) -> None:
         """Read the file, or else take a model that was `made` and has no file yet."""
 
         def done(model: Model) -> None:
             self.is_open, self.opened = True, model
-            if made:
-                self.has_file = False
-                self.stack.resetClean()
+            self.has_file, self.saved = self.has_file and not made, None if made else model
             self._restore(Snapshot(model, (model.graph.id,), Selection()))
             opened()
 
         self._run(
             "Opening",
-            lambda: _indexed(replace(made, opened=made.graph) if made else load(self.path)),
+            lambda: _indexed(replace(made, opened=made.graph) if made else load(self.path, side_files=side_files)),
             done,
             refused,
         )
@@ -213,11 +212,8 @@ class Document(QObject):
             model = self.model
 
             def done(warnings: list[str]) -> None:
-                self.path, self._stamp, self.has_file = path, stamp_of(path), True
-                if self.model is model:
-                    self.stack.setClean()
-                else:
-                    self.stack.resetClean()
+                self.path, self.stamp, self.has_file = path, stamp_of(path), True
+                self.saved = model
                 self._note(warnings)
                 saved()
 
@@ -271,9 +267,10 @@ class Document(QObject):
 
         def failed(error: Exception) -> None:
             self._queue.clear()  # what was queued counted on this step
-            expected = isinstance(error, OnnxgraftError)
-            message = str(error) if expected else f"{activity} failed unexpectedly: {error!r}"
-            finish(lambda: refused("" if isinstance(error, CancelledError) else message))
+            is_expected = isinstance(error, OnnxgraftError)
+            finish(lambda: refused(str(error) if is_expected and not isinstance(error, CancelledError) else ""))
+            if not is_expected:
+                raise error
 
         self.job = Job(work, lambda result: finish(lambda: done(result)), failed)
         self.activity = activity

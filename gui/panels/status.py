@@ -57,7 +57,7 @@ class Status(QStatusBar):
         self.progress.setValue(int(1000 * (fraction or 0)))
         self.activity.setVisible(is_long)
         self.progress.setVisible(is_long)
-        self.cancel.setVisible(is_long and bool(fraction))
+        self.cancel.setVisible(is_long and fraction is not None)
 
     def _cancel(self) -> None:
         if (tab := self._tab()) and tab.document.job:

@@ -80,10 +80,8 @@ class Draft:
         self, op_type: str, inputs: Sequence[str], outputs: Sequence[str], domain: str = ""
     ) -> Node:
         self.names.reserve(outputs)
-        if not domain and self.site.opset("") is None:
-            self._imports.setdefault(
-                "", main_site(self.site.model).opset("") or _usual_opset(self.site.model)
-            )
+        if not domain:
+            self.import_for("", 1)
         return Node(
             op_type,
             tuple(inputs),
@@ -119,6 +117,12 @@ class Draft:
         self._removed.add(node)
         self._cursor = self._added[node] if node in self._added else self._positions[node.id]
 
+    def swap(self, node: Node) -> None:
+        """Put a later version of a node in its place. Faults that it had stay."""
+        self.remove(self.site.index.nodes[node.id])
+        self._made |= dict.fromkeys(writes(node), node)
+        self._added[node] = self._cursor
+
     def replace(self, old: str, new: str) -> None:
         """Whatever reads `old` is to read `new`. If `old` is still produced, new nodes still read it."""
         if old != new:
@@ -136,6 +140,12 @@ class Draft:
     def require(self, domain: str, version: int) -> None:
         """Import the domain, unless it is imported."""
         self._imports[domain] = version
+
+    def import_for(self, domain: str, least: int) -> None:
+        """Import a new node's domain: as the main graph does, or else at a version that has the node."""
+        if self.site.opset(domain) is None:
+            usual = least if domain else max(least, _usual_opset(self.site.model))
+            self._imports.setdefault(domain, main_site(self.site.model).opset(domain) or usual)
 
     def imports(self, domain: str) -> bool:
         return domain in self._imports
