@@ -38,12 +38,14 @@ class Expose(Edit):
     Args:
         names: The output's name, for a value that is to keep its own as well.
         types: As text, such as `float32[batch, 384]`, for values whose type cannot be inferred.
+        inner: Stop at the nodes that hold the body or call the function: they get the output, not the model.
     """
 
     values: Sequence[str]
     _: KW_ONLY
     names: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
+    inner: bool = False
     scope: Scope | str | None = None
 
     def apply(self, model: Model) -> Model:
@@ -60,7 +62,7 @@ class Expose(Edit):
         first = len(model.graph.outputs)
         for value, site in wanted.items():
             model = self._exposed(site.within(model), value, types.get(value))
-        if self.types or all(site.is_main for site in wanted.values()):
+        if self.types or self.inner or all(site.is_main for site in wanted.values()):
             return model
         return with_output_types(model, model.graph.outputs[first:])
 
@@ -71,6 +73,8 @@ class Expose(Edit):
             if value in site.index.outputs:
                 raise EditError(f"{value!r} is already an output. Give the second one a name of its own.")
             return _appended(site, value, type_)
+        if self.inner and not site.is_main:
+            return _led_out(site, value, type_, 0, further=False)
         if not name or (value in self.names and any(each.index.defines(name) for each in main.inward())):
             raise EditError(f"Cannot name an output {name!r}: that name is {'in use' if name else 'empty'}.")
         if site.is_main:
@@ -96,11 +100,11 @@ def _appended(site: Site, value: str, type_: Type | None, name: str = "") -> Mod
     return draft.close()
 
 
-def _led_out(site: Site, value: str, type_: Type | None, depth: int) -> Model:
+def _led_out(site: Site, value: str, type_: Type | None, depth: int, *, further: bool = True) -> Model:
     if depth > 64:
         raise EditError(f"Cannot lead {value!r} out: {site.label} calls itself.")
     model = _appended(site, value, type_)
-    if site.is_main:
+    if site.is_main or not (further or site.parent or _is_called(site)):
         return model
     if site.holder and site.parent and site.holder.is_op("If"):
         for other in site.parent.bodies(site.holder):
@@ -112,8 +116,13 @@ def _led_out(site: Site, value: str, type_: Type | None, depth: int) -> Model:
         omitted = ("",) * (len(site.graph.outputs) - _body_offset(site) - len(node.outputs))
         attributes = mapped(node.attributes, lambda each: _scan_list(each, (*each.ints, 0)))
         model = outer.with_node(replace(node, outputs=(*node.outputs, *omitted, name), attributes=attributes))
-        model = _led_out(outer.within(model), name, _seen_from_outside(site, type_), depth + 1)
+        if further:
+            model = _led_out(outer.within(model), name, _seen_from_outside(site, type_), depth + 1)
     return model
+
+
+def _is_called(site: Site) -> bool:
+    return isinstance(site.graph, Function) and bool(calls_of(site.model, site.graph))
 
 
 def _with_placeholder(site: Site, value: str, type_: Type | None) -> Model:

@@ -1,0 +1,129 @@
+"""Attribute values as people type them. What is shown can be typed back unchanged."""
+
+import ast
+import re
+import warnings
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+from onnxgraft.model.files.literals import parse_array
+from onnxgraft.model.graph.attributes import is_list, items_of, kind_of
+from onnxgraft.model.graph.constants import elements
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.records import Attribute, Tensor
+from onnxgraft.model.graph.types import element, element_code, split_list
+
+_MAX_WRITTEN = 64  # elements of a tensor
+_QUOTED = r"""b?"(?:[^"\\]|\\.)*"|b?'(?:[^'\\]|\\.)*'"""
+_NUMBER = r"(?i:[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)|true|false)"
+
+
+def entry_text(attribute: Attribute) -> str | None:
+    """The value in full, or None if it cannot be typed: a body, or a large tensor."""
+    if attribute.reference:
+        return f"@{attribute.reference}"
+    kind, items = kind_of(attribute), items_of(attribute)
+    if kind == "string":
+        text = items[0].decode("utf-8", "surrogateescape")
+        is_plain = text.isprintable() and re.fullmatch(r"""(?!@|b?["'])\S(.*\S)?""", text)
+        return text if is_plain else _quoted(items[0])
+    write = _WRITERS.get(kind.removesuffix("s"))
+    if not write or not all(texts := list(map(write, items))):
+        return None
+    if kind.startswith(("tensor", "type")):
+        return "; ".join(texts) or "[]"
+    return f"[{', '.join(texts)}]" if is_list(kind) else texts[0]
+
+
+def tensor_text(tensor: Tensor) -> str:
+    """Such as `int64 [1, 2]`, for a few numbers in memory; else nothing. Selecting a node must read no file."""
+    name = element(tensor.element).name
+    if name == "string" or not (values := elements(tensor, _MAX_WRITTEN)):
+        return ""
+    texts = [_float_text(float(it)) if name == "float32" else str(it).lower() for it in values]
+    for size in reversed(tensor.dims):
+        texts = [f"[{', '.join(texts[at : at + size])}]" for at in range(0, len(texts), size)]
+    return f"{name} {texts[0]}" if texts else ""
+
+
+def _float_text(value: float) -> str:
+    """The fewest digits that give this float32 back."""
+    rounded = (float(f"{value:.{digits}g}") for digits in range(6, 10))
+    return repr(next((it for it in rounded if array("f", [it])[0] == value), value))
+
+
+def _quoted(data: bytes) -> str:
+    try:
+        return repr(data.decode())
+    except UnicodeDecodeError:
+        return repr(data)
+
+
+_WRITERS: dict[str, Callable[[Any], str]] = {
+    "int": str, "float": _float_text, "string": _quoted, "type": str, "tensor": tensor_text,
+}  # fmt: skip
+
+
+def parse_entry(text: str, kind: str) -> Any:
+    """The Python value for an attribute of this kind."""
+    text = text.strip()
+    if kind.startswith("graph"):
+        raise EditError("A body cannot be typed. Add one, then edit it on the canvas.")
+    if kind == "string":
+        return _unquoted(text)
+    if kind == "strings":
+        words = re.findall(rf"\s*({_QUOTED}|[^,\s][^,]*)", re.sub(r"(?s)^\[(.*)\]$", r"\1", text))
+        return [_unquoted(word.strip()) for word in words]
+    if kind in ("int", "float"):
+        if len(words := split_list(text)) != 1:
+            raise EditError(f"{text!r} is not one number{'. Decimals take a point' * (',' in text)}.")
+        return _number(words[0])
+    if kind in ("ints", "floats"):
+        return [_number(word) for word in split_list(" ".join(text.split()))]
+    parse: Callable[[str], Any] = str.strip if kind.startswith("type") else parse_array
+    return [parse(each) for each in text.split(";") if text != "[]"] if is_list(kind) else parse(text)
+
+
+def guessed_kind(text: str) -> str:
+    """For an attribute that no schema describes."""
+    text = text.strip()
+    words = re.findall(r"[^][(),\s]+", text)
+    suffix = "s" * (text.startswith("[") or len(words) > 1)
+    if (words or suffix) and all(re.fullmatch(_NUMBER, word) for word in words):
+        is_whole = all(re.fullmatch(r"(?i)[-+]?\d+|true|false", word) for word in words)
+        return f"{'int' if is_whole else 'float'}{suffix}"
+    return "strings" if text.startswith("[") else "tensor" if _starts_with_type(text) else "string"
+
+
+def is_literal(text: str) -> bool:
+    """Whether the text is meant as numbers rather than as a name."""
+    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;x])""", text) or _starts_with_type(text))
+
+
+def _starts_with_type(text: str) -> bool:
+    match = re.match(r"(\w+)[\s\[(]", text)
+    try:
+        return bool(match and element_code(match[1]))
+    except EditError:
+        return False
+
+
+def _number(word: str) -> int | float:
+    if not re.fullmatch(_NUMBER, word):
+        raise EditError(f"{word!r} is not a number." if word else "A number is missing between two commas.")
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    return int(word) if re.fullmatch(r"[-+]?\d{1,30}", word) else float(word)
+
+
+def _unquoted(text: str) -> bytes:
+    """Only text in quotes has escapes."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text) if re.fullmatch(_QUOTED, text) else text
+        return value if isinstance(value, bytes) else value.encode("utf-8", "surrogateescape")
+    except (SyntaxError, ValueError) as error:
+        raise EditError(
+            rf"Cannot read {text}. In quotes, write a backslash as \\ and a byte as b'\xff'."
+        ) from error
