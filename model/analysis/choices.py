@@ -26,8 +26,8 @@ _WORDS = {
     "GridSample.mode": "linear nearest cubic bilinear bicubic",
     "GridSample.padding_mode": "zeros border reflection",
     "Pad.mode": "constant reflect edge wrap",
-    "Resize.coordinate_transformation_mode": "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners "
-    "asymmetric tf_half_pixel_for_nn tf_crop_and_resize",
+    "Resize.coordinate_transformation_mode": "half_pixel half_pixel_symmetric pytorch_half_pixel "
+    "align_corners asymmetric tf_half_pixel_for_nn tf_crop_and_resize",
     "Resize.keep_aspect_ratio_policy": "stretch not_larger not_smaller",
     "Resize.mode": "nearest linear cubic",
     "Resize.nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",

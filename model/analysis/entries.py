@@ -37,7 +37,7 @@ def entry_text(attribute: Attribute) -> str | None:
 
 
 def tensor_text(tensor: Tensor) -> str:
-    """Such as `int64 [1, 2]`, for a few numbers in memory; else nothing. Selecting a node must read no file."""
+    """Such as `int64 [1, 2]`, for a few numbers in memory; else nothing. It never reads a file."""
     name = element(tensor.element).name
     if name == "string" or not (values := elements(tensor, _MAX_WRITTEN)):
         return ""

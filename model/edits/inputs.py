@@ -1,4 +1,4 @@
-"""Adding, removing and reordering inputs, and trading them for constants.
+"""Adding, removing and reordering inputs.
 
 The inputs of a function or a body are tied to those of the nodes that call or hold it, and a loop's state to
 its outputs too. Every edit here keeps those in step.
@@ -6,29 +6,24 @@ its outputs too. Every edit here keeps those in step.
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.edits.bodies import sliced
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.pruning import without_newly_unused
-from onnxgraft.model.edits.retyping import retyped
-from onnxgraft.model.edits.versions import with_ir_version
-from onnxgraft.model.files.arrays import converted, from_array, frozen
 from onnxgraft.model.graph.codec import kept, mapped, updated
-from onnxgraft.model.graph.constants import find_constant, named_weight
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_site, find_value, unknown
+from onnxgraft.model.graph.lookup import find_site, unknown
 from onnxgraft.model.graph.names import FreshNames, pinned_names, undescribed
-from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Tensor, ValueInfo, Weight
+from onnxgraft.model.graph.records import Attribute, Function, Model, Node, ValueInfo
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, calls_of
-from onnxgraft.model.graph.types import Type, parse_type, shape_text
+from onnxgraft.model.graph.types import Type, parse_type
 from onnxgraft.model.graph.words import counted
 
 _SCAN_LISTS = ("scan_input_axes", "scan_input_directions")
-_MAX_FILLED = 1 << 28  # elements that one number may fill
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class AddInput(Edit):
 
     def apply(self, model: Model) -> Model:
         site = find_site(model, self.scope)
-        _refuse_name(site, self.name)
+        refuse_input_name(site, self.name)
         type_ = parse_type(self.type) if self.type.strip() else None
         if site.parent and site.holder:
             return self._in_body(site, site.parent, site.holder, type_)
@@ -58,10 +53,10 @@ class AddInput(Edit):
             raise EditError(
                 "An input needs an element type and a shape, such as float32[batch, 3] or int64[]."
             )
-        model = _appended(site, ValueInfo(self.name, type_))
-        for outer, call in _calls(site) if self.source else ():
+        model = with_input(site, ValueInfo(self.name, type_))
+        for outer, call in callers(site) if self.source else ():
             _refuse_unseen(outer, self.source)
-            model = _passing(outer.within(model), call.id, len(site.graph.inputs), self.source)
+            model = passing(outer.within(model), call.id, len(site.graph.inputs), self.source)
         return model
 
     def _in_body(self, site: Site, outer: Site, holder: Node, type_: Type | None) -> Model:
@@ -74,7 +69,7 @@ class AddInput(Edit):
             given = sliced(given, 0)
         elif holder.is_op("SequenceMap") and given and given.sequence:
             given = given.sequence.item
-        site = site.within(_appended(site, ValueInfo(self.name, type_ or given)))
+        site = site.within(with_input(site, ValueInfo(self.name, type_ or given)))
         if holder.is_op("Loop"):
             site = _carrying(site, site.graph.inputs[-1], ties.state)
         assert site.parent and site.holder
@@ -82,7 +77,7 @@ class AddInput(Edit):
         node = replace(
             site.holder, attributes=mapped(site.holder.attributes, lambda it: _scanning(it, scans))
         )
-        return _passing(
+        return passing(
             outer.within(site.parent.with_node(node)), holder.id, len(site.graph.inputs) - 1, self.source
         )
 
@@ -102,7 +97,8 @@ def _carrying(site: Site, info: ValueInfo, at: int) -> Site:
             )
         )
     )
-    assert site.parent and (loop := site.holder)
+    assert site.parent and site.holder
+    loop = site.holder
     outputs = (*loop.outputs[:at], names.like(f"{info.name}_final"), *loop.outputs[at:])
     return site.within(site.parent.with_node(replace(loop, outputs=outputs)))
 
@@ -134,13 +130,13 @@ class ArrangeInputs(Edit):
         ]
         if order == list(range(len(old))):
             return model
-        after = site.within(_arranged(site, order))
+        after = site.within(with_inputs_at(site, order))
         gone = [name for name in old if name not in after.index.inputs]
         for name in gone:
             if after.index.is_read(name) or name in pinned_names(after):
                 user = next(map(str, after.index.readers.get(name, ())), "the graph")
                 raise EditError(
-                    f"Cannot remove {name!r}: {user} needs it. Rewire that, or turn the input into a constant."
+                    f"Cannot remove {name!r}: {user} needs it. Rewire that, or make the input a constant."
                 )
         return after.with_graph(undescribed(after.graph, gone))
 
@@ -176,12 +172,12 @@ def _ties(site: Site) -> _Ties:
     raise EditError(f"The inputs of this body of {holder.op_type} cannot be changed.")
 
 
-def _arranged(site: Site, order: list[int]) -> Model:
+def with_inputs_at(site: Site, order: list[int]) -> Model:
     """With the inputs at these positions, and whatever is tied to them following."""
     graph = replace(site.graph, inputs=tuple(site.graph.inputs[at] for at in order))
     if not site.holder:
         model = site.with_graph(graph)
-        for outer, call in _calls(site):
+        for outer, call in callers(site):
             outer = outer.within(model)
             node = outer.index.nodes[call.id]
             model = outer.with_node(replace(node, inputs=_trimmed(_picked(node.inputs, order))))
@@ -202,7 +198,8 @@ def _arranged(site: Site, order: list[int]) -> Model:
         *graph.outputs[offset + count :],
     )
     after = site.within(site.with_graph(replace(graph, outputs=outputs)))
-    assert after.parent and (holder := after.holder)
+    assert after.parent and after.holder
+    holder = after.holder
     node = replace(
         holder,
         inputs=_picked(holder.inputs, order),
@@ -223,118 +220,7 @@ def _scanning(attribute: Attribute, scans: Sequence[int]) -> Attribute:
     return replace(attribute, i=len(scans)) if attribute.name == "num_scan_inputs" else attribute
 
 
-@dataclass(frozen=True)
-class InputToConstant(Edit):
-    """Turn an input of the model or of a function into a weight, which callers no longer pass.
-
-    Args:
-        values: Converted to the input's element type. One number fills its shape, with 1 for each size that
-            is not fixed. Without values, the input's default is kept.
-    """
-
-    name: str
-    values: Any = None
-    _: KW_ONLY
-    scope: Scope | str | None = None
-
-    def apply(self, model: Model) -> Model:
-        site = find_value(model, self.name, self.scope)
-        if not (info := site.index.inputs.get(self.name)):
-            raise unknown("input", self.name, site.index.inputs)
-        if site.parent:
-            raise EditError(
-                f"{self.name!r} changes from one run of the body to the next. Feed its readers a constant instead."
-            )
-        weight = site.index.weights.get(self.name) if self.values is None else _fitted(info, self.values)
-        if not weight:
-            raise EditError(f"Give the values that {self.name!r} is to have.")
-        site = site.within(
-            _arranged(site, [at for at, it in enumerate(site.graph.inputs) if it.name != self.name])
-        )
-        draft = Draft(_without_constant(site, self.name), "constant")
-        draft.add_weight(weight)
-        return retyped(model, draft.close())
-
-    def describe(self) -> str:
-        return f"Turn {self.name} into a constant"
-
-
-def _fitted(info: ValueInfo, values: Any) -> Tensor:
-    import numpy as np
-
-    tensor = info.type.tensor if info.type else None
-    if info.type and info.type.is_known and not tensor:
-        raise EditError(f"{info.name!r} is {info.type}, and only a tensor can be a constant.")
-    array = converted(np.asarray(values), tensor.element) if tensor and tensor.element else frozen(values)
-    if tensor and tensor.shape:
-        sizes = [dim.size if dim.size is not None and dim.size >= 0 else None for dim in tensor.shape.dims]
-        if not array.ndim:
-            filled = [1 if size is None else size for size in sizes]
-            if np.prod(filled, dtype=float) > _MAX_FILLED:
-                raise EditError(f"{info.type} is past the {_MAX_FILLED:,} elements that one number may fill.")
-            array = np.full(filled, array, array.dtype)
-        if array.ndim != len(sizes) or any(
-            it not in (None, own) for it, own in zip(sizes, array.shape, strict=True)
-        ):
-            raise EditError(f"{info.name!r} is {info.type}, but these values are {shape_text(array.shape)}.")
-    return from_array(array, info.name)
-
-
-@dataclass(frozen=True)
-class ConstantToInput(Edit):
-    """Turn a weight, or a Constant's output, into an input of the model or of the function that it is in.
-
-    Each call of a function then passes the constant.
-
-    Args:
-        keep_default: The model's callers may leave the input out, and get the present values.
-    """
-
-    name: str
-    _: KW_ONLY
-    keep_default: bool = False
-    scope: Scope | str | None = None
-
-    def apply(self, model: Model) -> Model:
-        site = find_value(model, self.name, self.scope)
-        if not (weight := find_constant(site, self.name)):
-            raise EditError(f"{self.name!r} is neither a weight nor a constant.")
-        if self.keep_default and site.root.is_main:
-            site = site.within(with_ir_version(model, 4))
-        root = _without_constant(site, self.name).root
-        if self.name not in root.index.inputs:
-            _refuse_name(root, self.name)
-            root = root.within(_appended(root, ValueInfo(self.name, weight.type)))
-        model = root.model
-        if self.keep_default and root.is_main:
-            model = _with_default(root, named_weight(weight, self.name))
-        for outer, call in _calls(root):
-            draft = Draft(outer.within(model), self.name)
-            draft.add_weight(named_weight(weight, passed := draft.temporary()))
-            model = _passing(outer.within(draft.close()), call.id, len(root.graph.inputs) - 1, passed)
-        return model
-
-    def describe(self) -> str:
-        return f"Turn {self.name} into an input"
-
-
-def _with_default(site: Site, weight: Weight) -> Model:
-    field = "initializers" if isinstance(weight, Tensor) else "sparse_initializers"
-    return site.with_graph(updated(site.graph, **{field: (*getattr(site.graph, field), weight)}))
-
-
-def _without_constant(site: Site, name: str) -> Site:
-    graph = site.graph
-    graph = updated(
-        graph,
-        nodes=kept(graph.nodes, lambda node: name not in node.outputs),
-        initializers=kept(graph.initializers, lambda each: each.name != name),
-        sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name != name),
-    )
-    return site.within(site.with_graph(graph))
-
-
-def _refuse_name(site: Site, name: str) -> None:
+def refuse_input_name(site: Site, name: str) -> None:
     if not name.strip():
         raise EditError("An input needs a name.")
     if user := next((it for it in (*site.outward(), *site.inward()) if it.index.defines(name)), None):
@@ -348,17 +234,17 @@ def _refuse_unseen(site: Site, name: str) -> None:
         )
 
 
-def _appended(site: Site, info: ValueInfo) -> Model:
+def with_input(site: Site, info: ValueInfo) -> Model:
     graph = site.graph
     described = kept(graph.value_info, lambda each: each.name != info.name)
     return site.with_graph(updated(graph, inputs=(*graph.inputs, info), value_info=described))
 
 
-def _calls(site: Site) -> list[tuple[Site, Node]]:
+def callers(site: Site) -> list[tuple[Site, Node]]:
     return calls_of(site.model, site.graph) if isinstance(site.graph, Function) else []
 
 
-def _passing(site: Site, node_id: int, at: int, value: str) -> Model:
+def passing(site: Site, node_id: int, at: int, value: str) -> Model:
     """The node gets a further input. A draft keeps the order, and refuses a cycle."""
     node = site.index.nodes[node_id]
     draft = Draft(site, "input")

@@ -137,7 +137,7 @@ class SetProperties(Edit):
 
 @dataclass(frozen=True)
 class SetImports(Edit):
-    """Import domains at these versions, in the model or one function; None drops one. No node is converted."""
+    """Import domains at these versions, in the model or a function; None drops one. No node is converted."""
 
     versions: Mapping[str, int | None]
     _: KW_ONLY
@@ -157,7 +157,9 @@ class SetImports(Edit):
         )
 
     def describe(self) -> str:
-        return f"Change the import of {joined([domain or 'ai.onnx' for domain in self.versions] or ['nothing'], 2)}"
+        return (
+            f"Edit the import {joined([domain or 'ai.onnx' for domain in self.versions] or ['nothing'], 2)}"
+        )
 
 
 def _imported(root: Site, opsets: tuple[Opset, ...], domain: str, version: int | None) -> tuple[Opset, ...]:

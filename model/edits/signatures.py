@@ -109,8 +109,9 @@ class SetFunctionAttributes(Edit):
         return mapped(staying, lambda each: updated(each, name=self.names.get(each.name, each.name)))
 
     def describe(self) -> str:
+        names = [*self.remove, *self.names, *self.defaults] or ["attributes"]
         verb = "Set" if self.defaults else "Rename" if self.names else "Remove"
-        return f"{verb} the function's {joined([*self.remove, *self.names, *self.defaults] or ['attributes'], 3)}"
+        return f"{verb} the function's {joined(names, 3)}"
 
 
 def _find(model: Model, scope: Scope | str) -> tuple[Site, Function]:

@@ -8,7 +8,8 @@ from onnxgraft.model.graph.records import Attribute
 FIELDS = {
     "": "", "float": "f", "int": "i", "string": "s", "tensor": "t", "graph": "g",
     "floats": "floats", "ints": "ints", "strings": "strings", "tensors": "tensors", "graphs": "graphs",
-    "sparse_tensor": "sparse_tensor", "sparse_tensors": "sparse_tensors", "type": "tp", "types": "type_protos",
+    "sparse_tensor": "sparse_tensor", "sparse_tensors": "sparse_tensors",
+    "type": "tp", "types": "type_protos",
 }  # fmt: skip
 KINDS = tuple(FIELDS)
 _ZEROS = {"float": 0.0, "int": 0, "string": b""}  # some writers leave these out
