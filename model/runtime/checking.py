@@ -45,7 +45,7 @@ def diagnose(skeleton: bytes) -> tuple[list[Fault], inference.TypesByTag]:
         (model.graph, model.opset_import),
         *((it, it.opset_import) for it in model.functions),
     ):
-        opsets = _versions(imports)
+        opsets = versions_of(imports)
         todo: list[Any] = [root]
         for graph in todo:
             for position, node in enumerate(graph.node):
@@ -73,16 +73,16 @@ def first_complaint(skeleton: bytes) -> str:
     try:
         onnx.checker.check_model(skeleton)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        return _plain(error)
+        return plain(error)
     return ""
 
 
-def _versions(opsets: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def versions_of(opsets: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in opsets}
 
 
 @cache
-def _schema(op_type: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
+def schema_of(op_type: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
     import onnx
 
     is_known = isinstance(op_type, str) and domain in ONNX_DOMAINS and 0 < version < 2**31
@@ -106,7 +106,7 @@ def _schema_faults(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[
     domain = "" if node.domain == "ai.onnx" else node.domain
     if domain not in ONNX_DOMAINS or domain not in opsets:
         return
-    schema = _schema(node.op_type, domain, opsets[domain])
+    schema = schema_of(node.op_type, domain, opsets[domain])
     if not schema:
         yield _unknown(node.op_type, domain, opsets[domain])
     elif schema.deprecated:
@@ -183,12 +183,12 @@ def _type_faults(
     import onnx
 
     graph, visible, opsets = instance
-    versions = _versions(opsets)
+    versions = versions_of(opsets)
     constants = {each.name: each for each in graph.initializer if not each.data_location}
     for each in graph.input:
         constants.pop(each.name, None)
     for position, node in enumerate(graph.node):
-        schema = _schema(node.op_type, node.domain, versions.get(node.domain, 0))
+        schema = schema_of(node.op_type, node.domain, versions.get(node.domain, 0))
         bodies = list(inference.bodies(node))
         if (
             not schema
@@ -213,11 +213,11 @@ def _type_faults(
                 onnx.shape_inference.infer_node_outputs(schema, node, given, data, opset_imports=list(opsets))
             except Exception as error:
                 if _runtime_refuses(model, instance, node, data):
-                    known[key] = "type-conflict", f"does not fit its inputs: {_plain(error)}"
+                    known[key] = "type-conflict", f"does not fit its inputs: {plain(error)}"
                 elif not bodies:
                     known[key] = (
                         "off-standard",
-                        f"runs in onnxruntime, but is not to the standard: {_plain(error)}",
+                        f"runs in onnxruntime, but is not to the standard: {plain(error)}",
                     )
         if finding := known[key]:
             yield Fault(graph.doc_string, position, *finding)
@@ -264,6 +264,6 @@ def _signature(type_: onnx.TypeProto | None, data: onnx.TensorProto | None) -> t
     return type_ and type_.SerializeToString(), values
 
 
-def _plain(error: Exception) -> str:
+def plain(error: Exception) -> str:
     text = re.sub(r"\[\w+Error\]|\(op_type:[^)]*\):|Inference error\(s\):", "", str(error))
     return " ".join(text.split())[:400].rstrip(".")

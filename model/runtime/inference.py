@@ -145,9 +145,13 @@ def _types_in(graph: onnx.GraphProto) -> dict[bytes, bytes]:
             plain = type(info.type)()
             plain.CopyFrom(info.type)
             _forget_invented(plain)
-            name: str | bytes = info.name  # protobuf gives bytes for a name that is not UTF-8
-            types[name.encode() if isinstance(name, str) else name] = plain.SerializeToString()
+            types[encoded(info.name)] = plain.SerializeToString()
     return types
+
+
+def encoded(name: str | bytes) -> bytes:
+    """protobuf gives bytes for a name that is not UTF-8."""
+    return name.encode("utf-8", "surrogateescape") if isinstance(name, str) else name
 
 
 def _forget_invented(type_: Any) -> None:
@@ -164,13 +168,21 @@ def _as_called(
     function: onnx.FunctionProto, call: onnx.NodeProto, visible: Mapping[str, onnx.TypeProto]
 ) -> onnx.GraphProto:
     """The function as a graph, with this call's input types and attributes."""
-    import onnx
-
-    graph = onnx.GraphProto(
-        node=function.node, value_info=function.value_info, doc_string=function.doc_string
-    )
+    graph = bound(function, call)
+    del graph.output[:]
     for name, argument in zip(function.input, call.input, strict=False):
         _forget_invented(graph.input.add(name=name, type=visible.get(argument)).type)
+    return graph
+
+
+def bound(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.GraphProto:
+    """The function as a graph without inputs, with this call's attributes."""
+    import onnx
+
+    outputs = [onnx.ValueInfoProto(name=name) for name in function.output]
+    graph = onnx.GraphProto(
+        node=function.node, value_info=function.value_info, output=outputs, doc_string=function.doc_string
+    )
     _bind(graph, {each.name: each for each in (*function.attribute_proto, *call.attribute)})
     return graph
 
