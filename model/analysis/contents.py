@@ -1,0 +1,97 @@
+"""Comparing what two tensors hold, a block at a time."""
+
+from collections.abc import Iterator
+
+from onnxgraft.model.analysis.summary import contents_text
+from onnxgraft.model.files.arrays import Array, sparse_elements, to_array, unpacked, widened
+from onnxgraft.model.files.literals import element_text
+from onnxgraft.model.files.patches import blocks
+from onnxgraft.model.files.storage import raw_data
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.constants import STRING, data_fields
+from onnxgraft.model.graph.records import SparseTensor, Tensor, Weight
+from onnxgraft.model.graph.types import element
+
+
+def contents_change(old: Weight, new: Weight) -> str:
+    """The rest of a sentence about the tensor, or nothing if every bit of every element is the same.
+
+    Raises:
+        FileError: The data cannot be read.
+    """
+    if old is new:
+        return ""
+    if (type(old), old.element, old.dims) != (type(new), new.element, new.dims):
+        return f"is now {_described(new)}, not {_described(old)}"
+    if isinstance(old, SparseTensor) or isinstance(new, SparseTensor):
+        assert isinstance(old, SparseTensor) and isinstance(new, SparseTensor)
+        positions = (sparse_elements(each)[0].tolist() for each in (old, new))
+        if next(positions) != next(positions) or contents_change(
+            old.values or Tensor(), new.values or Tensor()
+        ):
+            return "has other elements"
+        return ""
+    if _is_stored_alike(old, new):
+        return ""
+    if old.element != STRING:
+        sizes = [wire.size_of(raw_data(each)) for each in (old, new)]
+        if sizes != [old.byte_size] * 2 or not element(old.element).bits:
+            return "has other data, which does not fit its shape"
+    return _elements_change(old, new)
+
+
+def _described(weight: Weight) -> str:
+    contents = contents_text(weight)
+    return f"{'sparse ' * isinstance(weight, SparseTensor)}{weight.type}{f' = {contents}' * bool(contents)}"
+
+
+def _is_stored_alike(old: Tensor, new: Tensor) -> bool:
+    """The usual case, which needs no numpy, and holds for broken data too."""
+    one, other = (each.side_data or each.raw_data or wire.join(data_fields(each)) for each in (old, new))
+    if one is other:
+        return True
+    if wire.size_of(one) != wire.size_of(other):
+        return False
+    for first, second in zip(blocks(one), blocks(other), strict=True):
+        progress.pulse()
+        if first != second:
+            return False
+    return True
+
+
+def _differing(old: Tensor, new: Tensor) -> Iterator[tuple[Array, Array, Array]]:
+    """For each block: the flat positions that differ, and the two values at each."""
+    import numpy as np
+
+    if old.element == STRING:
+        one, other = to_array(old).ravel(), to_array(new).ravel()
+        yield (at := np.flatnonzero(one != other)), one[at], other[at]
+        return
+    start = 0
+    for pair in zip(blocks(raw_data(old)), blocks(raw_data(new)), strict=True):
+        progress.pulse()
+        one, other = (unpacked(each, old.element)[: old.count - start] for each in pair)
+        if pair[0] != pair[1]:
+            bits = f"u{one.itemsize}" if one.itemsize <= 8 else f"V{one.itemsize}"
+            at = np.flatnonzero(one.view(bits) != other.view(bits))
+            yield at + start, one[at], other[at]
+        start += len(one)
+
+
+def _elements_change(old: Tensor, new: Tensor) -> str:
+    import numpy as np
+
+    count, largest, first = 0, np.float64(0), ""
+    for at, was, now in _differing(old, new):
+        if len(at) and not count:
+            place = list(map(int, np.unravel_index(at[0], old.dims)))
+            texts = [repr(it[0]) if old.element == STRING else element_text(it[0]) for it in (now, was)]
+            first = f"{f'{place} ' * bool(place)}is now {texts[0]}, not {texts[1]}"
+        if len(at) and old.element != STRING:
+            with np.errstate(all="ignore"):
+                largest = np.maximum(largest, abs(widened(now) * np.float64(1) - widened(was)).max())
+        count += len(at)
+    if not count or not old.dims:
+        return first
+    most = f", by up to {largest:.3g}" if count > 1 and old.element != STRING else ""
+    return f"differs in {count:,} of {old.count:,} elements{most}: {first}"

@@ -1,0 +1,297 @@
+"""What differs between two models, once their nodes are matched.
+
+Whatever the matching, every link, attribute and weight of every pair is compared. So a poor match can only
+make the list longer, and an empty list means that the models are the same but for inner names and order.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from onnxgraft.model.analysis.contents import contents_change
+from onnxgraft.model.analysis.correspondence import Match, matches
+from onnxgraft.model.analysis.summary import attribute_text, operator_name, weight_text
+from onnxgraft.model.analysis.tensors import tensors_in
+from onnxgraft.model.analysis.vertices import INPUT, OUTER, OUTPUT, Vertex, plain_value
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.codec import encode
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Opset, Weight
+from onnxgraft.model.graph.sites import Site, root_sites
+from onnxgraft.model.graph.words import counted, listed
+
+
+@dataclass(frozen=True)
+class Place:
+    """Something in one of the two models."""
+
+    name: str  # of a value, else of a node or, where that has none, of its output
+    site: Site = field(repr=False)
+    node: Node | None = field(default=None, repr=False)
+    is_value: bool = False
+
+    @property
+    def scope(self) -> str:
+        return self.site.label
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One difference, with where it is in each model that has it.
+
+    `change` is added, removed, changed, renamed, or unread for weights that could not be compared. `subject`
+    is node, attribute, weight, input, output, value, function, opset, metadata or model.
+    """
+
+    change: str
+    subject: str
+    message: str
+    old: Place | None = None
+    new: Place | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def diff(old: Model, new: Model, *, names: bool = False) -> list[Difference]:
+    """How `new` differs from `old` in structure, attributes, weights, interface, opsets and metadata.
+
+    Nodes are matched by structure, so neither their order nor inner names count. Weights are streamed.
+
+    Args:
+        names: Also list the inner values, nodes and functions that were renamed.
+    """
+    roots = list(matches(old, new))
+    comparison = _Comparison(roots)
+    found = list(_headers(old, new))
+    for root in roots:
+        found += comparison.graphs([root])
+    for change, model, side in (("removed", old, "old"), ("added", new, "new")):
+        paired = {getattr(root, side).graph for root in roots}
+        # Of a function that is defined twice, the last definition is compared.
+        keys = {each.key for each in model.functions if each in paired}
+        for site in root_sites(model)[1:]:
+            if isinstance(site.graph, Function) and site.graph.key not in keys:
+                place = {side: Place(site.graph.name, site)}
+                found.append(
+                    Difference(change, "function", f"The function {site.label} was {change}.", **place)
+                )
+    found += (
+        Difference("unread", "weight", f"Could not compare {listed(weights)}. {fault}")
+        for fault, weights in comparison.unread.items()
+    )
+    return [each for each in found if names or each.change != "renamed"]
+
+
+def tally(differences: Iterable[Difference]) -> str:
+    """A sentence or two that count them."""
+    counts = Counter(each.change for each in differences)
+    renamed = counts.pop("renamed", 0)
+    parts = [f"{counts[each]:,} {each}" for each in ("added", "removed", "changed", "unread") if counts[each]]
+    said = f"{counted(counts.total(), 'difference')}: {', '.join(parts)}." if parts else "No differences."
+    return f"{said} Apart from that: {counted(renamed, 'inner name')} changed." if renamed else said
+
+
+def _headers(old: Model, new: Model) -> Iterator[Difference]:
+    if old.ir_version != new.ir_version:
+        yield Difference("changed", "model", f"The IR version is now {new.ir_version}, not {old.ir_version}.")
+    yield from _entries("opset", "The opset {}", _versions(old.opsets), _versions(new.opsets))
+    entries = ({repr(each.key): repr(each.value) for each in model.metadata} for model in (old, new))
+    yield from _entries("metadata", "The metadata entry {}", *entries)
+    one, other = ([wire.whole(encode(each)) for each in model.training] for model in (old, new))
+    if one != other:
+        yield Difference("changed", "model", "The training information differs.")
+
+
+def _versions(opsets: Iterable[Opset]) -> dict[str, str]:
+    return {each.domain or "ai.onnx": str(each.version) for each in opsets}
+
+
+def _entries(subject: str, form: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Difference]:
+    for key in {**old, **new}:
+        if (was := old.get(key)) != (now := new.get(key)):
+            change, text = _told(was, now)
+            yield Difference(change, subject, f"{form.replace('{}', key, 1)} {text}.")
+
+
+def _told(was: str | None, now: str | None) -> tuple[str, str]:
+    """The kind of change, and the rest of a sentence."""
+    was, now = (each and (each if len(each) <= 120 else f"{each[:120]}…") for each in (was, now))
+    if was is None or now is None:
+        return ("added", f"was added, as {now}") if was is None else ("removed", f"was removed; it was {was}")
+    return "changed", f"is now {now}, not {was}" if was != now else f"differs further on than {now}"
+
+
+def _name(vertex: Vertex) -> str:
+    if vertex.node and not vertex.weight:
+        return vertex.node.name or next(filter(None, vertex.names), "")
+    return vertex.info.name if vertex.info else vertex.names[0]
+
+
+def _subject(vertex: Vertex) -> str:
+    return "node" if vertex.node and not vertex.weight else str(vertex.kind)
+
+
+def _title(vertex: Vertex) -> str:
+    title = str(vertex.node) if _subject(vertex) == "node" else f"the {vertex.kind} {_name(vertex)!r}"
+    return title[0].upper() + title[1:]
+
+
+def _place(site: Site, vertex: Vertex) -> Place:
+    return Place(_name(vertex), site, vertex.node, _subject(vertex) != "node")
+
+
+class _Comparison:
+    def __init__(self, roots: list[Match]) -> None:
+        graphs = ((root.old.graph, root.new.graph) for root in roots)
+        self._callees = {
+            a.key: b.key for a, b in graphs if isinstance(a, Function) and isinstance(b, Function)
+        }
+        self.unread: dict[str, list[str]] = {}
+
+    def graphs(self, chain: list[Match]) -> Iterator[Difference]:
+        """`chain` is the match of the graphs, then those of the graphs around them."""
+        match = chain[0]
+        old, new = match.flows
+        yield from self._function(match)
+        for side, before, after in ((INPUT, old.inputs, new.inputs), (OUTPUT, old.outputs, new.outputs)):
+            if [each.twin for each in before if each.twin] != [each for each in after if each.twin]:
+                order = listed(map(_name, after))
+                yield Difference(
+                    "changed", side, f"The {side}s{match.new.where} are now in the order {order}."
+                )
+        for vertex in old.vertices:
+            if not vertex.twin and vertex.kind != OUTER:
+                message = f"{_title(vertex)}{match.old.where} was removed."
+                yield Difference("removed", _subject(vertex), message, old=_place(match.old, vertex))
+        for done, vertex in enumerate(new.vertices):
+            if len(chain) == 1:
+                progress.report(done, len(new.vertices))
+            if vertex.kind == OUTER:
+                continue
+            if twin := vertex.twin:
+                for change, subject, text in self._pair(chain, twin, vertex):
+                    message = f"{_title(vertex)}{match.new.where}{'' if text[0] == ':' else ' '}{text}."
+                    yield Difference(
+                        change, subject, message, _place(match.old, twin), _place(match.new, vertex)
+                    )
+                for body in match.bodies.get(twin, ()):
+                    yield from self.graphs([body, *chain])
+            else:
+                detail = weight_text(vertex.weight) if vertex.weight else vertex.info and vertex.info.type
+                message = f"{_title(vertex)}{match.new.where} was added{f', as {detail}' * bool(detail)}."
+                yield Difference("added", _subject(vertex), message, new=_place(match.new, vertex))
+
+    def _function(self, match: Match) -> Iterator[Difference]:
+        old, new = match.old.graph, match.new.graph
+        if not isinstance(old, Function) or not isinstance(new, Function):
+            return
+        places, label = (Place(old.name, match.old), Place(new.name, match.new)), match.new.label
+        if old.key != new.key:
+            yield Difference("renamed", "function", f"The function {label} was {match.old.label}.", *places)
+        yield from _entries(
+            "opset", f"The opset {{}} of {label}", _versions(old.opsets), _versions(new.opsets)
+        )
+        if set(old.parameters) != set(new.parameters):
+            text = _told(*(listed(each.parameters) if each.parameters else "none" for each in (old, new)))[1]
+            yield Difference("changed", "function", f"The list of attributes of {label} {text}.", *places)
+        for change, text in self._attributes(old.defaults, new.defaults, label):
+            yield Difference(change, "attribute", f"The function {label}: the default for {text}.", *places)
+
+    def _pair(self, chain: list[Match], old: Vertex, new: Vertex) -> Iterator[tuple[str, str, str]]:
+        """The change, the subject and the rest of a sentence, for each difference between twins."""
+        subject, is_main = _subject(new), chain[0].new.is_main
+        if _name(old) != _name(new):
+            is_interface = is_main and new.kind in (INPUT, OUTPUT)
+            yield "changed" if is_interface else "renamed", subject, f"was called {_name(old)!r}"
+        if old.weight and new.weight:
+            if text := self._contents(old.weight, new.weight, _name(new)):
+                yield "changed", subject, text
+            if bool(old.node) != bool(new.node):
+                yield "changed", subject, f"is now {'a Constant node' if new.node else 'an initializer'}"
+            elif bool(old.info) != bool(new.info):
+                yield "changed", subject, f"is {'now' if new.info else 'no longer'} listed as an input"
+        elif old.node and new.node:
+            yield from self._nodes(chain, old.node, new.node)
+        elif old.info and new.info:
+            if (was := str(old.info.type or "untyped")) != (now := str(new.info.type or "untyped")):
+                yield "changed", subject, f"is now {now}, not {was}"
+            if new.kind == OUTPUT and not _is_same_value(chain, old.info.name, new.info.name):
+                makers = (_title(it.sources[0][0]) if it.sources else "Nothing" for it in (new, old))
+                now, was = (f"t{each[1:]}" if each.startswith("The ") else each for each in makers)
+                yield "changed", subject, f"now comes from {now}, not {was}"
+
+    def _nodes(self, chain: list[Match], old: Node, new: Node) -> Iterator[tuple[str, str, str]]:
+        if self._callees.get(old.key, old.key) != new.key:
+            was = operator_name(old) + f":{old.overload}" * bool(old.overload)
+            yield "changed", "node", f"was a {was}"
+        for slot, (was, now) in enumerate(zip_longest(old.inputs, new.inputs, fillvalue="")):
+            if not _is_same_value(chain, was, now):
+                now, was = (repr(each) if each else "omitted" for each in (now, was))
+                other = f"not {was}" if was != now else "which is another value than before"
+                yield "changed", "node", f": input {slot} is now {now}, {other}"
+        for slot, (was, now) in enumerate(zip_longest(old.outputs, new.outputs, fillvalue="")):
+            if bool(was) != bool(now):
+                yield (
+                    "changed",
+                    "node",
+                    f": output {slot}, {was or now!r}, was {'added' if now else 'removed'}",
+                )
+            elif was != now and (new.name or slot):
+                yield "renamed", "value", f": output {now!r} was called {was!r}"
+        if old.attributes is not new.attributes:
+            for change, text in self._attributes(old.attributes, new.attributes, new.name or new.op_type):
+                yield change, "attribute", f": the attribute {text}"
+
+    def _attributes(
+        self, old: Iterable[Attribute], new: Iterable[Attribute], owner: str
+    ) -> Iterator[tuple[str, str]]:
+        before, after = ({each.name: each for each in side} for side in (old, new))
+        for name in {**before, **after}:
+            was, now = before.get(name), after.get(name)
+            if was and now and _outline(was) == _outline(now):
+                for pair in zip(tensors_in(was), tensors_in(now), strict=True):
+                    if text := self._contents(*pair, f"{name} of {owner}"):
+                        yield "changed", f"{name!r} {text}"
+            else:
+                texts = [each and _attribute_text(each) for each in (was, now)]
+                if was and now and texts[0] == texts[1]:  # a long list, or a float's last digit
+                    items = zip(
+                        was.floats or was.ints or (was.f,), now.floats or now.ints or (now.f,), strict=False
+                    )
+                    texts = next(
+                        ([f"{a} at [{at}]", f"{b}"] for at, (a, b) in enumerate(items) if a != b), texts
+                    )
+                change, text = _told(*texts)
+                yield change, f"{name!r} {text}"
+
+    def _contents(self, old: Weight, new: Weight, name: str) -> str:
+        try:
+            return contents_change(old, new)
+        except FileError as error:
+            self.unread.setdefault(str(error), []).append(name)
+            return ""
+
+
+def _outline(attribute: Attribute) -> object:
+    return plain_value(attribute), len(tensors_in(attribute)), len(attribute.bodies)
+
+
+def _attribute_text(attribute: Attribute) -> str:
+    return repr(attribute_text(attribute)) if attribute.s is not None else attribute_text(attribute)
+
+
+def _is_same_value(chain: list[Match], old: str, new: str) -> bool:
+    if not old or not new:
+        return old == new
+    (one, at), (other, other_at) = _maker(chain, 0, old), _maker(chain, 1, new)
+    return at == other_at and (one.twin is other or (one.kind == other.kind == OUTER and old == new))
+
+
+def _maker(chain: list[Match], side: int, name: str) -> tuple[Vertex, int]:
+    """A captured value is what the graph around it says that it is."""
+    found = chain[0].flows[side].makers[name]
+    return _maker(chain[1:], side, name) if found[0].kind == OUTER and chain[1:] else found
