@@ -1,15 +1,16 @@
-"""Comparing what two tensors hold, a block at a time."""
+"""Comparing what two tensors or attributes hold. Tensors are read a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from onnxgraft.model.analysis.summary import contents_text
+from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.files.arrays import Array, sparse_elements, to_array, unpacked, widened
 from onnxgraft.model.files.literals import element_text
 from onnxgraft.model.files.patches import blocks
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.constants import STRING, data_fields
-from onnxgraft.model.graph.records import SparseTensor, Tensor, Weight
+from onnxgraft.model.graph.records import Attribute, Node, SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.types import element
 
 
@@ -95,3 +96,24 @@ def _elements_change(old: Tensor, new: Tensor) -> str:
         return first
     most = f", by up to {largest:.3g}" if count > 1 and old.element != STRING else ""
     return f"differs in {count:,} of {old.count:,} elements{most}: {first}"
+
+
+def same_attributes(old: Node, new: Node) -> bool:
+    """Whether the nodes have equal attributes, leaving aside what is inside their bodies."""
+    one, other = (sorted(node.attributes, key=lambda each: each.name) for node in (old, new))
+    return [(each.name, outline(each)) for each in one] == [
+        (each.name, outline(each)) for each in other
+    ] and not any(
+        contents_change(*pair)
+        for was, now in zip(one, other, strict=True)
+        for pair in zip(tensors_in(was), tensors_in(now), strict=True)
+    )
+
+
+def outline(attribute: Attribute) -> Hashable:
+    """All but what its tensors and bodies hold. Some writers leave out a zero, and NaN must equal itself."""
+    types = (attribute.tp, *attribute.type_protos) if attribute.tp else attribute.type_protos
+    single = (attribute.f if attribute.f is not None else 0.0, attribute.i or 0, attribute.s or b"")
+    numbers = repr((single, attribute.floats, attribute.ints))
+    counts = len(tensors_in(attribute)), len(attribute.bodies)
+    return attribute.reference, numbers, attribute.strings, tuple(map(str, types)), counts

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from onnxgraft.model.analysis.contents import contents_change
+from onnxgraft.model.analysis.contents import contents_change, outline
 from onnxgraft.model.analysis.correspondence import Match, matches
 from onnxgraft.model.analysis.summary import attribute_text, operator_name, weight_text
 from onnxgraft.model.analysis.tensors import tensors_in
-from onnxgraft.model.analysis.vertices import INPUT, OUTER, OUTPUT, Vertex, plain_value
+from onnxgraft.model.analysis.vertices import INPUT, OUTER, OUTPUT, Vertex
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import FileError
@@ -252,7 +252,7 @@ class _Comparison:
         before, after = ({each.name: each for each in side} for side in (old, new))
         for name in {**before, **after}:
             was, now = before.get(name), after.get(name)
-            if was and now and _outline(was) == _outline(now):
+            if was and now and outline(was) == outline(now):
                 for pair in zip(tensors_in(was), tensors_in(now), strict=True):
                     if text := self._contents(*pair, f"{name} of {owner}"):
                         yield "changed", f"{name!r} {text}"
@@ -274,10 +274,6 @@ class _Comparison:
         except FileError as error:
             self.unread.setdefault(str(error), []).append(name)
             return ""
-
-
-def _outline(attribute: Attribute) -> object:
-    return plain_value(attribute), len(tensors_in(attribute)), len(attribute.bodies)
 
 
 def _attribute_text(attribute: Attribute) -> str:

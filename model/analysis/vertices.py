@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from onnxgraft.model.analysis.contents import outline
 from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import wire
@@ -116,17 +117,9 @@ class Flow:
         return digests
 
 
-def plain_value(attribute: Attribute) -> Hashable:
-    """All but tensors and bodies. Some writers leave out a zero, and NaN must equal itself."""
-    types = (attribute.tp, *attribute.type_protos) if attribute.tp else attribute.type_protos
-    single = (attribute.f if attribute.f is not None else 0.0, attribute.i or 0, attribute.s or b"")
-    numbers = repr((single, attribute.floats, attribute.ints))
-    return attribute.reference, numbers, attribute.strings, tuple(map(str, types))
-
-
 def _settings(attribute: Attribute) -> Hashable:
     bodies = (tuple(sorted(node.op_type for node in body.nodes)) for body in attribute.bodies)
-    return hash((attribute.name, plain_value(attribute), *map(_sample, tensors_in(attribute)), *bodies))
+    return hash((attribute.name, outline(attribute), *map(_sample, tensors_in(attribute)), *bodies))
 
 
 def _sample(weight: Weight) -> Hashable:
