@@ -1,0 +1,91 @@
+"""A model as onnxruntime is handed it: the graph in a small file, and the weights where they already are."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxgraft.model.files.sides import SideData
+from onnxgraft.model.files.sources import Span
+from onnxgraft.model.files.storage import movable, raw_data
+from onnxgraft.model.files.writing import MAX_FILE, save
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.codec import encode, kept, rewrite
+from onnxgraft.model.graph.constants import FLOAT, constant_node, without_data
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.index import index_of, reads
+from onnxgraft.model.graph.records import EXTERNAL, Entry, Graph, GraphId, Model, Node, Tensor, ValueInfo
+from onnxgraft.model.graph.slices import upstream
+
+# Nodes are named after their ids, so that errors and timings lead back to nameless and inlined ones too.
+TAG = re.compile(r"graft#(\d+)(?:\.(\d+))?#")
+_LEAST_LEFT = 1 << 16  # bytes; onnxruntime will not take sizes and axes from outside
+
+
+class Staged(NamedTuple):
+    path: Path
+    weights_folder: str
+
+
+def head(model: Model, names: Sequence[str]) -> Model:
+    """Just what computes these values of the main graph, with them as its outputs."""
+    graph = model.graph
+    nodes = upstream(index_of(graph), names)
+    needed = {*names, *(name for node in nodes for name in reads(node))}
+    part = replace(
+        graph,
+        nodes=kept(graph.nodes, nodes.__contains__),
+        inputs=kept(graph.inputs, lambda each: each.name in needed),
+        initializers=kept(graph.initializers, lambda each: each.name in needed),
+        sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name in needed),
+        outputs=tuple(map(ValueInfo, names)),
+        id=GraphId(),
+    )
+    return replace(model, graph=part)
+
+
+def stage(model: Model, path: Path, *, traced: bool) -> Staged:
+    """Write the model for one run. `traced` gives each body a node that shows in the trace if the body ran."""
+    model = rewrite(replace(model, training=()), Node, lambda node: _tagged(node, traced))
+    root, large = Path(path.anchor), movable(model)
+    content = encode(rewrite(model, Tensor, lambda each: _placed(each, root, each in large)))
+    if wire.size_of(content) > MAX_FILE:
+        save(model, path, external_data=True)
+        return Staged(path, str(path.parent))
+    try:
+        with path.open("wb") as file:
+            for chunk in wire.chunks(content):
+                file.write(chunk)
+                progress.pulse()
+    except OSError as error:
+        raise FileError(f"Cannot write the model for a run to {path.parent}: {error.strerror}.") from error
+    return Staged(path, str(root))
+
+
+def _tagged(node: Node, traced: bool) -> Node:
+    if traced and (bodies := [body for _, body in node.bodies()]):
+        node = node.with_bodies(lambda body: _marked(body, f"graft#{node.id}.{bodies.index(body)}#"))
+    return replace(node, name=f"graft#{node.id}#")
+
+
+def _marked(body: Graph, tag: str) -> Graph:
+    zero = constant_node(Tensor(f"{tag}in", FLOAT, (), bytes(4)))
+    return replace(body, nodes=(*body.nodes, zero, Node("Neg", zero.outputs, (tag,), tag)))
+
+
+def _placed(tensor: Tensor, root: Path, is_large: bool) -> Tensor:
+    """Pointing at its bytes in the model's own file or side file, if they are still there."""
+    side = tensor.side_data
+    if isinstance(side, SideData):
+        spans = [each.span for each in side.placements if side.size >= _LEAST_LEFT]
+    elif is_large and isinstance(data := raw_data(tensor), Span):
+        spans = [data]
+    else:
+        return tensor
+    for span in spans:
+        if span.source.is_in_place() and span.source.path.is_relative_to(root):
+            place = span.source.path.relative_to(root).as_posix(), str(span.offset), str(span.size)
+            entries = tuple(map(Entry, ("location", "offset", "length"), place))
+            return replace(without_data(tensor), external_data=entries, data_location=EXTERNAL)
+    return replace(without_data(tensor), raw_data=side) if side else tensor

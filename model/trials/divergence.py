@@ -1,0 +1,145 @@
+"""The first value that differs between two models.
+
+A node that is as its twin, and reads the twins of what that reads, cannot start a difference. So only the
+outputs of the others are looked at, in dependency order and a batch at a time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from onnxgraft.model.analysis.correspondence import corresponding_values
+from onnxgraft.model.files.storage import raw_data
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.codec import encode
+from onnxgraft.model.graph.constants import STRING, constant_of, find_constant, named_weight
+from onnxgraft.model.graph.index import writes
+from onnxgraft.model.graph.order import sorted_graph
+from onnxgraft.model.graph.records import Node, Tensor, Weight
+from onnxgraft.model.graph.slices import upstream
+from onnxgraft.model.runtime.runner import RunError
+from onnxgraft.model.trials.comparing import Comparison, Tolerance, compare
+from onnxgraft.model.trials.trial import Trial, outputs_of
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """`node` makes the value in the second model, and `weights` are those of its weights that differ."""
+
+    comparison: Comparison
+    node: Node
+    weights: tuple[str, ...]
+    within: tuple[Node, ...] = ()  # the calls, branches and loops that lead to it
+
+    def __str__(self) -> str:
+        found = self.comparison
+        was = "" if found.name == found.other_name else f" ({found.name!r} in the first model)"
+        maker = f"{self.node.op_type} {self.node.name!r}" if self.node.name else f"a {self.node.op_type}"
+        inside = "".join(f", inside {node}" for node in reversed(self.within))
+        cause = "".join(f" Its weight {name!r} differs." for name in self.weights)
+        size = f"off by up to {found.absolute:.3g}" if found.absolute > 0 else found.remark
+        return f"The first value that differs is {found.other_name!r}{was}, made by {maker}{inside}: {size}.{cause}"
+
+
+def first_difference(
+    first: Trial, second: Trial, pairs: Mapping[str, str], outputs: Iterable[str], tolerance: Tolerance
+) -> Divergence | None:
+    """Among what the second model's `outputs` depend on. `pairs` maps the first's names to the second's."""
+    twins = _Twins(first, second, pairs)
+    needed = upstream(second.site.index, outputs, {*second.feeds, *(pairs.get(it, "") for it in first.feeds)})
+    changed = [
+        node for node in sorted_graph(second.model.graph).nodes if node in needed and twins.may_differ(node)
+    ]
+    found = _earliest(twins, changed, tolerance)
+    if found:
+        with suppress(RunError):  # not every body runs alone, and the node that holds it is an answer too
+            return _deeper(twins, found, tolerance) or found
+    return found
+
+
+def _earliest(twins: _Twins, nodes: list[Node], tolerance: Tolerance) -> Divergence | None:
+    """The first past the tolerance. Failing that, a smaller difference must have grown on its way."""
+    slight = None
+    for batch in twins.second.batches(nodes):
+        names = [name for name in outputs_of(batch) if name in twins.names]
+        ones, others = twins.first.values(map(twins.names.__getitem__, names)), twins.second.values(names)
+        for node in batch:
+            for name in filter(others.__contains__, writes(node)):
+                old = twins.names[name]
+                found = compare((old, name), ones[old], others[name], tolerance)
+                if not found.agrees:
+                    return Divergence(found, node, twins.changed_weights(node))
+                if found.absolute > 0 and not slight:
+                    slight = Divergence(found, node, twins.changed_weights(node))
+    return slight
+
+
+def _deeper(twins: _Twins, found: Divergence, tolerance: Tolerance) -> Divergence | None:
+    twin = twins.of(found.node)
+    if not twin or not (one := twins.first.inside(twin)) or not (other := twins.second.inside(found.node)):
+        return None
+    pairs = corresponding_values(one.model, other.model)
+    if len(one.model.graph.outputs) == len(other.model.graph.outputs):
+        pairs |= zip(one.model.graph.output_names, other.model.graph.output_names, strict=True)
+    inner = first_difference(one, other, pairs, other.model.graph.output_names, tolerance)
+    return inner and replace(inner, within=(found.node, *inner.within))
+
+
+class _Twins:
+    """From the second model's nodes and values to the first's."""
+
+    def __init__(self, first: Trial, second: Trial, pairs: Mapping[str, str]) -> None:
+        self.first, self.second = first, second
+        self._old, self._new = first.site, second.site
+        self.names = {new: old for old, new in pairs.items() if self._old.index.defines(old)}
+        versions = ({(it.domain, it.version) for it in each.model.opsets} for each in (first, second))
+        self._is_converted = len({*map(frozenset, versions)}) > 1
+
+    def of(self, node: Node) -> Node | None:
+        olds = (self.names.get(name, "") for name in node.outputs)
+        return next((twin for old in olds for twin in self._old.index.producers.get(old, ())), None)
+
+    def may_differ(self, node: Node) -> bool:
+        if not any(name in self.names for name in node.outputs):
+            return False
+        if constant_of(node):  # it counts as a weight of its readers, if it has any
+            return not any(map(self._new.index.readers.__contains__, node.outputs))
+        twin = self.of(node)
+        if not twin or self._is_converted or self._new.interiors(node) or twin.key != node.key:
+            return True
+        if [*map(encode, twin.attributes)] != [*map(encode, node.attributes)] or len(twin.inputs) != len(
+            node.inputs
+        ):
+            return True
+        slots = zip((*twin.inputs, *twin.outputs), (*node.inputs, *node.outputs), strict=False)
+        rewired = (
+            old for old, new in slots if self.names.get(new, "") != old and not self._weights(old, new)
+        )
+        return next(rewired, None) is not None or bool(self.changed_weights(node))
+
+    def changed_weights(self, node: Node) -> tuple[str, ...]:
+        twin = self.of(node)
+        slots = zip(twin.inputs, node.inputs, strict=False) if twin and twin.key == node.key else ()
+        return tuple(new for old, new in slots if (pair := self._weights(old, new)) and not _same(*pair))
+
+    def _weights(self, old: str, new: str) -> tuple[Weight, Weight] | None:
+        one, other = find_constant(self._old, old), find_constant(self._new, new)
+        return (one, other) if one and other else None
+
+
+def _same(one: Weight, other: Weight) -> bool:
+    return one is other or (
+        (one.element, one.dims) == (other.element, other.dims) and _digest(one) == _digest(other)
+    )
+
+
+def _digest(weight: Weight) -> bytes:
+    plain = weight if isinstance(weight, Tensor) and weight.element != STRING else None
+    digest = hashlib.sha1(usedforsecurity=False)
+    for chunk in wire.chunks(raw_data(plain) if plain else encode(named_weight(weight, ""))):
+        digest.update(chunk)
+        progress.pulse()
+    return digest.digest()

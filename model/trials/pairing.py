@@ -1,0 +1,67 @@
+"""Which inputs, outputs and inner values of two models are to be the same."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from onnxgraft.model.analysis.correspondence import corresponding_values
+from onnxgraft.model.analysis.shapes import conflict
+from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.records import Model, ValueInfo
+
+Pair = tuple[str, str]
+
+
+class Pairing:
+    """Pairs of names. An input or output of one model may be an inner value of the other, as in a cut part."""
+
+    def __init__(self, first: Model, second: Model) -> None:
+        self.models = first, second
+        self.guessed: set[Pair] = set()  # by position and type alone
+        self.inputs = self._paired(fed_inputs(first), fed_inputs(second), is_input=True)
+        self.outputs = self._paired(first.graph.outputs, second.graph.outputs, is_input=False)
+
+    @cached_property
+    def _structural(self) -> dict[str, str]:
+        return corresponding_values(*self.models)
+
+    @property
+    def values(self) -> dict[str, str]:
+        return self._structural | dict(self.inputs) | dict(self.outputs)
+
+    def _paired(
+        self, ones: Sequence[ValueInfo], others: Sequence[ValueInfo], *, is_input: bool
+    ) -> list[Pair]:
+        first, second = (index_of(model.graph) for model in self.models)
+        pairs: list[Pair] = []
+        left, right = ({each.name: each for each in side} for side in (ones, others))
+
+        def take(found: Sequence[Pair]) -> None:
+            for one, other in found:
+                is_inner = one not in names[0], other not in names[1]
+                if (one in left or is_inner[0]) and (other in right or is_inner[1]):
+                    pairs.append((one, other))
+                    left.pop(one, None)
+                    right.pop(other, None)
+
+        names = {*left}, {*right}
+        # Versions of one opened model share ids, which outlast any renaming.
+        by_id = {each.id: each.name for each in others}
+        take([(each.name, by_id[each.id]) for each in ones if each.id in by_id])
+        take([(name, name) for name in left if name in right])
+        take([(name, name) for name in left if second.defines(name) and name not in names[1]])
+        take([(name, name) for name in right if first.defines(name) and name not in names[0]])
+        if left or right:
+            take([pair for pair in self._structural.items() if pair[0] in left and pair[1] in right])
+        if (left or right) and first.nodes.keys() & second.nodes.keys():  # one was made from the other
+            take([pair for pair in self._structural.items() if pair[0] in left or pair[1] in right])
+        if len(left) == len(right):
+            placed = zip(left.values(), right.values(), strict=True)
+            guessed = [
+                (a.name, b.name) for a, b in placed if not (a.type and b.type and conflict(a.type, b.type))
+            ]
+            self.guessed.update(() if is_input else guessed)
+            take(guessed)
+        if left or right:
+            take([pair for pair in self._structural.items() if pair[0] in left or pair[1] in right])
+        return pairs

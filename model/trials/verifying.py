@@ -1,0 +1,213 @@
+"""Running two models on the same inputs, and saying what that does and does not show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from onnxgraft.model.analysis.feeds import check_names, first_run
+from onnxgraft.model.analysis.sizing import dims_of
+from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.sites import Site, all_sites
+from onnxgraft.model.graph.words import counted, joined, listed
+from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
+from onnxgraft.model.runtime.settings import RunSettings
+from onnxgraft.model.trials.comparing import ALL_ZERO, Comparison, Tolerance, compare
+from onnxgraft.model.trials.divergence import Divergence, first_difference
+from onnxgraft.model.trials.pairing import Pairing
+from onnxgraft.model.trials.running import caveats, with_outputs
+from onnxgraft.model.trials.seeding import seeded_alike
+from onnxgraft.model.trials.trial import Trial
+
+_SIDES = "the first model", "the second model"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True only if the verdict is "same".
+
+    Args:
+        first: The first value that differs, if one was found.
+        gaps: What was not covered, whatever the verdict.
+        node: The node at fault, if the models could not be run.
+    """
+
+    verdict: Literal["same", "different", "unverified"]
+    message: str
+    outputs: tuple[Comparison, ...] = ()
+    gaps: tuple[str, ...] = ()
+    first: Divergence | None = None
+    node: Node | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict == "same"
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.first}" if self.first else self.message
+
+
+def verify(
+    first: Model,
+    second: Model,
+    settings: RunSettings | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Verification:
+    """Run both models on the same inputs, without onnxruntime's optimizations, and compare their outputs.
+
+    Renamed inputs and outputs are followed, and either model may be a part that was cut out of the other.
+    By default `rtol` is 1e-4 and `atol` 1e-5, more for narrow floats and 0 for whole numbers.
+    """
+    settings, tolerance = replace(settings or RunSettings(), optimization="none"), Tolerance(rtol, atol)
+    try:
+        check_names(settings, first, second)
+        with runner(settings) as running:
+            return _verified(running, Pairing(first, second), tolerance)
+    except RunError as error:
+        return _unverified(str(error), node=error.node)
+
+
+def _unverified(reason: str, **found: Any) -> Verification:
+    return Verification("unverified", f"Could not verify. {reason}", **found)
+
+
+class _Side(NamedTuple):
+    trial: Trial
+    result: Result
+
+
+def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verification:
+    if not pairing.outputs:
+        one, other = (listed(model.graph.output_names or ["none"]) for model in pairing.models)
+        return _unverified(f"The models have no output in common: one has {one}, and the other {other}.")
+    seeded = seeded_alike(pairing, running.settings.seed)
+    first, second = _run_both(running, pairing, seeded.models)
+    found = [
+        compare(pair, first.result.values[pair[0]], second.result.values[pair[1]], tolerance)
+        for pair in pairing.outputs
+    ]
+    strangers = [it for it in found if not it.agrees and (it.name, it.other_name) in pairing.guessed]
+    outputs = tuple(each for each in found if each not in strangers)
+    gaps = [f"{it.name!r} and {it.other_name!r} stand in the same position and differ." for it in strangers]
+    gaps += _gaps(pairing, outputs, (first, second))
+    if seeded.count:
+        gaps.append(
+            f"Just one draw of {counted(seeded.count, 'random operator')} was compared, seeded alike."
+        )
+    if seeded.lone:
+        gaps.append(
+            f"Random, and without a sure twin to share a seed with: {joined(map(str, seeded.lone), 4)}."
+        )
+    told = {"outputs": outputs, "gaps": tuple(gaps)}
+    if not (wrong := [each for each in outputs if not each.agrees]):
+        if not outputs:
+            return _unverified("The models have no output in common, by name or by structure.", **told)
+        if not (count := sum(each.is_telling for each in outputs)):
+            return _unverified("The outputs are empty or NaN on these inputs. Give real ones.", **told)
+        which = "The output agrees" if count == 1 else f"All {count:,} outputs agree"
+        return Verification("same", f"{which}{', as far as was covered' * bool(gaps)}.", outputs, tuple(gaps))
+    if seeded.lone or not all(_repeats(side, tolerance) for side in (first, second)):
+        return _unverified(
+            "The outputs differ, but randomness that cannot be seeded alike hides why.", **told
+        )
+    start = None
+    with suppress(RunError):  # the verdict stands without it
+        names = [each.other_name for each in wrong]
+        start = first_difference(first.trial, second.trial, pairing.values, names, tolerance)
+    which = (
+        "The output differs" if len(outputs) == 1 else f"{len(wrong):,} of {len(outputs):,} outputs differ"
+    )
+    return Verification(
+        "different", f"{which}{'s' * (len(wrong) == 1 < len(outputs))}.", outputs, tuple(gaps), start
+    )
+
+
+def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) -> tuple[_Side, _Side]:
+    """The whole goes before its part, which is fed the very values that it was cut from."""
+    fed = [{each.name: each for each in fed_inputs(model)} for model in models]
+    lead = int(any(other not in fed[1] for _, other in pairing.inputs))
+    pairs = {pair[1 - lead]: pair[lead] for pair in pairing.inputs if pair[1 - lead] in fed[1 - lead]}
+    if len(pairs) < len(pairing.inputs):
+        raise RunError("Each model takes as an input what the other computes. Compare each with their whole.")
+    given, sizes = dict(running.settings.feeds), dict(running.settings.sizes)
+    for own, leading in pairs.items():
+        if leading in fed[lead]:
+            if own in given:
+                given.setdefault(leading, given[own])
+            # A size that only one of the models fixes has to be the one.
+            for dim, other in zip(dims_of(fed[lead][leading]), dims_of(fed[1 - lead][own]), strict=False):
+                if isinstance(dim, str) and (size := other if isinstance(other, int) else sizes.get(other)):
+                    sizes.setdefault(dim, size)
+        elif own in given:
+            raise RunError(f"{own!r} is computed in {_SIDES[lead]}. Give that model's inputs instead.")
+
+    def run(at: int, more: list[str], feeds: dict[str, Any]) -> _Side:
+        model = with_outputs(models[at], [*(pair[at] for pair in pairing.outputs), *more])
+        settings = replace(running.settings, feeds=feeds, sizes=sizes)
+        with _blaming(_SIDES[at]):
+            used, result = first_run(running, model, settings, traced=bool(_bodies(model)))
+        return _Side(Trial(running, model, used), result)
+
+    progress.report(1, 4)
+    leader = run(lead, [name for name in pairs.values() if name not in fed[lead]], given)
+    progress.report(2, 4)
+    known = leader.result.values | leader.trial.feeds
+    shared = {own: known[leading] for own, leading in pairs.items()}
+    follower = run(1 - lead, [], given | shared)
+    progress.report(3, 4)
+    return (follower, leader) if lead else (leader, follower)
+
+
+@contextmanager
+def _blaming(side: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"In {side}: {error}", error.node) from error
+
+
+def _repeats(side: _Side, tolerance: Tolerance) -> bool:
+    """A custom operator may be random too."""
+    again = side.trial.runner.run(side.trial.model, side.trial.feeds).values
+    return all(
+        compare((name, name), side.result.values[name], it, tolerance).agrees for name, it in again.items()
+    )
+
+
+def _bodies(model: Model) -> list[Site]:
+    return [site for site in all_sites(model) if site.holder]
+
+
+def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side, _Side]) -> Iterator[str]:
+    for at, model in enumerate(pairing.models):
+        compared = {(each.name, each.other_name)[at] for each in outputs}
+        if alone := [name for name in model.graph.output_names if name not in compared]:
+            yield f"Not compared, being outputs of {_SIDES[at]} only: {listed(alone)}."
+        paired = {pair[at] for pair in pairing.inputs}
+        if alone := [each.name for each in fed_inputs(model) if each.name not in paired]:
+            yield f"Inputs of {_SIDES[at]} only: {listed(alone)}."
+        yield from (f"In {_SIDES[at]}: {text}" for text in caveats(model))
+    for each in outputs:
+        if not each.is_telling or ALL_ZERO in each.remark:
+            yield f"{each.other_name!r} shows little on these inputs: {each.remark}."
+    untaken = [_untaken(side) for side in sides]
+    for label in dict.fromkeys(untaken[0] + untaken[1]):
+        where = [name for name, labels in zip(_SIDES, untaken, strict=True) if label in labels]
+        yield f"These inputs did not take {label}{f' in {where[0]}' if len(where) == 1 else ''}."
+
+
+def _untaken(side: _Side) -> list[str]:
+    """The outermost bodies that did not run."""
+    ran = side.result
+    skipped = {site.graph: site for site in _bodies(side.trial.model) if not ran.has_entered(site)}
+    return [
+        site.label
+        for site in skipped.values()
+        if site.parent and site.holder and site.parent.graph not in skipped
+        if site.root.is_main or site.holder.id in ran.kernels  # a function may never be called
+    ]
