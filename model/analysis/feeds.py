@@ -87,7 +87,7 @@ def first_run(
     ]:
         described = joined((f"{it!r} ({shape_text(getattr(feeds[it], 'shape', '?'))})" for it in suspects), 4)
         refusal.args = (
-            f"{refusal} No made-up inputs worked. If the model is right, it needs real ones for {described}.",
+            f"{refusal} No made-up inputs worked: if the model is right, give {described}.",
         )
     raise refusal
 

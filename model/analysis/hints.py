@@ -12,7 +12,7 @@ _SHAPE_KEEPING = {"Cast", "Identity"}
 _PASSING = _SHAPE_KEEPING | {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Expand"}
 # By operator: the slot of the indices, and that of the table.
 _LOOKUPS = {"Gather": (1, 0), "GatherBlockQuantized": (1, 0), "EmbedLayerNormalization": (0, 2)}
-_POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0), ("Pow", 0)}
+_POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0)}
 _POSITIVE |= {("BatchNormalization", 4), ("QuantizeLinear", 1), ("DequantizeLinear", 1)}
 _EXTENTS = {("ConstantOfShape", 0), ("Expand", 1), ("Tile", 1), ("Resize", 2), ("Resize", 3), ("Upsample", 1)}
 _MAX_VISITS = 200

@@ -19,7 +19,8 @@ from onnxgraft.model.runtime.staging import TAG, stage
 # onnxruntime's status codes, and the places in its own source.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running .*?Status Message: "
-    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()]*(?:\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda.*?>)?)+(?: \[with [^]]*\])?|\w+)"
+    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()]*(?:\((?:[^()]|\([^()]*\))*\)"
+    r"(?: const)?(?:::<lambda.*?>)?)+(?: \[with [^]]*\])?|\w+)"
     r"|\[\w+Error\]|Exception during initialization:|This is an invalid model\.|\(op_type:[^)]*\):"
 )
 _CULPRITS = (

@@ -46,7 +46,7 @@ def head(model: Model, names: Sequence[str]) -> Model:
 
 
 def stage(model: Model, path: Path, *, traced: bool) -> Staged:
-    """Write the model for one run. `traced` gives each body a node that shows in the trace if the body ran."""
+    """Write the model for one run. `traced` gives each body a node that the trace shows if the body ran."""
     model = rewrite(replace(model, training=()), Node, lambda node: _tagged(node, traced))
     root, large = Path(path.anchor), movable(model)
     content = encode(rewrite(model, Tensor, lambda each: _placed(each, root, each in large)))

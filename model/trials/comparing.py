@@ -46,7 +46,7 @@ def _kind(array: Array) -> str:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One value in two models. The figures cover the elements that are finite in both, and are NaN without any.
+    """One value in two models. The figures cover the elements that are finite in both, or are NaN.
 
     Args:
         name: In the first model, and `other_name` in the second.

@@ -41,7 +41,8 @@ class Divergence:
         inside = "".join(f", inside {node}" for node in reversed(self.within))
         cause = "".join(f" Its weight {name!r} differs." for name in self.weights)
         size = f"off by up to {found.absolute:.3g}" if found.absolute > 0 else found.remark
-        return f"The first value that differs is {found.other_name!r}{was}, made by {maker}{inside}: {size}.{cause}"
+        value = f"{found.other_name!r}{was}"
+        return f"The first value that differs is {value}, made by {maker}{inside}: {size}.{cause}"
 
 
 def first_difference(

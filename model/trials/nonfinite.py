@@ -43,7 +43,7 @@ def first_not_finite(model: Model, settings: RunSettings) -> list[Origin]:
 def _origins(trial: Trial, kinds: list[str]) -> Iterator[Origin]:
     for batch in trial.batches([it for it in sorted_graph(trial.model.graph).nodes if not constant_of(it)]):
         values = trial.values(outputs_of(batch))
-        for node, name in ((node, name) for node in batch for name in writes(node)):
+        for node, name in [(each, it) for each in batch for it in writes(each)]:
             if kind := next((each for each in kinds if _has(values[name], each)), None):
                 yield _origin(trial, node, name, values[name], kind)
                 if not (kinds := kinds[: kinds.index(kind)]):

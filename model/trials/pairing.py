@@ -13,7 +13,7 @@ Pair = tuple[str, str]
 
 
 class Pairing:
-    """Pairs of names. An input or output of one model may be an inner value of the other, as in a cut part."""
+    """An input or output of one model may be an inner value of the other, as in a cut part."""
 
     def __init__(self, first: Model, second: Model) -> None:
         self.models = first, second

@@ -16,7 +16,7 @@ class Leaf(NamedTuple):
 
 
 def leaves(value: Any, place: str = "") -> Iterator[Leaf]:
-    """The tensors in a value. The places spell out its whole structure, so equal places mean equal structure."""
+    """The tensors in a value. Their places spell out its whole structure."""
     import numpy as np
 
     if value is None:
