@@ -2,63 +2,124 @@
 
 The names in `__all__` are the public API, as described in docs/python.md. Every other module of onnxgraft,
 the subpackages of this one included, is private and may change.
+
+Each name is imported when it is first used: the window, every command and every child process start here.
 """
 
-from onnxgraft.model.analysis.interface import InterfaceChange, interface_changes
-from onnxgraft.model.analysis.problem import Problem
-from onnxgraft.model.analysis.problems import check
-from onnxgraft.model.edits.builder import Builder
-from onnxgraft.model.edits.delete import Delete
-from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.expand import InlineOperators
-from onnxgraft.model.edits.extract import Extract
-from onnxgraft.model.edits.functions import ExtractFunction
-from onnxgraft.model.edits.inline import InlineBranch, InlineFunctions
-from onnxgraft.model.edits.insert import Insert
-from onnxgraft.model.edits.outputs import ArrangeOutputs, Expose
-from onnxgraft.model.edits.recipes import Recipe, load_recipe, save_recipe
-from onnxgraft.model.edits.rename import Rename
-from onnxgraft.model.edits.repairs import Repair
-from onnxgraft.model.edits.sort import Sort
-from onnxgraft.model.files.protos import from_proto, to_proto
-from onnxgraft.model.files.reading import load
-from onnxgraft.model.files.writing import save
-from onnxgraft.model.graph.errors import EditError, FileError, OnnxgraftError
-from onnxgraft.model.graph.records import Model
-from onnxgraft.model.graph.references import FunctionRef, NodeRef, Scope, Step
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ArrangeOutputs",
-    "Builder",
-    "Delete",
-    "Edit",
-    "EditError",
-    "Expose",
-    "Extract",
-    "ExtractFunction",
-    "FileError",
-    "FunctionRef",
-    "InlineBranch",
-    "InlineFunctions",
-    "InlineOperators",
-    "Insert",
-    "InterfaceChange",
-    "Model",
-    "NodeRef",
-    "OnnxgraftError",
-    "Problem",
-    "Recipe",
-    "Rename",
-    "Repair",
-    "Scope",
-    "Sort",
-    "Step",
-    "check",
-    "from_proto",
-    "interface_changes",
-    "load",
-    "load_recipe",
-    "save",
-    "save_recipe",
-    "to_proto",
-]
+_HOMES = {
+    "analysis.diff": "Difference diff",
+    "analysis.interface": "InterfaceChange interface_changes",
+    "analysis.patterns": "pattern_of",
+    "analysis.problem": "Problem",
+    "analysis.problems": "check",
+    "analysis.similar": "Match find_similar",
+    "edits.attributes": "SetAttributes",
+    "edits.bodies": "AddBody",
+    "edits.builder": "Builder",
+    "edits.declarations": "DeclareType RenameDimension",
+    "edits.delete": "Delete",
+    "edits.edit": "Batch Edit",
+    "edits.expand": "InlineOperators",
+    "edits.extract": "Extract",
+    "edits.freezing": "ConstantToInput InputToConstant",
+    "edits.functions": "ExtractFunction",
+    "edits.inline": "InlineBranch InlineFunctions",
+    "edits.inputs": "AddInput ArrangeInputs",
+    "edits.insert": "Insert",
+    "edits.metadata": "SetImports SetMetadata SetProperties",
+    "edits.nodes": "AddNode ChangeOperator",
+    "edits.outputs": "ArrangeOutputs Expose",
+    "edits.pasting": "Paste",
+    "edits.recipes": "Recipe load_recipe save_recipe",
+    "edits.rename": "Rename",
+    "edits.repairs": "Repair",
+    "edits.replace": "Replace ReplaceWithFunction",
+    "edits.signatures": "RenameFunction SetFunctionAttributes",
+    "edits.sort": "Sort",
+    "edits.weights": "AddWeight SetTensor",
+    "edits.wiring": "Connect ConnectOutput SetNodeOutput",
+    "files.protos": "from_proto to_proto",
+    "files.reading": "load",
+    "files.writing": "save",
+    "graph.errors": "EditError FileError OnnxgraftError",
+    "graph.records": "Model",
+    "graph.references": "FunctionRef NodeRef Scope Step",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+
+if TYPE_CHECKING:
+    from onnxgraft.model.analysis.diff import Difference as Difference
+    from onnxgraft.model.analysis.diff import diff as diff
+    from onnxgraft.model.analysis.interface import InterfaceChange as InterfaceChange
+    from onnxgraft.model.analysis.interface import interface_changes as interface_changes
+    from onnxgraft.model.analysis.patterns import pattern_of as pattern_of
+    from onnxgraft.model.analysis.problem import Problem as Problem
+    from onnxgraft.model.analysis.problems import check as check
+    from onnxgraft.model.analysis.similar import Match as Match
+    from onnxgraft.model.analysis.similar import find_similar as find_similar
+    from onnxgraft.model.edits.attributes import SetAttributes as SetAttributes
+    from onnxgraft.model.edits.bodies import AddBody as AddBody
+    from onnxgraft.model.edits.builder import Builder as Builder
+    from onnxgraft.model.edits.declarations import DeclareType as DeclareType
+    from onnxgraft.model.edits.declarations import RenameDimension as RenameDimension
+    from onnxgraft.model.edits.delete import Delete as Delete
+    from onnxgraft.model.edits.edit import Batch as Batch
+    from onnxgraft.model.edits.edit import Edit as Edit
+    from onnxgraft.model.edits.expand import InlineOperators as InlineOperators
+    from onnxgraft.model.edits.extract import Extract as Extract
+    from onnxgraft.model.edits.freezing import ConstantToInput as ConstantToInput
+    from onnxgraft.model.edits.freezing import InputToConstant as InputToConstant
+    from onnxgraft.model.edits.functions import ExtractFunction as ExtractFunction
+    from onnxgraft.model.edits.inline import InlineBranch as InlineBranch
+    from onnxgraft.model.edits.inline import InlineFunctions as InlineFunctions
+    from onnxgraft.model.edits.inputs import AddInput as AddInput
+    from onnxgraft.model.edits.inputs import ArrangeInputs as ArrangeInputs
+    from onnxgraft.model.edits.insert import Insert as Insert
+    from onnxgraft.model.edits.metadata import SetImports as SetImports
+    from onnxgraft.model.edits.metadata import SetMetadata as SetMetadata
+    from onnxgraft.model.edits.metadata import SetProperties as SetProperties
+    from onnxgraft.model.edits.nodes import AddNode as AddNode
+    from onnxgraft.model.edits.nodes import ChangeOperator as ChangeOperator
+    from onnxgraft.model.edits.outputs import ArrangeOutputs as ArrangeOutputs
+    from onnxgraft.model.edits.outputs import Expose as Expose
+    from onnxgraft.model.edits.pasting import Paste as Paste
+    from onnxgraft.model.edits.recipes import Recipe as Recipe
+    from onnxgraft.model.edits.recipes import load_recipe as load_recipe
+    from onnxgraft.model.edits.recipes import save_recipe as save_recipe
+    from onnxgraft.model.edits.rename import Rename as Rename
+    from onnxgraft.model.edits.repairs import Repair as Repair
+    from onnxgraft.model.edits.replace import Replace as Replace
+    from onnxgraft.model.edits.replace import ReplaceWithFunction as ReplaceWithFunction
+    from onnxgraft.model.edits.signatures import RenameFunction as RenameFunction
+    from onnxgraft.model.edits.signatures import SetFunctionAttributes as SetFunctionAttributes
+    from onnxgraft.model.edits.sort import Sort as Sort
+    from onnxgraft.model.edits.weights import AddWeight as AddWeight
+    from onnxgraft.model.edits.weights import SetTensor as SetTensor
+    from onnxgraft.model.edits.wiring import Connect as Connect
+    from onnxgraft.model.edits.wiring import ConnectOutput as ConnectOutput
+    from onnxgraft.model.edits.wiring import SetNodeOutput as SetNodeOutput
+    from onnxgraft.model.files.protos import from_proto as from_proto
+    from onnxgraft.model.files.protos import to_proto as to_proto
+    from onnxgraft.model.files.reading import load as load
+    from onnxgraft.model.files.writing import save as save
+    from onnxgraft.model.graph.errors import EditError as EditError
+    from onnxgraft.model.graph.errors import FileError as FileError
+    from onnxgraft.model.graph.errors import OnnxgraftError as OnnxgraftError
+    from onnxgraft.model.graph.records import Model as Model
+    from onnxgraft.model.graph.references import FunctionRef as FunctionRef
+    from onnxgraft.model.graph.references import NodeRef as NodeRef
+    from onnxgraft.model.graph.references import Scope as Scope
+    from onnxgraft.model.graph.references import Step as Step
+else:
+    __all__ = sorted(_HOME_OF)
+
+    def __getattr__(name):
+        if name not in _HOME_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -20,7 +20,7 @@ from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Valu
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites
 
-_FUNCTIONS_FROM, _FUNCTION_NOTES_FROM = 8, 10  # IR versions
+FUNCTIONS_FROM, _FUNCTION_NOTES_FROM = 8, 10  # IR versions
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class ExtractFunction(Edit):
             len(model.functions),
         )
         model = updated(model, functions=(*model.functions[:at], function, *model.functions[at:]))
-        model = with_ir_version(model, _FUNCTIONS_FROM)
+        model = with_ir_version(model, FUNCTIONS_FROM)
         # onnxruntime does not find an overload that is called from inside a function.
         overloaded = {
             node.id: node.key for node in find_all(function, Node) if node.overload and site.callee(node)
@@ -98,15 +98,7 @@ class ExtractFunction(Edit):
         return site, nodes
 
     def _function(self, site: Site, chosen: set[Node]) -> Function:
-        domain, _, name = self.name.strip().rpartition("::")
-        domain = domain or "local"
-        if not name or domain_key(domain) in ("", "ai.onnx.ml"):
-            raise EditError("A function needs a name, outside ONNX's own domains.")
-        key = domain, name, ""
-        if any(each.key == key for each in site.model.functions) or any(
-            node.key == key for each in all_sites(site.model) for node in each.graph.nodes
-        ):
-            raise EditError(f"There already is a function or operator {domain}::{name}.")
+        domain, name = free_function_name(site.model, self.name)
         part = around(site, chosen)
         made = {name for node in part.nodes for name in writes(node)}
         needed = dict.fromkeys(name for node in part.nodes for name in reads(node) if name not in made)
@@ -136,3 +128,17 @@ class ExtractFunction(Edit):
 
     def describe(self) -> str:
         return f"Make the function {self.name}"
+
+
+def free_function_name(model: Model, text: str) -> tuple[str, str]:
+    """The domain and the name for a new function."""
+    domain, _, name = text.strip().rpartition("::")
+    domain = domain or "local"
+    if not name or domain_key(domain) in ("", "ai.onnx.ml"):
+        raise EditError("A function needs a name, outside ONNX's own domains.")
+    key = domain, name, ""
+    if any(each.key == key for each in model.functions) or any(
+        node.key == key for each in all_sites(model) for node in each.graph.nodes
+    ):
+        raise EditError(f"There already is a function or operator {domain}::{name}.")
+    return domain, name

@@ -30,14 +30,26 @@ class Recipe(Edit):
     steps: Sequence[Edit]
 
     def apply(self, model: Model) -> Model:
-        for done, step in enumerate(self.steps):
-            progress.report(done, len(self.steps))
-            try:
-                model = step.apply(model)
-            except EditError as error:
-                which = f"Step {done + 1} of {len(self.steps)} ({step.describe()})"
-                raise EditError(f"{which} does not fit. {error}") from error
+        for number in range(1, len(self.steps) + 1):
+            model = self._step(number, model)
         return model
+
+    def replay(self, model: Model) -> tuple[Model, list[str]]:
+        """The result, and what the steps have to tell, such as places that they skipped."""
+        notes: list[str] = []
+        for number, step in enumerate(self.steps, 1):
+            before, model = model, self._step(number, model)
+            notes += (f"Step {number}: {note}" for note in step.notes(before, model))
+        return model, notes
+
+    def _step(self, number: int, model: Model) -> Model:
+        progress.report(number - 1, len(self.steps))
+        step = self.steps[number - 1]
+        try:
+            return step.apply(model)
+        except EditError as error:
+            which = f"Step {number} of {len(self.steps)} ({step.describe()})"
+            raise EditError(f"{which} does not fit. {error}") from error
 
     def describe(self) -> str:
         return f"Apply a recipe of {counted(len(self.steps), 'step')}"

@@ -4,6 +4,7 @@ What JSON lacks is an object with a `$type`: the name of an edit or a reference,
 """
 
 import dataclasses
+import importlib
 import math
 import types
 import typing
@@ -37,7 +38,10 @@ class MisreadError(OnnxgraftError):
 
 @cache
 def _class_named(name: str) -> type:
-    """Only classes that already exist can be named: a recipe imports nothing."""
+    """One of onnxgraft's edits, or one that the program has defined. No module is ever named."""
+    api = importlib.import_module("onnxgraft.model")
+    for public in api.__all__:
+        getattr(api, public)  # until it is used, an edit is not imported
     found: list[type] = list(_RECORDABLE)
     for cls in found:
         found += cls.__subclasses__()

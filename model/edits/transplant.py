@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.graph.index import index_of
-from onnxgraft.model.graph.names import FreshNames, renamed, renamed_node
-from onnxgraft.model.graph.records import Graph, GraphId, Node, new_id
+from onnxgraft.model.graph.names import FreshNames, G, renamed, renamed_node
+from onnxgraft.model.graph.records import Graph, GraphId, Model, Node, new_id
 
 _Plans = dict[GraphId, dict[str, str]]
 
@@ -23,7 +23,7 @@ class Transplant:
         plans: _Plans = {}
         return renamed_node(self._node(node, plans), values, plans)
 
-    def graph(self, graph: Graph, values: Mapping[str, str] | None = None) -> Graph:
+    def graph(self, graph: G, values: Mapping[str, str] | None = None) -> G:
         """`values` gives some of the graph's own values their names. The others get new ones."""
         plans: _Plans = {}
         return renamed(self._graph(graph, plans, values or {}), {}, plans)
@@ -32,7 +32,7 @@ class Transplant:
         node = node.with_bodies(lambda body: self._graph(body, plans, {}))
         return replace(node, name=node.name and self.name(node.name), id=new_id())
 
-    def _graph(self, graph: Graph, plans: _Plans, values: Mapping[str, str]) -> Graph:
+    def _graph(self, graph: G, plans: _Plans, values: Mapping[str, str]) -> G:
         own = {
             name: values[name] if name in values else self.name(name) for name in index_of(graph).defined()
         }
@@ -45,6 +45,16 @@ class Transplant:
         )
         plans[copy.id] = own
         return copy
+
+
+class Shortened(Transplant):
+    """Copies whose names are cut down to their last part, as from `/layer.0/Add_output_0`."""
+
+    def __init__(self) -> None:
+        super().__init__(FreshNames(Model()))
+
+    def name(self, name: str) -> str:
+        return super().name(name.rpartition("/")[2] or "value")
 
 
 def graft(draft: Draft, copy: Graph, foreign: Collection[str]) -> None:

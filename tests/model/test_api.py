@@ -1,21 +1,29 @@
+import importlib
 import inspect
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
+import types
+import typing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 import onnxgraft.model as api
 from onnxgraft import resources
+from onnxgraft.model.edits.recording import field_types
 
 # Released names and arguments are kept for good. Add to this table; never change or remove a row.
 PUBLIC = {
-    "load": "path",
+    "load": "path * side_files",
     "save": "model path * external_data",
     "Rename": "* values nodes scope",
     "Delete": "nodes * reconnect with_weights scope",
     "Sort": "* last scope",
-    "Expose": "values * names types scope",
+    "Expose": "values * names types inner scope",
     "ArrangeOutputs": "names * scope",
     "Repair": "* kind subject scope",
     "Builder": "model purpose about * scope",
@@ -38,6 +46,35 @@ PUBLIC = {
     "Scope": "function steps",
     "Step": "node attribute repeat",
     "FunctionRef": "domain name overload repeat",
+    "Batch": "edits title",
+    "SetAttributes": "nodes attributes * kinds references scope",
+    "AddBody": "node attribute * append scope",
+    "DeclareType": "value type * scope",
+    "RenameDimension": "old new",
+    "AddInput": "name type * source scope",
+    "ArrangeInputs": "names * scope",
+    "InputToConstant": "name values * scope",
+    "ConstantToInput": "name * keep_default scope",
+    "SetMetadata": "entries * doc node value scope",
+    "SetProperties": "* producer producer_version domain version graph_name scope",
+    "SetImports": "versions * scope",
+    "Connect": "node slot value * scope",
+    "ConnectOutput": "output value * scope",
+    "SetNodeOutput": "node slot name * scope",
+    "AddNode": "operator inputs * outputs name splice scope",
+    "ChangeOperator": "nodes operator * scope",
+    "Paste": "part * scope",
+    "Replace": "pattern replacement * loose skip",
+    "ReplaceWithFunction": "pattern name * loose skip",
+    "RenameFunction": "function name",
+    "SetFunctionAttributes": "function * remove names defaults",
+    "AddWeight": "values name * reader slot scope",
+    "SetTensor": "target values * at attribute item reader retype scope",
+    "find_similar": "model pattern * loose",
+    "Match": None,
+    "pattern_of": "model nodes * scope",
+    "diff": "old new * names",
+    "Difference": None,
     "Edit": None,
     "Model": None,
     "OnnxgraftError": None,
@@ -57,6 +94,26 @@ def arguments(function):
 def test_the_public_names_and_their_arguments():
     assert sorted(api.__all__) == sorted(PUBLIC)
     assert {name: spelled and arguments(getattr(api, name)) for name, spelled in PUBLIC.items()} == PUBLIC
+
+
+def test_type_checkers_see_the_same_names():
+    seen = re.findall(r"from (\S+) import (\w+) as \2", inspect.getsource(api))
+    assert sorted(seen) == sorted((getattr(api, name).__module__, name) for name in api.__all__)
+
+
+def test_every_edit_is_public_and_can_be_recorded():
+    for module in pkgutil.walk_packages(api.__path__, "onnxgraft.model."):
+        importlib.import_module(module.name)
+    edits = [each for each in api.Edit.__subclasses__() if each.__module__.startswith("onnxgraft.")]
+    assert [each.__name__ for each in edits if each.__name__ not in api.__all__] == []
+    plain = {str, int, float, bool, bytes, type(None), typing.Any, ..., Sequence, Mapping, tuple, np.ndarray}
+    plain |= {typing.Union, types.UnionType, typing.Literal, api.NodeRef, api.Scope, api.Model, api.Edit}
+    for edit in edits:
+        hints = list(field_types(edit).values())
+        for hint in hints:
+            origin = typing.get_origin(hint) or hint
+            assert origin in plain, f"a recipe cannot hold the {hint} in {edit.__name__}"
+            hints += typing.get_args(hint) if origin not in (typing.Literal, np.ndarray) else ()
 
 
 def test_opening_and_saving_import_nothing_heavy(tmp_path):

@@ -1,0 +1,148 @@
+"""Reading a replacement off one place that the user has edited, by comparing two versions of its graph."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnxgraft.model.analysis.likeness import constant_at, same_constant
+from onnxgraft.model.analysis.patterns import WEIGHT, Pattern, is_setting, label, standing_alone
+from onnxgraft.model.analysis.similar import Match
+from onnxgraft.model.graph.calls import reachable
+from onnxgraft.model.graph.constants import constant_node, constant_of
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed_node
+from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.slices import unused
+
+UNTOUCHED, AT_THE_EDGE, INSIDE = range(3)
+_ADVICE = "Undo that, or start again with that node selected too."
+
+
+class Example:
+    """A match, and its graph in a later version of the model."""
+
+    def __init__(self, pattern: Pattern, match: Match, now: Site) -> None:
+        self._pattern, self._match, self._then, self.site = pattern, match, match.site, now
+        self._members = {node.id: own for own, node in match.nodes.items()}
+
+    @property
+    def change(self) -> int:
+        """How deep the edits go. A change at the edge of one place may be one inside its neighbour."""
+        depth = UNTOUCHED
+        for old in self._match.nodes.values():
+            new = self.site.index.nodes.get(old.id)
+            if not new or (new.key, new.attributes, len(new.inputs)) != (
+                old.key,
+                old.attributes,
+                len(old.inputs),
+            ):
+                return INSIDE
+            for before, after in zip(old.inputs, new.inputs, strict=True):
+                weight = constant_at(self._then, before)
+                if weight and not same_constant(weight, constant_at(self.site, after), 0):
+                    return INSIDE
+                if not weight and after != before and after != self._renamed(before):
+                    makers = self._then.index.producers.get(before, ())
+                    depth = max(
+                        depth, INSIDE if any(it.id in self._members for it in makers) else AT_THE_EDGE
+                    )
+        outputs = map(self._match.values.__getitem__, self._pattern.outputs)
+        is_rerouted = any(it != self._renamed(name) for name in outputs for it in self._successors(name))
+        return max(depth, AT_THE_EDGE if is_rerouted else UNTOUCHED)
+
+    def _renamed(self, name: str) -> str:
+        """What a value is called now."""
+        if owner := self._then.owner(name):
+            now = next(each for each in self.site.outward() if each.graph.id is owner.graph.id)
+            for old in owner.index.producers.get(name, ()):
+                if (new := now.index.nodes.get(old.id)) and old.outputs.index(name) < len(new.outputs):
+                    return new.outputs[old.outputs.index(name)]
+            if fed := owner.index.inputs.get(name):
+                return next((each.name for each in now.graph.inputs if each.id == fed.id), name)
+        return name
+
+    def _successors(self, name: str) -> Iterator[str]:
+        """What those who read an output of the place read now."""
+        for old in self._then.index.readers.get(name, ()):
+            if old.id not in self._members and (new := self.site.index.nodes.get(old.id)):
+                yield from (
+                    after for before, after in zip(old.inputs, new.inputs, strict=False) if before == name
+                )
+        if info := self._then.index.outputs.get(name):
+            yield from (each.name for each in self.site.graph.outputs if each.id == info.id)
+
+    def _output(self, name: str) -> str:
+        found = set(self._successors(name)) or {name if self.site.owner(name) else self._renamed(name)}
+        if len(found) > 1:
+            raise EditError(f"Those that read {name!r} now read different values. Connect them all to one.")
+        if not self.site.owner(result := found.pop()):
+            raise EditError(f"Nothing produces {result or name!r} yet. Connect what is to stand in for it.")
+        return result
+
+    def replacement(self) -> tuple[Model, list[Node]]:
+        """What now lies between the place's inputs and its outputs, as a model and as the graph's nodes."""
+        pattern, values = self._pattern, self._match.values
+        given = {self._renamed(values[own]): own for own in reversed(pattern.inputs)}
+        outputs = [self._output(values[own]) for own in pattern.outputs]
+        nodes, constants = self._between(given, outputs)
+        self._refuse_changed_weights(given, nodes, constants)
+        # What was there before goes by the pattern's names, and what is new by its operator.
+        names = FreshNames(pattern.model)
+        known = {self._renamed(name): own for own, name in values.items()}
+        renames = {name: known.get(name) or names.like(name.rpartition("/")[2]) for name in constants} | given
+        copies = []
+        for node in nodes:
+            own = self._members.get(node.id)
+            copies.append(replace(node, name=label(own) if own else names.like(node.op_type)))
+            for at, name in enumerate(writes(node)):
+                renames[name] = (own and known.get(name)) or names.like(f"{node.op_type}_output_{at}")
+        graph = Graph(
+            "example",
+            (
+                *(
+                    constant_node(it, renames[name])
+                    for name in constants
+                    if (it := constant_at(self.site, name))
+                ),
+                *(renamed_node(node, renames, {}) for node in copies),
+            ),
+            tuple(map(ValueInfo, pattern.inputs)),
+            tuple(ValueInfo(renames[name]) for name in outputs),
+        )
+        called = reachable(self.site.model, [graph])
+        functions = tuple(each for each in self.site.model.functions if each.key in called)
+        return replace(standing_alone(self.site, graph), functions=functions), nodes
+
+    def _between(self, given: dict[str, str], outputs: list[str]) -> tuple[list[Node], list[str]]:
+        index, before = self.site.index, self._then.index
+        strangers = (
+            before.nodes.keys() - self._members - {it.id for it in unused(before, pinned_names(self._then))}
+        )
+        nodes: set[Node] = set()
+        constants, todo, seen = [], outputs[:], {*given}
+        for name in todo:
+            if name in seen:
+                continue
+            seen.add(name)
+            if constant_at(self.site, name):
+                constants.append(name)
+                continue
+            node = next(iter(index.producers.get(name, ())), None)
+            if not self.site.owner(name):
+                raise EditError(f"Nothing produces {name!r} yet.")
+            if not node or (node.id in strangers and not constant_of(node)):
+                raise EditError(f"The edited place now reads {name!r}, which was no part of it. {_ADVICE}")
+            nodes.add(node)
+            todo += reads(node)
+        return sorted(nodes, key=lambda node: index.positions[node.id]), constants
+
+    def _refuse_changed_weights(self, given: dict[str, str], nodes: list[Node], constants: list[str]) -> None:
+        """Repeating that would give every place the weights of this one."""
+        read = {name for node in nodes for name in reads(node)}
+        has_new = any((it := constant_at(self.site, name)) and not is_setting(it) for name in constants)
+        for name, own in given.items():
+            if self._pattern.site.index.inputs[own].doc == WEIGHT:
+                old, new = constant_at(self._then, self._match.values[own]), constant_at(self.site, name)
+                if not same_constant(old, new, 0) if name in read else has_new:
+                    raise EditError(f"The weight {name!r} was changed, and each place keeps its own weights.")
