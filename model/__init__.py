@@ -47,6 +47,10 @@ _HOMES = {
     "graph.errors": "EditError FileError OnnxgraftError",
     "graph.records": "Model",
     "graph.references": "FunctionRef NodeRef Scope Step",
+    "runtime.runner": "RunError",
+    "runtime.settings": "RunSettings",
+    "trials.running": "run",
+    "trials.verifying": "Verification verify",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
@@ -113,6 +117,11 @@ if TYPE_CHECKING:
     from onnxgraft.model.graph.references import NodeRef as NodeRef
     from onnxgraft.model.graph.references import Scope as Scope
     from onnxgraft.model.graph.references import Step as Step
+    from onnxgraft.model.runtime.runner import RunError as RunError
+    from onnxgraft.model.runtime.settings import RunSettings as RunSettings
+    from onnxgraft.model.trials.running import run as run
+    from onnxgraft.model.trials.verifying import Verification as Verification
+    from onnxgraft.model.trials.verifying import verify as verify
 else:
     __all__ = sorted(_HOME_OF)
 
