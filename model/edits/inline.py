@@ -13,6 +13,7 @@ from onnxgraft.model.graph.calls import bound, reachable, references
 from onnxgraft.model.graph.codec import find_all, rewrite
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.limits import MAX_NODES
 from onnxgraft.model.graph.lookup import find_functions, find_node
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.order import sorted_graph
@@ -20,8 +21,6 @@ from onnxgraft.model.graph.records import Function, FunctionKey, Graph, Model, N
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites, calls_of
 from onnxgraft.model.graph.words import counted, joined
-
-MAX_NODES = 5_000_000  # after inlining
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,8 +18,8 @@ def newer_than_onnx(model: Model) -> str | None:
     newer = {name: known for name, known in zip(_KNOWN, latest, strict=True) if used.get(name, 0) > known}
     if not newer:
         return None
+    has, knows = (" and ".join(f"{name} {table[name]}" for name in newer) for table in (used, newer))
     return (
-        f"The model has {' and '.join(f'{name} {used[name]}' for name in newer)}, and onnx {onnx.__version__} "
-        f"knows up to {' and '.join(map(str, newer.values()))}. It can be edited and saved without loss, but "
-        "checks and shapes may be wrong until onnx is upgraded."
+        f"The model has {has}, which is newer than onnx {onnx.__version__} knows ({knows}). It can be edited "
+        "and saved without loss, but checks and shapes may be wrong until onnx is upgraded."
     )

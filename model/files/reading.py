@@ -37,7 +37,7 @@ def load(
     An IR version or opset that the installed onnx does not know gives a `UserWarning`.
 
     Args:
-        side_files: Where side files that were moved or renamed are now, by the location that the model states.
+        side_files: Where moved or renamed side files are now, by the location that the model states.
 
     Raises:
         FileError: The file cannot be read or is not a model. The message names the cause.

@@ -31,9 +31,9 @@ def embedded(model: Model) -> Model:
 
     def inside(tensor: Tensor) -> Tensor:
         data = tensor.side_data
-        if not isinstance(data, SideData):
+        if not data:
             return tensor
-        if data.fault:
+        if isinstance(data, SideData) and data.fault:
             raise FileError(f"Cannot embed the weights. {data.fault}")
         return replace(without_data(tensor), raw_data=data)
 
@@ -110,7 +110,7 @@ class SidePlan:
     def _placed(self, tensor: Tensor) -> Tensor:
         data = tensor.side_data
         if not isinstance(data, SideData):
-            if tensor not in self._moving:
+            if not data and tensor not in self._moving:
                 return tensor
             return replace(
                 without_data(tensor), external_data=self._add(raw_data(tensor)), data_location=EXTERNAL

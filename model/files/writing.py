@@ -14,7 +14,7 @@ from onnxgraft.model.files.sources import sources_at, stamp_of
 from onnxgraft.model.files.storage import SidePlan, embedded, movable
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode
-from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.errors import CancelledError, FileError
 from onnxgraft.model.graph.limits import MAX_FILE
 from onnxgraft.model.graph.records import Model
 
@@ -52,7 +52,8 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
         raise FileError(f"Cannot write {path}: {error}. Save it as .onnx instead.") from error
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from error
-    with suppress(OSError, FileError):  # the save has succeeded, and what follows only spares disk space
+    # The save has succeeded, and it is too late to cancel. What follows only spares disk space.
+    with suppress(OSError, FileError, CancelledError):
         if plan.is_needed:
             plan.remember()
         if replaced:

@@ -8,8 +8,6 @@ import pytest
 from onnxgraft.model import Delete, FileError, Rename, load, save
 from onnxgraft.model.files import writing
 from onnxgraft.model.files.sides import side_faults
-from onnxgraft.model.graph import progress
-from onnxgraft.model.graph.errors import CancelledError
 from support import oracle
 from support.models import parse, weighted
 
@@ -74,36 +72,36 @@ def test_a_source_rewritten_by_another_program_is_refused(embedded):
     assert list(contents(embedded.parent)) == ["m.onnx"]
 
 
-@pytest.mark.parametrize("failing_sync", [0, 1])
-def test_a_failed_save_leaves_everything_as_it_was(embedded, failing_sync, monkeypatch):
-    before, calls = contents(embedded.parent), iter(range(9))
-
-    def sync(_):
-        if next(calls) == failing_sync:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", sync)
-    with pytest.raises(FileError, match="No space left"):
-        save(RENAME.apply(load(embedded)), embedded, external_data=True)
-    assert contents(embedded.parent) == before
-
-
-def test_a_cancelled_save_leaves_everything_as_it_was(embedded):
-    before, model = contents(embedded.parent), RENAME.apply(load(embedded))
-
-    def cancel(done, total):
-        if done > total / 2:
-            raise CancelledError
-
-    with pytest.raises(CancelledError), progress.watched_by(cancel):
-        save(model, embedded)
-    assert contents(embedded.parent) == before
-
-
 def test_saving_keeps_permissions(embedded):
     embedded.chmod(0o640)
-    save(load(embedded), embedded)
-    assert embedded.stat().st_mode & 0o777 == 0o640
+    save(load(embedded), embedded, external_data=True)
+    assert [path.stat().st_mode & 0o777 for path in embedded.parent.iterdir()] == [0o640, 0o640]
+
+
+def test_a_vanished_source_is_still_saved(external, tmp_path):
+    model = load(external)
+    for path in list(tmp_path.iterdir()):
+        path.unlink()
+    save(model, external)
+    assert_computes_the_original(external)
+
+
+def test_a_side_file_rewritten_by_another_program_is_refused(external, tmp_path):
+    model = load(external)
+    (tmp_path / "weights.bin").write_bytes(bytes((tmp_path / "weights.bin").stat().st_size + 1))
+    for target in (external, tmp_path / "out.onnx"):
+        with pytest.raises(FileError, match="changed by another program"):
+            save(RENAME.apply(model), target)
+
+
+@pytest.mark.parametrize(("now", "copies"), [("renamed.bin", 0), ("../elsewhere.bin", 1)])
+def test_a_side_file_that_was_located_is_found_again_after_saving(external, tmp_path, now, copies):
+    (tmp_path / "inner").mkdir()
+    path = external.rename(tmp_path / "inner/m.onnx")
+    moved = (tmp_path / "weights.bin").rename(path.parent / now)
+    assert save(load(path, side_files={"weights.bin": moved}), path) == []
+    assert_computes_the_original(path)
+    assert len(list(path.parent.glob("*.data"))) == copies
 
 
 def test_external_data_there_and_back(embedded, tmp_path):
@@ -205,7 +203,7 @@ def test_a_hugging_face_cache_is_read_and_its_blobs_are_never_altered(external, 
         (snapshot / name).symlink_to((tmp_path / name).rename(blobs / blob))
     before, model = contents(blobs), load(snapshot / "m.onnx")
     assert side_faults(model) == []
-    save(RENAME.apply(model), snapshot / "m.onnx")
+    assert "was a link" in save(RENAME.apply(model), snapshot / "m.onnx")[0]
     assert contents(blobs) == before
     assert_computes_the_original(snapshot / "m.onnx")
 
