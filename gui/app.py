@@ -6,11 +6,23 @@ import sys
 from pathlib import Path
 from typing import cast
 
-from PySide6.QtCore import QBuffer, QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtCore import (
+    QBuffer,
+    QEvent,
+    QMessageLogContext,
+    QTimer,
+    QtMsgType,
+    Signal,
+    qInstallMessageHandler,
+)
+from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
 from onnxgraft.gui import system, theme
 from onnxgraft.gui.canvas.lettering import lettering
+from onnxgraft.gui.mishaps import Mishaps
+from onnxgraft.gui.recovery import Recovery
+from onnxgraft.gui.settings import state_folder
 from onnxgraft.gui.window import Window
 from onnxgraft.model import FileError
 from onnxgraft.model.files.atomic import replacing
@@ -18,7 +30,16 @@ from onnxgraft.model.files.atomic import replacing
 _WAIT_FOR_SHAPES = 250  # ms after the graph is drawn; enough for an everyday model
 
 
-def application(*, headless: bool = False) -> QApplication:
+class Application(QApplication):
+    file_opened = Signal(object)  # macOS sends an event where other systems give an argument
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QFileOpenEvent):
+            self.file_opened.emit(Path(event.file()))
+        return super().event(event)
+
+
+def application(*, headless: bool = False) -> Application:
     def on_message(kind: QtMsgType, _: QMessageLogContext, message: str) -> None:
         if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
             print(
@@ -31,11 +52,12 @@ def application(*, headless: bool = False) -> QApplication:
     if not headless:  # an exception from a handler would be swallowed by the event loop
         for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
-    app = cast("QApplication | None", QApplication.instance())
+    app = cast("Application | None", QApplication.instance())
     if not app:
         qInstallMessageHandler(on_message)
-        app = QApplication(["onnxgraft", *(["-platform", "offscreen"] if headless else [])])
+        app = Application(["onnxgraft", *(["-platform", "offscreen"] if headless else [])])
         qInstallMessageHandler(None)
+    app.setDesktopFileName("onnxgraft")
     app.setStyle("Fusion")
     font = app.font()
     font.setFamilies(["Inter", font.family()])
@@ -50,9 +72,13 @@ def run(paths: list[Path]) -> None:
     app = application()
     signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
     window = Window()
+    Mishaps(window, state_folder() / "onnxgraft.log").install()
+    recovery = Recovery(window, state_folder() / "recovery")
+    app.file_opened.connect(window.filing.open)
     for path in paths:
         window.filing.open(path)
     window.show()
+    recovery.offer()
     app.exec()
 
 

@@ -60,15 +60,19 @@ class Filing:
         if tab:
             window.show_tab(tab)
             if tab.document.is_changed_on_disk:
-                tab.banner.say("This file has changed on disk. File › Reload opens it as it is now.")
+                window.reopening.offer_reload(tab)
             return tab
         added = window.add_tab(path)
 
         def refused(message: str) -> None:
             window.remove_tab(added)
-            self._complain(_NOT_OPENED, message)
+            self.complain(_NOT_OPENED, message)
 
-        added.document.open(lambda: self._remember(path), refused)
+        def opened() -> None:
+            self._remember(path)
+            window.reopening.caution(added)
+
+        added.document.open(opened, refused)
         return added
 
     def save(self, tab: Tab, then: Callable[[], object] = _nothing) -> None:
@@ -83,7 +87,11 @@ class Filing:
 
     def new(self) -> None:
         tab = self._window.add_tab(self._free_name(self._folder(), "untitled"))
-        tab.document.open(tab.document.stack.setClean, tab.banner.say, _blank())
+
+        def opened() -> None:
+            tab.document.saved = tab.document.model  # so far, there is nothing to lose
+
+        tab.document.open(opened, tab.banner.say, _blank())
 
     def open_made(self, model: Model, beside: Path) -> None:
         """A new tab for a model that has no file yet."""
@@ -97,13 +105,13 @@ class Filing:
             def saved(warnings: list[str]) -> None:
                 document.noted.emit(" ".join([f"Saved {path}.", *warnings]))
 
-            document.run("Saving", lambda: save(model, path), saved, partial(self._complain, _NOT_SAVED))
+            document.run("Saving", lambda: save(model, path), saved, partial(self.complain, _NOT_SAVED))
 
     def choose_guest(self, document: Document, then: Callable[[Path, Model], None]) -> None:
         name, _ = QFileDialog.getOpenFileName(self._window, "Insert a model", str(self._folder()), _FILTERS)
         if name:
             document.run(
-                "Opening", lambda: load(name), partial(then, Path(name)), partial(self._complain, _NOT_OPENED)
+                "Opening", lambda: load(name), partial(then, Path(name)), partial(self.complain, _NOT_OPENED)
             )
 
     def _part_name(self, path: Path) -> Path:
@@ -129,10 +137,10 @@ class Filing:
 
         def checked(problems: list[Problem]) -> None:
             if all(self._saves_despite(*warning) for warning in _warnings(tab.document, path, problems)):
-                tab.document.save(path, saved, lambda message: self._complain(_NOT_SAVED, message))
+                tab.document.save(path, saved, lambda message: self.complain(_NOT_SAVED, message))
 
-        if any(other is not tab and other.document.path == path for other in self._window.tabs):
-            self._complain(_NOT_SAVED, f"{path} is open in another tab. Close that one first.")
+        if path != tab.document.path and any(other.document.path == path for other in self._window.tabs):
+            self.complain(_NOT_SAVED, f"{path} is open in another tab. Close that one first.")
             return
         tab.canvas.setFocus()  # commits a name that is still being typed
         tab.document.with_problems(checked)
@@ -176,7 +184,7 @@ class Filing:
         else:
             closed()
 
-    def _complain(self, headline: str, message: str) -> None:
+    def complain(self, headline: str, message: str) -> None:
         if message:
             self._window.failed.emit(message)
             message_box(self._window, headline, message).open()

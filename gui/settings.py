@@ -2,10 +2,17 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import QSettings
+from PySide6.QtCore import QByteArray, QSettings, QStandardPaths
 
 VERSION = 1
 _MAX_RECENT = 10
+
+
+def state_folder() -> Path:
+    """For the log and for unsaved work."""
+    return Path(
+        QStandardPaths.writableLocation(QStandardPaths.StandardLocation.GenericStateLocation), "onnxgraft"
+    )
 
 
 class Settings:
@@ -30,6 +37,17 @@ class Settings:
     @theme.setter
     def theme(self, choice: str) -> None:
         self._set("theme", choice)
+
+    @property
+    def layout(self) -> dict[str, QByteArray]:
+        keys = (key for key in self._store.allKeys() if key.startswith("layout/"))
+        states = {key.removeprefix("layout/"): self._store.value(key) for key in keys}
+        return {name: state for name, state in states.items() if isinstance(state, QByteArray)}
+
+    @layout.setter
+    def layout(self, states: dict[str, QByteArray]) -> None:
+        for name, state in states.items():
+            self._set(f"layout/{name}", state)
 
     def _set(self, key: str, value: object) -> None:
         self._store.setValue("version", VERSION)

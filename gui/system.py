@@ -1,4 +1,4 @@
-"""Why Qt cannot start, in words. This module must work when Qt does not."""
+"""What is installed, and why Qt cannot start, in words. This module must work when Qt does not."""
 
 import ctypes
 import os
@@ -34,6 +34,16 @@ def missing_libraries() -> dict[str, str]:
         except OSError:
             missing[library] = package
     return missing
+
+
+def versions() -> str:
+    import platform
+    from importlib.metadata import version  # too slow for every start
+
+    packages = (
+        f"{name} {version(name)}" for name in ("onnxgraft", "onnx", "onnxruntime", "PySide6_Essentials")
+    )
+    return "\n".join([*packages, f"Python {platform.python_version()} on {platform.platform()}"])
 
 
 def explain(qt_message: str, *, needs_display: bool) -> str:

@@ -23,6 +23,8 @@ from onnxgraft.gui.menus import Menus
 from onnxgraft.gui.panels.search import Search
 from onnxgraft.gui.panels.status import Status
 from onnxgraft.gui.panels.welcome import Welcome
+from onnxgraft.gui.panes import Panes
+from onnxgraft.gui.reopening import Reopening
 from onnxgraft.gui.settings import Settings
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Surface, tooltip, unmnemonic
@@ -30,6 +32,8 @@ from onnxgraft.gui.widgets import Surface, tooltip, unmnemonic
 
 class Window(QMainWindow):
     failed = Signal(str)  # to open or save
+    tab_added = Signal(object)
+    tab_removed = Signal(object)
 
     def __init__(self, *, remembers_files: bool = True) -> None:
         super().__init__()
@@ -38,6 +42,9 @@ class Window(QMainWindow):
         theme.apply(self.settings.theme)
         self.tabs: list[Tab] = []
         self.filing: Filing = Filing(self)
+        self.reopening: Reopening = Reopening(self)
+        self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
+        self.panes = Panes(self, self.settings.layout if remembers_files else {})
         self.tab_bar = QTabBar(tabsClosable=True, movable=True, expanding=False)
         self.tab_bar.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tab_bar.currentChanged.connect(self._switch)
@@ -55,7 +62,6 @@ class Window(QMainWindow):
         self.menus = Menus(self, canvases=self._stacks[2])
         self.menus.restyle()
         self.setAcceptDrops(True)
-        self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
         self._switch()
 
@@ -87,6 +93,8 @@ class Window(QMainWindow):
         splitter.setCollapsible(1, False)
         splitter.setStretchFactor(1, 1)
         splitter.setSizes([236, 600, 330])
+        self.panes.add("rows", stacked)
+        self.panes.add("columns", splitter)
         return splitter
 
     @property
@@ -115,7 +123,9 @@ class Window(QMainWindow):
         document.stack.indexChanged.connect(self._refresh)
         tab.canvas.camera_changed.connect(self.status.refresh)
         tab.canvas.menu_requested.connect(self.menus.pop_up)
+        self.panes.add("sidebar", tab.sidebar)
         self.tab_bar.setCurrentIndex(self.tab_bar.addTab(""))
+        self.tab_added.emit(tab)
         return tab
 
     def show_tab(self, tab: Tab) -> None:
@@ -124,11 +134,23 @@ class Window(QMainWindow):
     def cycle_tabs(self, step: int) -> None:
         self.tab_bar.setCurrentIndex((self.tab_bar.currentIndex() + step) % len(self.tabs))
 
+    def cycle_panels(self) -> None:
+        """Give the keyboard to the next panel that can take it."""
+        panels = [self._stacks[at] for at in (2, 4, 3, 0)]
+        now = next((at for at, panel in enumerate(panels) if panel.isAncestorOf(self.focusWidget())), -1)
+        widgets = (each for panel in panels[now + 1 :] + panels for each in panel.findChildren(QWidget))
+        takers = (each for each in widgets if each.focusPolicy() & Qt.FocusPolicy.TabFocus)
+        if taker := next(
+            (each for each in takers if each.isEnabled() and not each.visibleRegion().isEmpty()), None
+        ):
+            taker.setFocus(Qt.FocusReason.TabFocusReason)
+
     def remove_tab(self, tab: Tab) -> None:
         if tab in self.tabs:
             at = self.tabs.index(tab)
             del self.tabs[at]
             self.tab_bar.removeTab(at)
+            self.tab_removed.emit(tab)
             tab.dispose()
             QTimer.singleShot(500, gc.collect)  # frees the model, and lets go of its file
 
@@ -188,5 +210,7 @@ class Window(QMainWindow):
         if unfinished:
             self.filing.close(unfinished[0], lambda: QTimer.singleShot(0, self.close))
         else:
+            if self.remembers_files:
+                self.settings.layout = self.panes.states
             for tab in self.tabs[:]:
                 self.remove_tab(tab)

@@ -1,5 +1,7 @@
 """A warning or a refusal, floating over the canvas so that the view does not move."""
 
+from collections.abc import Callable, Mapping
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
@@ -14,6 +16,8 @@ class Banner(Surface):
         row.setContentsMargins(14, 10, 14, 10)
         row.setSpacing(14)
         row.addWidget(self.message, 1)
+        self._row = row
+        self._offers: list[Link] = []
         row.addWidget(Link("Dismiss", self.hide), 0, Qt.AlignmentFlag.AlignTop)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         over = QVBoxLayout(canvas)
@@ -22,6 +26,13 @@ class Banner(Surface):
         over.addWidget(self)
         self.hide()
 
-    def say(self, message: str) -> None:
+    def say(self, message: str, offers: Mapping[str, Callable[[], object]] | None = None) -> None:
+        """`offers` are links to what the user can do about it."""
+        for link in self._offers:
+            link.hide()
+            link.deleteLater()
+        self._offers = [Link(text, act) for text, act in (offers or {}).items()]
+        for at, link in enumerate(self._offers, 1):
+            self._row.insertWidget(at, link, 0, Qt.AlignmentFlag.AlignTop)
         self.message.setText(message)
         self.setVisible(bool(message))

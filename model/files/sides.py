@@ -36,6 +36,7 @@ class SideData(Payload):
     size: int
     fault: str = ""  # why they cannot be read
     placements: list[Placement] = field(default_factory=list)
+    located: Path | None = None  # where the user said that the file is
 
     def chunks(self) -> Iterator[bytes]:
         if self.fault:
@@ -88,7 +89,8 @@ class SideFiles:
         if location in self._located and source.path.is_relative_to(self._home.parent):
             now = source.path.relative_to(self._home.parent).as_posix()
         placement = Placement(self._home, now, Span(source, offset, size))
-        return self._bound.setdefault((location, offset, size), SideData(location, size, "", [placement]))
+        data = SideData(location, size, "", [placement], self._located.get(location))
+        return self._bound.setdefault((location, offset, size), data)
 
     def _open(self, location: str) -> Source:
         # An impossible name, or a loop of links, is as good as missing.
@@ -114,6 +116,11 @@ class SideFiles:
 def side_data(model: Model) -> list[SideData]:
     found = (tensor.side_data for tensor in find_all(model, Tensor))
     return list(dict.fromkeys(data for data in found if isinstance(data, SideData)))
+
+
+def located(model: Model) -> dict[str, Path]:
+    """The side files that the user pointed out, and whose weights no save has copied since."""
+    return {it.location: it.located for it in side_data(model) if it.located and len(it.placements) == 1}
 
 
 def side_faults(model: Model) -> list[str]:

@@ -3,16 +3,18 @@ import threading
 import onnx
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QFileOpenEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from onnxgraft import resources
 from onnxgraft.gui import document
 from onnxgraft.gui.settings import Settings
+from onnxgraft.model import Insert, Rename
 from onnxgraft.model.graph import progress
-from support.driver import LEFT, PLAIN, choosing, wait_until
-from support.models import CHAIN
+from support import oracle
+from support.driver import LEFT, PLAIN, choosing, texts, wait_until
+from support.models import CHAIN, parse, proto, weighted
 
 
 def pushing(role):
@@ -96,8 +98,8 @@ def test_a_long_save_shows_progress_leaves_the_window_alive_and_can_be_cancelled
     modified(user, example)
     monkeypatch.setattr(document, "save", endless)
     QTest.keyClick(user.canvas, Qt.Key.Key_S, Qt.KeyboardModifier.ControlModifier)
-    wait_until(user.window.status.cancel.isVisible)
-    assert user.window.status.progress.value() == 250
+    status = user.window.status
+    wait_until(lambda: status.cancel.isVisible() and status.progress.value() == 250)
     QTest.mouseClick(user.canvas, LEFT, PLAIN, user.point("pool"))
     assert user.selected() == {"pool"}
     user.push("Cancel")
@@ -128,3 +130,81 @@ def test_settings_of_version_1_are_read(user, tmp_path):
     file.parent.mkdir(parents=True)
     file.write_text('[General]\nrecent=/a.onnx, "/b,c.onnx"\ntheme=dark\nversion=1\n')
     assert (Settings().theme, [path.name for path in Settings().recent]) == ("dark", ["a.onnx", "b,c.onnx"])
+
+
+def test_a_new_model_closes_unasked_and_saves_as_one_that_onnxruntime_loads(user, tmp_path):
+    user.push("New model")
+    user.press("Ctrl+W", "Ctrl+N")
+    assert len(user.window.tabs) == 1
+    user.document.apply(Insert(parse(CHAIN)))
+    user.answer(choosing(tmp_path / "new"))
+    user.press("Ctrl+S")
+    oracle.assert_same(oracle.run(tmp_path / "new.onnx"), oracle.run(proto(CHAIN)))
+
+
+def test_a_fresh_export_is_noticed_and_the_edits_are_replayed_on_it(user, written):
+    path = written(weighted(), "m.onnx")
+    user.open(path).document.apply(Rename(values={"y": "result"}))
+    user.settle()
+    onnx.save(weighted(seed=1), path)
+    wait_until(lambda: "Reload and replay my edits" in texts(user.tab.banner))
+    user.push("Reload and replay my edits")
+    user.press("Ctrl+S")
+    assert len(user.window.tabs) == 1
+    assert oracle.run(path)["result"].tolist() == oracle.run(weighted(seed=1))["y"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("answer", "kept"), [("Cancel", ["A", "b", "C"]), ("Leave them out", ["z", "b", "C"])]
+)
+def test_edits_that_no_longer_fit_are_left_out_only_with_consent(user, written, answer, kept):
+    user.open(written(CHAIN))
+    for name in "ac":
+        user.document.apply(Rename(nodes={name: name.upper()}))
+    user.settle()
+    written(CHAIN.replace("[a]", "[z]"))
+    user.answer(lambda box: user.push(answer, box))
+    user.press("Ctrl+F5")
+    assert [[node.name for node in tab.document.model.graph.nodes] for tab in user.window.tabs] == [kept]
+
+
+@pytest.mark.parametrize(
+    ("answer", "names"), [("All 2", ["A", "b", "C"]), ("The 1 unsaved", ["a", "b", "C"])]
+)
+def test_after_a_save_the_user_says_which_edits_to_replay(user, written, answer, names):
+    user.open(written(CHAIN)).document.apply(Rename(nodes={"a": "A"}))
+    user.press("Ctrl+S")
+    user.document.apply(Rename(nodes={"c": "C"}))
+    user.settle()
+    written(CHAIN)
+    user.answer(lambda box: user.push(answer, box))
+    user.press("Ctrl+F5")
+    assert [node.name for node in user.graph.nodes] == names
+
+
+def test_one_missing_side_file_is_located_and_the_others_are_found_beside_it(user, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    onnx.save(
+        weighted(), tmp_path / "elsewhere/m.onnx", save_as_external_data=True, all_tensors_to_one_file=False
+    )
+    path = (tmp_path / "elsewhere/m.onnx").rename(tmp_path / "m.onnx")
+    user.open(path)
+    assert "is missing" in user.tab.banner.message.text()
+    user.answer(choosing(tmp_path / "elsewhere/inner"))
+    user.push("Locate…")
+    user.activate()
+    user.press("Ctrl+S")
+    oracle.assert_same(oracle.run(path), oracle.run(weighted()))
+
+
+@pytest.mark.filterwarnings("ignore:The model has")
+def test_a_newer_opset_opens_with_a_warning(user, written):
+    user.open(written('<ir_version: 10, opset_import: ["": 99]>' + CHAIN))
+    assert "opset 99" in user.tab.banner.message.text()
+
+
+def test_a_file_open_event_as_macos_sends_it(qapp, example):
+    opened = []
+    qapp.file_opened.connect(opened.append)
+    QApplication.sendEvent(qapp, QFileOpenEvent(str(example)))
+    assert opened == [example]

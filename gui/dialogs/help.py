@@ -1,0 +1,93 @@
+"""The dialogs that only tell: shortcuts, versions, and the details of a fault."""
+
+from collections.abc import Iterator
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFontDatabase, QGuiApplication, QKeySequence
+from PySide6.QtWidgets import (
+    QDialog,
+    QDialogButtonBox,
+    QHeaderView,
+    QLineEdit,
+    QPlainTextEdit,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.actions import ACTIONS
+from onnxgraft.gui.widgets import Text
+
+_GESTURES = (
+    ("Pan", "Scroll, right-drag, Space+drag or the arrow keys"),
+    ("Zoom", "Ctrl+scroll or pinch"),
+    ("Add to the selection", "Shift+click"),
+    ("Select an area", "Drag on the background"),
+    ("Go into a body or function", "Double-click"),
+)
+
+
+class _Notice(QDialog):
+    def __init__(self, parent: QWidget, title: str, *widgets: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
+        self.buttons.button(QDialogButtonBox.StandardButton.Close).setDefault(True)
+        self.buttons.rejected.connect(self.reject)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(18, 16, 18, 16)
+        column.setSpacing(10)
+        for widget in (Text(title, "title"), *widgets, self.buttons):
+            column.addWidget(widget)
+
+
+class Details(_Notice):
+    """Text to copy into a report."""
+
+    def __init__(self, parent: QWidget, title: str, summary: str, details: str) -> None:
+        text = QPlainTextEdit(details, readOnly=True, tabChangesFocus=True)
+        text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        super().__init__(parent, title, Text(summary, wrap=True), text)
+        copy = self.buttons.addButton("Copy the details", QDialogButtonBox.ButtonRole.ActionRole)
+        copy.clicked.connect(lambda: QGuiApplication.clipboard().setText(details))
+        self.resize(*((760, 460) if details.count("\n") > 8 else (520, 300)))
+        text.verticalScrollBar().rangeChanged.connect(lambda _, end: text.verticalScrollBar().setValue(end))
+
+
+class Shortcuts(_Notice):
+    def __init__(self, parent: QWidget) -> None:
+        wanted = QLineEdit(placeholderText="Filter by command or key")
+        self.tree = tree = QTreeWidget(columnCount=2, headerHidden=True, rootIsDecorated=False, indentation=0)
+        super().__init__(parent, "Keyboard shortcuts", wanted, tree)
+        tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
+        groups: dict[str, QTreeWidgetItem] = {}
+        for group, name, keys in _shortcuts():
+            if group not in groups:
+                groups[group] = QTreeWidgetItem(tree, [group.upper()])
+                groups[group].setFont(0, theme.font(11, bold=True))
+                groups[group].setFlags(Qt.ItemFlag.ItemIsEnabled)
+            QTreeWidgetItem(groups[group], [f"    {name}", keys])
+        tree.expandAll()
+        wanted.textChanged.connect(self._filter)
+        self.resize(640, min(720, parent.height() - 80))
+
+    def _filter(self, wanted: str) -> None:
+        for group in filter(None, map(self.tree.topLevelItem, range(self.tree.topLevelItemCount()))):
+            rows = list(filter(None, map(group.child, range(group.childCount()))))
+            for row in rows:
+                row.setHidden(wanted.casefold() not in f"{row.text(0)} {row.text(1)}".casefold())
+            group.setHidden(all(row.isHidden() for row in rows))
+
+
+def _shortcuts() -> Iterator[tuple[str, str, str]]:
+    for action in ACTIONS:
+        if action.keys:
+            keys = (
+                QKeySequence(each).toString(QKeySequence.SequenceFormat.NativeText)
+                for each in action.keys.split("; ")
+            )
+            yield action.menu[:-1], action.name, "   or   ".join(list(keys)[:2])
+    yield from (("On the canvas", *gesture) for gesture in _GESTURES)

@@ -1,0 +1,125 @@
+"""The offer, at the start, of what was unsaved when an editor was killed."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QDateTime, QLocale, Qt
+from PySide6.QtWidgets import (
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QGridLayout,
+    QHBoxLayout,
+    QVBoxLayout,
+    QWidget,
+)
+
+from onnxgraft.gui.dialogs.base import scrolling
+from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.keeping import Claim
+from onnxgraft.gui.widgets import Link, Text, message_box, tooltip
+from onnxgraft.model import save_recipe
+from onnxgraft.model.edits.journal import Unsaved
+from onnxgraft.model.graph.words import counted
+
+
+class Recovering(QDialog):
+    def __init__(
+        self, parent: QWidget, found: dict[Claim, Unsaved | str], recover: Callable[[Claim, Unsaved], None]
+    ) -> None:
+        """Text in `found` says why that work cannot be read."""
+        super().__init__(parent)
+        self.setWindowTitle("Recover unsaved work")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self._found, self._recover = found, recover
+        self._rows = {claim: self._row(claim, work) for claim, work in found.items()}
+        grid = QGridLayout(verticalSpacing=14)
+        for at, row in enumerate(self._rows.values()):
+            grid.addWidget(row, at, 0)
+        buttons = QDialogButtonBox()
+        buttons.addButton("Decide later", QDialogButtonBox.ButtonRole.RejectRole)
+        self._all = buttons.addButton("Recover", QDialogButtonBox.ButtonRole.AcceptRole)
+        self._all.setDefault(True)
+        self._all.setEnabled(bool(self._intact()))
+        buttons.accepted.connect(self._recover_intact)
+        buttons.rejected.connect(self.reject)
+        self.finished.connect(lambda: [claim.release() for claim in found])
+        column = QVBoxLayout(self)
+        column.setContentsMargins(18, 16, 18, 16)
+        column.setSpacing(10)
+        column.addWidget(Text("Recover unsaved work", "title"))
+        column.addWidget(
+            Text("onnxgraft was stopped before these were saved. Recovering changes no file.", "muted")
+        )
+        column.addWidget(scrolling(grid), 1)
+        column.addWidget(buttons)
+        self.resize(620, min(520, 150 + 88 * len(found)))
+        self._all.setFocus()
+
+    def _row(self, claim: Claim, work: Unsaved | str) -> QWidget:
+        row, heading = QWidget(), QHBoxLayout()
+        lines = QVBoxLayout(row)
+        lines.setContentsMargins(0, 6, 0, 0)
+        lines.setSpacing(3)
+        lines.addLayout(heading)
+        heading.setSpacing(14)
+        name = Text("Unreadable work" if isinstance(work, str) else work.path.name, wrap=True)
+        name.setStyleSheet("font-weight: 600")
+        heading.addWidget(name, 1)
+        if isinstance(work, str):
+            lines.addWidget(Text(work, "warning", wrap=True))
+        else:
+            row.setToolTip(tooltip(*(edit.describe() for edit in work.edits[-20:])))
+            lines.addWidget(Text(_summary(work), "muted", wrap=True))
+            if work.changed:
+                fate = "has changed" if work.changed[0].exists() else "is gone"
+                lines.addWidget(
+                    Text(f"{work.changed[0].name} {fate} since these edits were made.", "warning", wrap=True)
+                )
+                if work.path.exists():
+                    heading.addWidget(Link("Replay on the new version", partial(self._take, claim, work)))
+                heading.addWidget(Link("Save as a recipe…", partial(self._export, work)))
+        heading.addWidget(Link("Discard", partial(self._discard, claim)))
+        return row
+
+    def _intact(self) -> dict[Claim, Unsaved]:
+        found = self._found.items()
+        return {claim: work for claim, work in found if isinstance(work, Unsaved) and not work.changed}
+
+    def _recover_intact(self) -> None:
+        for claim, work in self._intact().items():
+            self._take(claim, work)
+
+    def _take(self, claim: Claim, work: Unsaved) -> None:
+        self._settle(claim)
+        self._recover(claim, work)
+
+    def _export(self, work: Unsaved) -> None:
+        start = Path.cwd() / f"{work.path.stem}.recipe.json"
+        name, _ = QFileDialog.getSaveFileName(self, "Save as a recipe", str(start), "Recipes (*.json)")
+        if name:
+            window = self.window().parentWidget()
+            assert window
+            Job(
+                lambda: save_recipe(work.edits, name),
+                lambda _: None,
+                lambda error: message_box(window, "The recipe was not saved.", str(error)).open(),
+            )
+
+    def _discard(self, claim: Claim) -> None:
+        claim.discard()
+        self._settle(claim)
+
+    def _settle(self, claim: Claim) -> None:
+        del self._found[claim]
+        self._rows.pop(claim).hide()
+        self._all.setEnabled(bool(self._intact()))
+        if not self._found:
+            self.accept()
+
+
+def _summary(work: Unsaved) -> str:
+    when = QLocale().toString(QDateTime.fromSecsSinceEpoch(int(work.time)), QLocale.FormatType.ShortFormat)
+    what = counted(len(work.edits), "edit") if work.edits else "Never saved"
+    return f"{what} · {when} · {work.path.parent}"

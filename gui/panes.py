@@ -1,0 +1,28 @@
+"""The size of the window and of its panels, as the user last left them."""
+
+from PySide6.QtCore import QByteArray
+from PySide6.QtWidgets import QSplitter, QWidget
+
+
+class Panes:
+    def __init__(self, window: QWidget, states: dict[str, QByteArray]) -> None:
+        self._window, self._states = window, states
+        self._defaults: dict[str, QByteArray] = {}
+        window.restoreGeometry(states.get("window", QByteArray()))
+
+    @property
+    def states(self) -> dict[str, QByteArray]:
+        return self._states | {"window": self._window.saveGeometry()}
+
+    def add(self, name: str, splitter: QSplitter) -> None:
+        """Only what the user drags is remembered, not the room that a panel makes for itself."""
+        splitter.setObjectName(name)
+        self._defaults[name] = splitter.saveState()
+        splitter.restoreState(self._states.get(name, QByteArray()))
+        splitter.splitterMoved.connect(lambda: self._states.update({name: splitter.saveState()}))
+
+    def reset(self) -> None:
+        self._states |= self._defaults
+        for name, state in self._defaults.items():
+            for splitter in self._window.findChildren(QSplitter, name):
+                splitter.restoreState(state)

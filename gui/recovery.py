@@ -1,0 +1,74 @@
+"""Offering the work that an editor left behind when it was killed, and keeping this one's."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.tab import Tab
+from onnxgraft.model import FileError
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.keeping import Claim, Keeper
+    from onnxgraft.gui.window import Window
+    from onnxgraft.model.edits.journal import Unsaved
+
+
+class Recovery:
+    """Only the real editor has one, so that scripts and screenshots never touch the user's unsaved work."""
+
+    def __init__(self, window: Window, folder: Path) -> None:
+        self._window, self._folder = window, folder
+        self._keepers: dict[Tab, Keeper] = {}
+        window.tab_added.connect(lambda tab: tab.document.state_changed.connect(partial(self._follow, tab)))
+        window.tab_removed.connect(lambda tab: tab in self._keepers and self._keepers.pop(tab).close())
+
+    def _follow(self, tab: Tab) -> None:
+        if tab in self._keepers or (tab.document.is_modified and tab in self._window.tabs):
+            self._keeper(tab).follow()
+
+    def _keeper(self, tab: Tab) -> Keeper:
+        from onnxgraft.gui.keeping import Keeper  # not needed until the first edit
+
+        if tab not in self._keepers:
+            self._keepers[tab] = Keeper(tab.document, self._folder)
+        return self._keepers[tab]
+
+    def offer(self) -> None:
+        if not any(self._folder.glob("tab-*")):
+            return
+        from onnxgraft.gui.dialogs.recovering import Recovering
+        from onnxgraft.gui.keeping import orphans
+
+        def show(found: dict[Claim, Unsaved | str]) -> None:
+            if found:
+                Recovering(self._window, found, self._recover).open()
+
+        Job(lambda: {claim: _read(claim) for claim in orphans(self._folder)}, show, _raise)
+
+    def _recover(self, claim: Claim, work: Unsaved) -> None:
+        window = self._window
+        twins = [
+            tab for tab in window.tabs if tab.document.path == work.path and not tab.document.is_modified
+        ]
+        window.reopening.replay(
+            work.path,
+            work.edits,
+            made=work.copy,
+            side_files=work.side_files,
+            instead_of=next(iter(twins), None),
+            then=lambda tab: self._keeper(tab).take_over(claim),
+        )
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _read(claim: Claim) -> Unsaved | str:
+    try:
+        return claim.read()
+    except FileError as error:
+        return str(error)
