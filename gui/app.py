@@ -68,10 +68,10 @@ def application(*, headless: bool = False) -> Application:
     return app
 
 
-def run(paths: list[Path]) -> None:
+def run(paths: list[Path], *, flat: bool = False) -> None:
     app = application()
     signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
-    window = Window()
+    window = Window(flat=flat)
     Mishaps(window, state_folder() / "onnxgraft.log").install()
     recovery = Recovery(window, state_folder() / "recovery")
     app.file_opened.connect(window.filing.open)
@@ -82,10 +82,10 @@ def run(paths: list[Path]) -> None:
     app.exec()
 
 
-def screenshot(paths: list[Path], target: Path) -> None:
+def screenshot(paths: list[Path], target: Path, *, flat: bool = False) -> None:
     """Open the window, save a picture of it as soon as the last model is drawn, and close it."""
     app = application()
-    window = Window(remembers_files=False)
+    window = Window(remembers_files=False, flat=flat)
     failures: list[BaseException] = []
 
     def fail(error: BaseException) -> None:

@@ -39,6 +39,14 @@ class Settings:
         self._set("theme", choice)
 
     @property
+    def is_grouped(self) -> bool:
+        return bool(self._store.value("grouped", True, bool))
+
+    @is_grouped.setter
+    def is_grouped(self, choice: bool) -> None:
+        self._set("grouped", choice)
+
+    @property
     def layout(self) -> dict[str, QByteArray]:
         keys = (key for key in self._store.allKeys() if key.startswith("layout/"))
         states = {key.removeprefix("layout/"): self._store.value(key) for key in keys}

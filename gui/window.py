@@ -35,10 +35,11 @@ class Window(QMainWindow):
     tab_added = Signal(object)
     tab_removed = Signal(object)
 
-    def __init__(self, *, remembers_files: bool = True) -> None:
+    def __init__(self, *, remembers_files: bool = True, flat: bool = False) -> None:
         super().__init__()
         self.remembers_files = remembers_files
         self.settings = Settings()
+        self.is_grouped = self.settings.is_grouped and not flat  # for tabs that are yet to open
         theme.apply(self.settings.theme)
         self.tabs: list[Tab] = []
         self.filing: Filing = Filing(self)
