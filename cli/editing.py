@@ -17,11 +17,11 @@ _SHOWN = 3  # errors
 
 
 def save(arguments: Namespace) -> None:
-    _write(arguments, api.load(arguments.model), structural_problems)
+    write(arguments, api.load(arguments.model), structural_problems)
 
 
 def rename(arguments: Namespace) -> None:
-    model, values, nodes = api.load(arguments.model), _pairs(arguments.value), _pairs(arguments.node)
+    model, values, nodes = api.load(arguments.model), pairs(arguments.value), pairs(arguments.node)
     if arguments.pattern:
         index = find_site(model, arguments.scope).index
         names = {"inputs": index.inputs, "outputs": index.outputs, None: index.defined()}[arguments.only]
@@ -35,7 +35,7 @@ def rename(arguments: Namespace) -> None:
         print(*(f"{old} -> {new}" for old, new in (*values.items(), *nodes.items())), sep="\n")
     else:
         # No rename can make an operator wrong, and checking those would take longer than all the rest.
-        _write(arguments, model, structural_problems)
+        write(arguments, model, structural_problems)
 
 
 def delete(arguments: Namespace) -> None:
@@ -44,26 +44,27 @@ def delete(arguments: Namespace) -> None:
         "with_weights": arguments.with_weights,
         "scope": arguments.scope,
     }
-    _apply(arguments, api.Delete(arguments.node, **options))
+    apply(arguments, api.Delete(arguments.node, **options))
 
 
 def repair(arguments: Namespace) -> None:
     model = api.load(arguments.model)
-    for problem in api.check(model):
-        if problem.is_repairable and arguments.scope is None:
+    problems = api.check(model) if arguments.scope is None else []
+    write(arguments, api.Repair(scope=arguments.scope).apply(model))
+    for problem in problems:
+        if problem.is_repairable:
             print(f"repaired: {problem}")
-    _write(arguments, api.Repair(scope=arguments.scope).apply(model))
 
 
 def sort(arguments: Namespace) -> None:
-    _apply(arguments, api.Sort(last=arguments.last, scope=arguments.scope))
+    apply(arguments, api.Sort(last=arguments.last, scope=arguments.scope))
 
 
 def expose(arguments: Namespace) -> None:
-    names, types = _pairs(vars(arguments)["as"]), _pairs(arguments.type)
+    names, types = pairs(vars(arguments)["as"]), pairs(arguments.type)
     if not (values := list(dict.fromkeys([*arguments.value, *names]))):
         raise EditError("Nothing to expose. Give --value NAME or --as VALUE NAME.")
-    _apply(arguments, api.Expose(values, names=names, types=types, scope=arguments.scope))
+    apply(arguments, api.Expose(values, names=names, types=types, scope=arguments.scope))
 
 
 def outputs(arguments: Namespace) -> None:
@@ -75,15 +76,15 @@ def outputs(arguments: Namespace) -> None:
         if name not in present:
             raise unknown("output", name, present)
     names = [name for name in arguments.keep or present if name not in arguments.remove]
-    _write(arguments, api.ArrangeOutputs(names, scope=arguments.scope).apply(model))
+    write(arguments, api.ArrangeOutputs(names, scope=arguments.scope).apply(model))
 
 
 def extract(arguments: Namespace) -> None:
     cut = {"inputs": arguments.input, "outputs": arguments.output, "scope": arguments.scope}
     if arguments.as_function is None:
-        _apply(arguments, api.Extract(**cut, keep_state=arguments.keep_state, types=_pairs(arguments.type)))
+        apply(arguments, api.Extract(**cut, keep_state=arguments.keep_state, types=pairs(arguments.type)))
     else:  # the whole model stays, and with it all its state and types
-        _apply(arguments, api.ExtractFunction(arguments.as_function, **cut))
+        apply(arguments, api.ExtractFunction(arguments.as_function, **cut))
 
 
 def inline(arguments: Namespace) -> None:
@@ -93,18 +94,18 @@ def inline(arguments: Namespace) -> None:
         edits.append(api.InlineFunctions(functions=arguments.function, calls=arguments.call, scope=scope))
     if arguments.expand:
         edits.append(api.InlineOperators(operators=arguments.expand))
-    _apply(arguments, *edits)
+    apply(arguments, *edits)
 
 
 def insert(arguments: Namespace) -> None:
-    wiring = {"feeds": _pairs(arguments.feed), "replaces": _pairs(arguments.replace)}
-    _apply(
+    wiring = {"feeds": pairs(arguments.feed), "replaces": pairs(arguments.replace)}
+    apply(
         arguments,
         api.Insert(api.load(arguments.guest), **wiring, prefix=arguments.prefix, scope=arguments.scope),
     )
 
 
-def _pairs(given: list[list[str]]) -> dict[Any, str]:
+def pairs(given: list[list[str]]) -> dict[Any, str]:
     found: dict[str, str] = {}
     for key, value in given:
         if found.setdefault(key, value) != value:
@@ -112,15 +113,19 @@ def _pairs(given: list[list[str]]) -> dict[Any, str]:
     return found
 
 
-def _apply(arguments: Namespace, *edits: Edit) -> None:
+def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] = warn) -> None:
+    """`tell` gets the edits' notes, once the model is saved."""
     model = opened = api.load(arguments.model)
+    notes = []
     for edit in edits:
-        model = edit.apply(model)
-    _write(arguments, model)
+        before, model = model, edit.apply(model)
+        notes += edit.notes(before, model)
+    write(arguments, model)
+    tell(notes)
     warn(raised_versions(opened, model))
 
 
-def _write(
+def write(
     arguments: Namespace, model: Model, check: Callable[[Model], Iterable[Problem]] = api.check
 ) -> None:
     # Saving has its own words for side files.

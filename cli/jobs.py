@@ -1,7 +1,79 @@
 """The commands that work on a whole model."""
 
+from argparse import Namespace
+
+from onnxgraft.cli.editing import apply, pairs
 from onnxgraft.cli.grammar import Grammar
+from onnxgraft.model import Edit, EditError
+from onnxgraft.model.edits.adapting import AdaptInterface
+from onnxgraft.model.edits.annotating import WriteShapes
+from onnxgraft.model.edits.cleaning import Clean
+from onnxgraft.model.edits.folding import Fold
+from onnxgraft.model.edits.halving import ConvertToFloat16
+from onnxgraft.model.edits.opsets import ConvertOpset, SetIRVersion
+from onnxgraft.model.edits.resizing import SetShapes
 
 
 def declare(grammar: Grammar) -> None:
-    pass
+    inputs = grammar.writing(
+        "set-input", _set_input, "Change inputs, and bring the shapes that follow up to date.", scoped=False
+    )
+    inputs.add_pairs("--shape", "NAME", "1,3,h,w", "an input's new shape, in the model's present layout")
+    inputs.add_pairs("--dim", "SYMBOL", "SIZE", "a size, or another symbol, for a symbolic dimension")
+    inputs.add_argument("--batch", metavar="SIZE", help="a size or a symbol for the batch axis of all inputs")
+    inputs.add_argument(
+        "--no-repair", action="store_true", help="only report nodes that hard-code an old size"
+    )
+    inputs.add_pairs("--dtype", "NAME", "TYPE", "an input's or output's element type, by adding a Cast")
+    inputs.add_pairs("--layout", "NAME", "LAYOUT", "NHWC, NCHW or OLD:NEW, by adding a Transpose")
+
+    clean = grammar.writing("clean", _clean, "Remove what is unused or does nothing.", scoped=False)
+    clean.add_argument("--fold", action="store_true", help="also fold constants and shape arithmetic")
+
+    half = grammar.writing("float16", _float16, "Convert the model, or some nodes, to float16.")
+    half.add_argument("--keep-io", action="store_true", help="inputs and outputs stay float32")
+    half.add_list("--keep", "OP", "these operators stay in float32")
+    half.add_list("--node", "NODE", "convert only these")
+
+    opset = grammar.writing("opset", _opset, "Convert to another opset, or set the IR version.", scoped=False)
+    opset.add_argument("--version", metavar="N", type=int, help="the opset of the standard operators")
+    opset.add_argument("--ir", metavar="N", type=int, help="the IR version")
+
+    grammar.writing("shapes", _shapes, "Write inferred shapes into the file.", scoped=False)
+
+
+def _set_input(arguments: Namespace) -> None:
+    edits: list[Edit] = []
+    if arguments.shape or arguments.dim or arguments.batch is not None:
+        shapes, dims = pairs(arguments.shape), pairs(arguments.dim)
+        edits.append(SetShapes(shapes, dims=dims, batch=arguments.batch, repair=not arguments.no_repair))
+    if arguments.dtype or arguments.layout:
+        edits.append(AdaptInterface(types=pairs(arguments.dtype), layouts=pairs(arguments.layout)))
+    if not edits:
+        raise EditError("Nothing to change. Give --shape, --dim, --batch, --dtype or --layout.")
+    apply(arguments, *edits)
+
+
+def _clean(arguments: Namespace) -> None:
+    apply(arguments, Fold() if arguments.fold else Clean(), tell=_report)
+
+
+def _report(notes: list[str]) -> None:
+    print(*notes or ["There was nothing to remove."], sep="\n")
+
+
+def _float16(arguments: Namespace) -> None:
+    options = {"keep_io": arguments.keep_io, "keep": arguments.keep, "scope": arguments.scope}
+    apply(arguments, ConvertToFloat16(nodes=arguments.node, **options))
+
+
+def _opset(arguments: Namespace) -> None:
+    edits: list[Edit] = [] if arguments.version is None else [ConvertOpset(arguments.version)]
+    edits += [] if arguments.ir is None else [SetIRVersion(arguments.ir)]
+    if not edits:
+        raise EditError("Nothing to change. Give --version N or --ir N.")
+    apply(arguments, *edits)
+
+
+def _shapes(arguments: Namespace) -> None:
+    apply(arguments, WriteShapes())

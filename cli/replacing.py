@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from onnxgraft import model as api
-from onnxgraft.cli.editing import _write as write_model
+from onnxgraft.cli.editing import write as write_model
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model.analysis.interface import raised_versions

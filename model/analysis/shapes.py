@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TypeVar, cast
 
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
@@ -17,6 +19,7 @@ from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type
 from onnxgraft.model.runtime import children, inference
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
 
+T = TypeVar("T")
 _MAX_SYMBOLIC_BYTES = 8 << 20  # of skeleton; past this, the second opinion takes too long to be of use
 _SYMBOLIC_TIME_LIMIT = 20.0  # seconds
 
@@ -89,6 +92,18 @@ def infer_types(model: Model, *, thorough: bool = True) -> Types:
     return prepared.refine(types, sizes=True) if thorough else types
 
 
+def remembered(
+    function: Callable[..., T], *arguments: Hashable, time_limit: float = children.TIME_LIMIT
+) -> T:
+    """`children.call`, for a question about a skeleton. One edit, and the window after it, ask the same again."""
+    return cast("T", _asked(function, arguments, time_limit))
+
+
+@lru_cache(maxsize=6)
+def _asked(function: Callable[..., object], arguments: tuple[Hashable, ...], time_limit: float) -> object:
+    return children.call(function, *arguments, time_limit=time_limit)
+
+
 class Prepared:
     """A model as inference needs it: a skeleton, sorted, without the `value_info` that onnx would trust."""
 
@@ -130,7 +145,7 @@ class Prepared:
 
     def infer(self) -> Types:
         try:
-            return self.decoded(children.call(inference.infer, self.data))
+            return self.decoded(remembered(inference.infer, self.data))
         except children.ChildError as error:
             return Types(failure=str(error))
 
@@ -143,7 +158,7 @@ class Prepared:
         if types.failure or len(self.data) > _MAX_SYMBOLIC_BYTES:
             return types
         try:
-            answer = children.call(
+            answer = remembered(
                 inference.infer_symbolically, self.data, sizes, time_limit=_SYMBOLIC_TIME_LIMIT
             )
         except children.ChildError:

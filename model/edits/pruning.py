@@ -35,6 +35,16 @@ def without_unread_constants(site: Site, candidates: Iterable[str]) -> Model:
     return model
 
 
+def without_unused(site: Site) -> Model:
+    """Remove all nodes and weights of this graph that nothing needs."""
+    if nodes := unused(site.index, pinned_names(site)):
+        draft = Draft(site, "unused")
+        for node in nodes:
+            draft.remove(node)
+        site = site.within(draft.close())
+    return without_unread_constants(site, site.index.weights)
+
+
 def without_newly_unused(before: Site, model: Model) -> Model:
     """Remove what an edit of this graph left unused, here and further out. What was unused before stays."""
     site = before.within(model)

@@ -1,11 +1,13 @@
 """Which of a guest's weights and functions the host already has. Content decides, never a name."""
 
 import hashlib
+import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
 from onnxgraft.model.files.storage import embedded, raw_data
-from onnxgraft.model.graph import wire
+from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.calls import reachable
 from onnxgraft.model.graph.codec import encode, mapped, rewrite, updated
 from onnxgraft.model.graph.constants import constant_of
@@ -13,6 +15,8 @@ from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.names import pinned_names
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
+
+_GLANCE = 1024  # bytes
 
 
 def shared_weights(site: Site, guest: Model, taken: set[str]) -> dict[str, str]:
@@ -32,6 +36,18 @@ def shared_weights(site: Site, guest: Model, taken: set[str]) -> dict[str, str]:
         if twin := next((name for name, other in twins if digest(other) == digest(weight)), None):
             shared[weight.name] = twin
     return shared
+
+
+def equal_tensors(tensors: Mapping[str, Tensor]) -> list[list[str]]:
+    """Among tensors of one type and shape, the groups with the same data. Most differ in their first chunk."""
+    groups = [list(tensors)]
+    for limit in (1, None):
+        found: dict[object, list[str]] = {}
+        for name in (name for group in groups if len(group) > 1 for name in group):
+            progress.pulse()
+            found.setdefault(_digest(raw_data(tensors[name]), limit), []).append(name)
+        groups = list(found.values())
+    return [group for group in groups if len(group) > 1]
 
 
 def with_functions(host: Model, guest: Model) -> tuple[Model, Model]:
@@ -65,12 +81,12 @@ def _content(function: Function) -> object:
         return object()
 
 
-def _digest(data: wire.Body) -> object:
+def _digest(data: wire.Body, chunks: int | None = None) -> object:
     """What cannot be read equals nothing."""
     digest = hashlib.sha256()
     try:
-        for chunk in wire.chunks(data):
-            digest.update(chunk)
+        for chunk in itertools.islice(wire.chunks(data), chunks):
+            digest.update(chunk[:_GLANCE] if chunks else chunk)
     except FileError:
         return object()
     return digest.digest()

@@ -33,7 +33,7 @@ class Sort(Edit):
         if obstacles := [str(each) for site in sites for each in obstacles_to_order(site) if each.is_error]:
             more = f" And {len(obstacles) - _SHOWN:,} more." if len(obstacles) > _SHOWN else ""
             raise EditError(f"Cannot sort. {' '.join(obstacles[:_SHOWN])}{more}")
-        _refuse_misspelt(self.last, {node.op_type for site in sites for node in site.graph.nodes})
+        refuse_misspelt(self.last, {node.op_type for site in sites for node in site.graph.nodes})
         chosen = {site.graph.id for site in sites}
         ordered = rewrite(model, Graph, lambda it: sorted_graph(it, self.last) if it.id in chosen else it)
         return unshadowed(model, ordered)
@@ -42,7 +42,7 @@ class Sort(Edit):
         return f"Sort with {joined(self.last)} last" if self.last else "Sort"
 
 
-def _refuse_misspelt(operators: Sequence[str], present: set[str]) -> None:
+def refuse_misspelt(operators: Sequence[str], present: set[str]) -> None:
     """A real operator that this model lacks is fine: one script may serve many models."""
     if absent := set(operators) - present:
         import onnx

@@ -85,7 +85,7 @@ def at_opset(root: Site, domain: str, version: int) -> Model:
     """The model with its main graph, or one function, at another version of a domain."""
     old = root.opset(domain)
     assert old is not None
-    before, moved = _faults(root), root.within(_importing(root, domain, version))
+    before, moved = _faults(root), root.within(importing(root, domain, version))
     known = {
         node.id: (site, node)
         for site in root.inward()
@@ -93,7 +93,7 @@ def at_opset(root: Site, domain: str, version: int) -> Model:
         if domain_key(node.domain) == domain
     }
     if known and domain not in ONNX_DOMAINS:
-        raise _refusal(
+        raise refusal(
             next(iter(known.values()))[1], old, version, f"nothing is known of the domain {domain!r}"
         )
     due = {
@@ -106,17 +106,17 @@ def at_opset(root: Site, domain: str, version: int) -> Model:
         for id_ in sorted(due):
             if id_ not in known or version < old or domain or known[id_][1].op_type == "GroupNormalization":
                 node = next(site.index.nodes[id_] for site in moved.inward() if id_ in site.index.nodes)
-                raise _refusal(node, old, version, faults.get(id_, "its meaning differs"))
+                raise refusal(node, old, version, faults.get(id_, "its meaning differs"))
         for site in list(root.inward())[::-1]:
             if nodes := [node for node in site.graph.nodes if node.id in due]:
                 moved = moved.within(_upgraded(site, site.within(moved.model), nodes, old, version))
         done |= due
     for id_ in sorted(faults.keys() - before.keys()):  # the converter's own work can be wrong
-        raise _refusal(known[id_][1], old, version, faults[id_])
+        raise refusal(known[id_][1], old, version, faults[id_])
     return moved.model
 
 
-def _importing(root: Site, domain: str, version: int) -> Model:
+def importing(root: Site, domain: str, version: int) -> Model:
     opsets = mapped(
         root.opsets,
         lambda each: replace(each, version=version) if domain_key(each.domain) == domain else each,
@@ -153,9 +153,7 @@ def _upgraded(original: Site, site: Site, nodes: list[Node], old: int, new: int)
 
 def _converted(site: Site, node: Node, types: dict[str, Type], old: int, new: int) -> Graph:
     if references([node]) or any(node.bodies()):
-        raise _refusal(
-            node, old, new, "onnx cannot convert a node with a body or with a function's attribute"
-        )
+        raise refusal(node, old, new, "onnx cannot convert a node with a body or with a function's attribute")
     constants = {name: it for name in reads(node) if isinstance(it := find_constant(site, name), Tensor)}
     alone = Graph(
         "node",
@@ -169,10 +167,10 @@ def _converted(site: Site, node: Node, types: dict[str, Type], old: int, new: in
             Model, children.call(operators.upgraded, skeleton(Model(alone, 10, (Opset("", old),))), new)
         ).graph
     except children.ChildError as error:
-        raise _refusal(node, old, new, str(error).rpartition("failed: ")[2]) from error
+        raise refusal(node, old, new, str(error).rpartition("failed: ")[2]) from error
     if node.op_type in ("Resize", "Upsample") and old < 11 <= new:
         if not (rounding := _old_rounding(site, node)):
-            raise _refusal(node, old, new, "its rounding depends on scales that are mixed or not constant")
+            raise refusal(node, old, new, "its rounding depends on scales that are mixed or not constant")
         graph = replace(graph, nodes=mapped(graph.nodes, partial(_with_old_sampling, rounding)))
     return graph
 
@@ -200,5 +198,5 @@ def _with_old_sampling(rounding: bytes, node: Node) -> Node:
     )
 
 
-def _refusal(node: Node, old: int, new: int, reason: str) -> EditError:
+def refusal(node: Node, old: int, new: int, reason: str) -> EditError:
     return EditError(f"Cannot take {node} from opset {old} to {new}: {reason.rstrip('.')}.")

@@ -58,7 +58,9 @@ def _alone(node: onnx.NodeProto, opsets: Opsets, types: Sequence[onnx.TypeProto 
     graph = onnx.GraphProto(
         name="node",
         node=[twin],
-        input=[onnx.ValueInfoProto(name=name, type=it) for name, it in zip(inputs, types, strict=True) if name],
+        input=[
+            onnx.ValueInfoProto(name=name, type=it) for name, it in zip(inputs, types, strict=True) if name
+        ],
         output=[onnx.ValueInfoProto(name=name) for name in outputs if name],
     )
     imports = [onnx.helper.make_opsetid(*each) for each in opsets]

@@ -44,7 +44,9 @@ class Loosener(Tracer):
         for place, by_call in self._found.items():
             first, *others = by_call.values()
             if any(each != first for each in others):
-                found[place] = [Mend("hard-codes a size that differs between calls; inline its function first")]
+                found[place] = [
+                    Mend("hard-codes a size that differs between calls; inline its function first")
+                ]
             elif first:
                 found[place] = first
         return found
@@ -72,7 +74,9 @@ class Loosener(Tracer):
     def _moves(self, size: Size) -> bool:
         return any(name in self._was for name in symbols(size))
 
-    def _changes(self, node: onnx.NodeProto, inputs: list[Fact], old: Visit, frame: Frame) -> Iterator[_Change]:
+    def _changes(
+        self, node: onnx.NodeProto, inputs: list[Fact], old: Visit, frame: Frame
+    ) -> Iterator[_Change]:
         kind, dims, was = node.op_type, inputs[0].dims or (), old.inputs[0].dims or ()
         slot = {"Reshape": 1, "Expand": 1, "Resize": 3}.get(kind, len(inputs))
         if slot < len(inputs) and (asked := inputs[slot].sizes) and (before := old.inputs[slot].sizes):
@@ -91,7 +95,9 @@ class Loosener(Tracer):
             yield from self._stretched(node, inputs, old, axes, frame)
         elif kind in ("LSTM", "GRU", "RNN") and len(dims) == 3:
             batch = -3 if attribute(node, "layout") else -2
-            yield from self._stretched(node, inputs, old, [[(0, batch), (4, -1), (5, batch), (6, batch)]], frame)
+            yield from self._stretched(
+                node, inputs, old, [[(0, batch), (4, -1), (5, batch), (6, batch)]], frame
+            )
         elif kind in ("Squeeze", "Gather"):
             listed = attribute(node, "axes") or (inputs[1].sizes if len(inputs) > 1 else range(len(dims)))
             is_pick = kind == "Gather" and inputs[-1].is_constant
@@ -144,14 +150,25 @@ class Loosener(Tracer):
         """An axis that was kept, or enlarged by a whole factor, still is. Other sizes are meant as they are."""
         wanted = list(asked)
         for axis, (size, old, new) in enumerate(zip(dims, was, asked, strict=False)):
-            if len(dims) == len(asked) and self._moves(size) and isinstance(old, int) and isinstance(new, int):
+            if (
+                len(dims) == len(asked)
+                and self._moves(size)
+                and isinstance(old, int)
+                and isinstance(new, int)
+            ):
                 factor = quotient(new, old)
                 if factor and (factor != 1 or axis < 2):
                     wanted[axis] = product((size, factor))
         return wanted
 
     def _retargeted(
-        self, node: onnx.NodeProto, slot: int, inputs: list[Fact], wanted: list[Size], before: list[Size], frame: Frame
+        self,
+        node: onnx.NodeProto,
+        slot: int,
+        inputs: list[Fact],
+        wanted: list[Size],
+        before: list[Size],
+        frame: Frame,
     ) -> _Change:
         shown = ", ".join(str(it) if isinstance(it, int) else it.label or "?" for it in before)
         reason, fact = f"asks for the shape [{shown}]", of_sizes(onnx.TensorProto.INT64, wanted)
@@ -166,7 +183,12 @@ class Loosener(Tracer):
         return Mend(reason, slot, tuple(shape)), fact
 
     def _stretched(
-        self, node: onnx.NodeProto, inputs: list[Fact], old: Visit, axes: list[list[tuple[int, int]]], frame: Frame
+        self,
+        node: onnx.NodeProto,
+        inputs: list[Fact],
+        old: Visit,
+        axes: list[list[tuple[int, int]]],
+        frame: Frame,
     ) -> Iterator[_Change]:
         """`axes` are groups of an input and an axis, counted from the end, whose sizes have to agree."""
         broadcasts = node.op_type in _BROADCASTING
@@ -194,16 +216,24 @@ class Loosener(Tracer):
                 yield mend, Fact(fact.element, tuple(leaders.get(it, size) for it, size in enumerate(dims)))
 
 
-def _covering(given: list[int], axis: int, ends: list[int], old: int, free: set[int], taken: set[int]) -> int | None:
+def _covering(
+    given: list[int], axis: int, ends: list[int], old: int, free: set[int], taken: set[int]
+) -> int | None:
     """The output's axis for a factor `old` of the input's `axis`. Shapes are given as running products."""
     start, end = given[axis : axis + 2]
     spans = list(enumerate(itertools.pairwise(ends)))
     inside = [at for at, (low, high) in spans if low < end and high > start and low < high]
     units = [at for at, (low, high) in spans if start <= low == high <= end]
-    exact = [at for at in (units if old == 1 else inside) if ends[at + 1] == ends[at] * old and at not in taken]
+    exact = [
+        at for at in (units if old == 1 else inside) if ends[at + 1] == ends[at] * old and at not in taken
+    ]
     if exact:
         # Several axes of size 1 in a row keep their order.
-        earlier = sum(given[at] == given[at + 1] == start for at in range(axis)) if start == end and not taken else 0
+        earlier = (
+            sum(given[at] == given[at + 1] == start for at in range(axis))
+            if start == end and not taken
+            else 0
+        )
         return next((at for at in exact if at in free), exact[min(earlier, len(exact) - 1)])
     if inside:
         return next((at for at in inside if at in free), inside[0])
@@ -225,7 +255,10 @@ def _formula(size: Term, node: onnx.NodeProto, frame: Frame) -> Formula | None:
     axes, rest = [], size
     for name in (*filter(None, node.input), *frame.values):
         for axis, dim in enumerate(frame.values.get(name, Fact()).dims or ()):
-            if isinstance(dim, Term) and quotient(replace(rest, coefficient=dim.coefficient), dim) is not None:
+            if (
+                isinstance(dim, Term)
+                and quotient(replace(rest, coefficient=dim.coefficient), dim) is not None
+            ):
                 axes.append((inference.encoded(name), axis))
                 left = list(rest.symbols)
                 for each in dim.symbols:

@@ -69,7 +69,9 @@ def _moved(node: onnx.NodeProto, inputs: Sequence[Fact], opsets: evaluating.Opse
     for at in moving:
         if (sizes := inputs[at].sizes) is None:
             return None
-        given[at] = np.arange(len(pool), len(pool) + len(sizes), dtype=np.int64).reshape(inputs[at].dims or ())
+        given[at] = np.arange(len(pool), len(pool) + len(sizes), dtype=np.int64).reshape(
+            inputs[at].dims or ()
+        )
         pool += sizes
     if any(name and each is None for name, each in zip(node.input, given, strict=True)):
         return None
@@ -103,7 +105,9 @@ def constant_target(node: onnx.NodeProto, data: Fact, asked: Sequence[Size]) -> 
     given = data.dims or ()
     if attribute(node, "allowzero") and 0 in asked:
         return None
-    copied = [0 if given[at : at + 1] == (it,) and not isinstance(it, int) else it for at, it in enumerate(asked)]
+    copied = [
+        0 if given[at : at + 1] == (it,) and not isinstance(it, int) else it for at, it in enumerate(asked)
+    ]
     target = tuple(size if isinstance(size, int) else -1 for size in copied)
     # An empty input would leave a new -1 beside a 0 without an answer.
     is_safe = is_fixed(copied) or (target.count(-1) == 1 and 0 not in target)

@@ -69,10 +69,10 @@ class Tracer:
         types = {
             each.name: onnx.helper.make_tensor_type_proto(each.data_type, None) for each in graph.initializer
         } | {each.name: each.type for each in graph.input}
-        given = {}
+        given, shapes = {}, dict(inputs)
         for name, type_ in types.items():
-            if (key := inference.encoded(name)) in inputs:
-                shape = inputs[key]
+            if (key := inference.encoded(name)) in shapes:
+                shape = shapes[key]
                 dims = shape and tuple(symbol(it) if isinstance(it, str) else it for it in shape)
                 given[name] = replace(self._declared(type_), dims=dims)
         self._graph(graph, frame, given)
@@ -122,7 +122,9 @@ class Tracer:
             if frame.is_live:
                 self.faults.setdefault((frame.tag, position), str(error))
         try:
-            return self._inferred(node, [Fact(each.element, other=each.other) for each in inputs], frame.opsets)
+            return self._inferred(
+                node, [Fact(each.element, other=each.other) for each in inputs], frame.opsets
+            )
         except rules.MisfitError:
             return []
 
@@ -181,18 +183,26 @@ class Tracer:
     def _holder(self, node: onnx.NodeProto, position: int, inputs: list[Fact], frame: Frame) -> list[Fact]:
         def enter(body: onnx.GraphProto, given: Sequence[Fact], is_live: bool = True) -> list[Fact]:
             path = f"{frame.path}/{position}.{body.doc_string}"
-            inner = Frame(path, body.doc_string, frame.values.new_child(), frame.opsets, frame.is_live and is_live)
+            inner = Frame(
+                path, body.doc_string, frame.values.new_child(), frame.opsets, frame.is_live and is_live
+            )
             facts = {it.name: self._declared(it.type) for it in body.input}
-            facts |= {it.name: new for it, new in zip(body.input, given, strict=False) if new.element or new.other}
+            facts |= {
+                it.name: new for it, new in zip(body.input, given, strict=False) if new.element or new.other
+            }
             return self._graph(body, inner, facts)
 
-        def settled(body: onnx.GraphProto, first: list[Fact], state: list[Fact], rest: list[Fact]) -> list[Fact]:
+        def settled(
+            body: onnx.GraphProto, first: list[Fact], state: list[Fact], rest: list[Fact]
+        ) -> list[Fact]:
             """The outputs, once the state's shapes are vague enough to hold in every iteration."""
             state = [Fact(it.element, it.dims, other=shapeless(it.other)) for it in state]
             while True:
                 results = enter(body, [*first, *state, *rest])[bool(first) :]
                 wider = [common(pair) for pair in zip(state, results, strict=False)]
-                wider = [Fact(it.element, it.dims, other=old.other) for it, old in zip(wider, state, strict=False)]
+                wider = [
+                    Fact(it.element, it.dims, other=old.other) for it, old in zip(wider, state, strict=False)
+                ]
                 if [it.dims for it in wider] == [it.dims for it in state]:
                     return [*wider, *results[len(state) :]]
                 state = wider
@@ -207,10 +217,17 @@ class Tracer:
             return [replace(each, is_constant=each.data is not None) for each in either]
         if operator == "Loop" and body is not None:
             state = inputs[2:]
-            outputs = settled(body, [Fact(onnx.TensorProto.INT64, ()), Fact(onnx.TensorProto.BOOL)], state, [])
+            outputs = settled(
+                body, [Fact(onnx.TensorProto.INT64, ()), Fact(onnx.TensorProto.BOOL)], state, []
+            )
             return [*outputs[: len(state)], *(_stacked(it, 0, None) for it in outputs[len(state) :])]
         count = attribute(node, "num_scan_inputs", 0)
-        if operator == "Scan" and body is not None and dict(frame.opsets).get("", 0) > 8 and 0 < count <= len(inputs):
+        if (
+            operator == "Scan"
+            and body is not None
+            and dict(frame.opsets).get("", 0) > 8
+            and 0 < count <= len(inputs)
+        ):
             state, axes = inputs[:-count], attribute(node, "scan_input_axes", [0] * count)
             parts = [_unstacked(*pair) for pair in zip(inputs[-count:], axes, strict=False)]
             outputs = settled(body, [], state, [part for part, _ in parts])
@@ -222,7 +239,9 @@ class Tracer:
         return []
 
 
-def _followed(node: onnx.NodeProto, inputs: list[Fact], outputs: list[Fact], opsets: evaluating.Opsets) -> list[Fact]:
+def _followed(
+    node: onnx.NodeProto, inputs: list[Fact], outputs: list[Fact], opsets: evaluating.Opsets
+) -> list[Fact]:
     """The inferred outputs of a standard operator, with all that can be added to them."""
     if found := rules.elements(node, inputs, opsets):
         return _spread(node, found)
@@ -270,7 +289,12 @@ def _named(fact: Fact, name: str) -> Fact:
         dims = (symbol(f"{SIZE}{name}:{at}") if it is None else it for at, it in enumerate(fact.dims))
         return replace(fact, dims=tuple(dims))
     is_blank = fact.element in INTEGERS and fact.data is None and fact.terms is None and not fact.is_constant
-    if is_blank and fact.dims is not None and len(fact.dims) < 2 and 0 < (count := fact.count or 0) <= MAX_TERMS:
+    if (
+        is_blank
+        and fact.dims is not None
+        and len(fact.dims) < 2
+        and 0 < (count := fact.count or 0) <= MAX_TERMS
+    ):
         unknowns = np.array([symbol(f"{INTEGER}{name}:{at}") for at in range(count)], object)
         return of_sizes(fact.element, unknowns.reshape(fact.dims))
     return fact

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxgraft.model.runtime import inference
@@ -12,7 +11,7 @@ if TYPE_CHECKING:
     from onnxgraft.model.runtime.tracer import Tracer, Visit
 
 Place = tuple[str, int]  # a graph's tag, and a node's position in it
-Inputs = Mapping[bytes, tuple[int | str | None, ...] | None]
+Inputs = tuple[tuple[bytes, tuple[int | str | None, ...] | None], ...]  # names and shapes
 
 NEVER_FOLDED = {
     "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
@@ -98,8 +97,16 @@ def _finding(tracer: Tracer, place: Place, visits: list[Visit]) -> Finding:
         for asked in [it.inputs[1].sizes]
     }
     return Finding(
-        tuple(None if it.data is None else onnx.numpy_helper.from_array(it.data).SerializeToString() for it in outputs),
-        all(it.is_constant for visit in visits for name, it in zip(node.output, visit.outputs, strict=True) if name),
+        tuple(
+            None if it.data is None else onnx.numpy_helper.from_array(it.data).SerializeToString()
+            for it in outputs
+        ),
+        all(
+            it.is_constant
+            for visit in visits
+            for name, it in zip(node.output, visit.outputs, strict=True)
+            if name
+        ),
         is_simple and all(rules.does_nothing(it.node, it.inputs, it.outputs[0]) for it in visits),
         targets.pop() if len(targets) == 1 else None,
     )

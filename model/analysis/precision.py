@@ -1,0 +1,126 @@
+"""Which slots of which nodes can hold float16 where they now hold float32."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import NamedTuple
+
+from onnxgraft.model.analysis.traces import trace
+from onnxgraft.model.graph.constants import FLOAT, find_constant
+from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.order import sorted_graph
+from onnxgraft.model.graph.records import Function, GraphId, Model, Node, domain_key
+from onnxgraft.model.graph.sites import Site, all_sites
+
+HALF = 10  # TensorProto.FLOAT16
+# They take float16, but count, sum over long runs or hold coordinates, and would lose too much.
+_NEED_FLOAT32 = {
+    "CumSum", "DequantizeLinear", "DFT", "QuantizeLinear", "Range", "RoiAlign", "STFT", "Bernoulli", "EyeLike",
+    "Multinomial", "RandomNormalLike", "RandomUniformLike",
+}  # fmt: skip
+_SIZE_ARITHMETIC = {
+    "Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Identity", "Max", "Min", "Mul", "Round", "Slice",
+    "Squeeze", "Sub", "Unsqueeze",
+}  # fmt: skip
+
+
+class Slots(NamedTuple):
+    inputs: frozenset[int] = frozenset()
+    outputs: frozenset[int] = frozenset()
+
+
+class Plan:
+    """`chosen` are the ids of the nodes to convert, or None for all of them and for the graphs' own ends."""
+
+    def __init__(
+        self, model: Model, chosen: Collection[int] | None, keep: Collection[str], keep_io: bool
+    ) -> None:
+        self._types = trace(model).types.inferred
+        self._chosen, self._keep = chosen, keep
+        self.slots: dict[int, Slots] = {}  # by node id
+        self.graphs: set[GraphId] = set() if keep_io or chosen is not None else {model.graph.id}  # their ends
+        sites = list(all_sites(model))
+        # A function that is called with several types has to stay as general as it is.
+        inner = [
+            site for site in sites if isinstance(site.root.graph, Function) and site.graph.id in self._types
+        ]
+        self.has_general_functions = not all(self._is_plain(site, site.index.defined()) for site in inner)
+        self._converts_calls = chosen is None and not self.has_general_functions
+        for site in sites:
+            if site.root.is_main or (site in inner and not self.has_general_functions):
+                self._plan(site)
+
+    def element(self, site: Site, name: str) -> int:
+        """0 for what is no tensor, or not known."""
+        owner = site.owner(name)
+        type_ = owner and self._types.get(owner.graph.id, {}).get(name)
+        return type_.tensor.element if type_ and type_.tensor else 0
+
+    def _is_plain(self, site: Site, names: Iterable[str]) -> bool:
+        return all(self.element(site, name) for name in names if name)
+
+    def _plan(self, site: Site) -> None:
+        if isinstance(site.graph, Function) and self._converts_calls:
+            self.graphs.add(site.graph.id)
+        sizes: set[str] = set()
+        for node in sorted_graph(site.graph).nodes:
+            varying = {name for name in reads(node) if not find_constant(site, name)}
+            if node.op_type in ("Shape", "Size") or (
+                node.op_type in _SIZE_ARITHMETIC and varying and varying <= sizes
+            ):
+                sizes.update(writes(node))  # float16 cannot count past 2,048
+                continue
+            if site.callee(node):
+                allowed = Slots(*(frozenset(range(len(it))) for it in (node.inputs, node.outputs)))
+                if not self._converts_calls:
+                    continue
+            elif self._is_wanted(site, node) and self._is_plain(site, (*node.inputs, *node.outputs)):
+                allowed = self._allowed(site, node)
+            else:
+                continue
+            self.slots[node.id] = Slots(
+                frozenset(at for at in allowed.inputs if self.element(site, node.inputs[at]) == FLOAT),
+                frozenset(at for at in allowed.outputs if self.element(site, node.outputs[at]) == FLOAT),
+            )
+
+    def _is_wanted(self, site: Site, node: Node) -> bool:
+        around = [node, *(each.holder for each in site.outward() if each.holder)]
+        is_chosen = self._chosen is None or any(each.id in self._chosen for each in around)
+        return is_chosen and node.op_type not in (*self._keep, *_NEED_FLOAT32) and not domain_key(node.domain)
+
+    def _allowed(self, site: Site, node: Node) -> Slots:
+        if bodies := list(site.bodies(node)):
+            if not all(self._is_plain(it, (*it.graph.input_names, *it.graph.output_names)) for it in bodies):
+                return Slots()
+            self.graphs.update(each.graph.id for each in bodies)
+            return Slots(frozenset(range(len(node.inputs))), frozenset(range(len(node.outputs))))
+        if any(each.reference for each in node.attributes) and node.op_type in (
+            "Cast",
+            "Constant",
+            "ConstantOfShape",
+        ):
+            return Slots()
+        return _by_schema(node.op_type, site.opset("") or 0, len(node.inputs), len(node.outputs))
+
+
+@cache
+def _by_schema(op_type: str, opset: int, input_count: int, output_count: int) -> Slots:
+    import onnx
+
+    if not onnx.defs.has(op_type, opset):
+        return Slots()
+    schema = onnx.defs.get_schema(op_type, opset)
+    able = {it.type_param_str for it in schema.type_constraints if "tensor(float16)" in it.allowed_type_strs}
+    inputs, outputs = (
+        [formal[min(at, len(formal) - 1)].type_str for at in range(count)] if formal else []
+        for formal, count in ((schema.inputs, input_count), (schema.outputs, output_count))
+    )
+    if op_type in ("Cast", "Constant", "ConstantOfShape"):  # an attribute gives their type
+        return Slots(outputs=frozenset({0} if opset >= 9 else ()))
+    # A region of interest holds coordinates.
+    able -= {"T2"} if op_type == "Resize" else set()
+    return Slots(
+        frozenset(at for at, name in enumerate(inputs) if name in able),
+        frozenset(at for at, name in enumerate(outputs) if name in able and name in inputs),
+    )

@@ -1,0 +1,58 @@
+"""Keeping large weights that an edit has computed out of memory."""
+
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.files.sources import CHUNK
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.records import Tensor
+from onnxgraft.model.graph.wire import Payload
+
+
+class Spill:
+    """One temporary file, which lasts as long as any weight in it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None
+
+    def holding(self, tensor: Tensor) -> Tensor:
+        """The tensor with large raw data moved here."""
+        data = tensor.raw_data
+        if not isinstance(data, bytes) or len(data) < LARGE:
+            return tensor
+        try:
+            with self._lock:
+                if not self._file:
+                    self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed with this object
+                    weakref.finalize(self, self._file.close)
+                offset = self._file.seek(0, os.SEEK_END)
+                self._file.write(data)
+                self._file.flush()
+        except OSError as error:
+            raise FileError(f"Cannot write to {tempfile.gettempdir()}: {error.strerror}.") from error
+        return Tensor(tensor.name, tensor.element, tensor.dims, _Spilled(self, offset, len(data)))
+
+    def read(self, offset: int, size: int) -> bytes:
+        assert self._file
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+
+@dataclass(frozen=True, eq=False)
+class _Spilled(Payload):
+    spill: Spill
+    offset: int
+    size: int
+
+    def chunks(self) -> Iterator[bytes]:
+        return (
+            self.spill.read(self.offset + at, min(CHUNK, self.size - at)) for at in range(0, self.size, CHUNK)
+        )
