@@ -3,7 +3,8 @@
 The old facts stay until the new ones are there, so that nothing flickers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from PySide6.QtCore import QObject, Signal
 
@@ -12,6 +13,20 @@ from onnxgraft.model import Model, Problem
 from onnxgraft.model.analysis.problems import find_problems
 from onnxgraft.model.analysis.shapes import Prepared, Types
 from onnxgraft.model.analysis.summary import Summary, summarize
+from onnxgraft.model.graph.records import GraphId
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.types import Type
+
+Seen = Mapping[GraphId, Mapping[str, Type]]
+
+
+@dataclass(frozen=True, eq=False)
+class _SeenTypes(Types):
+    seen: Seen = field(default_factory=dict)
+
+    def of(self, site: Site, name: str) -> Type | None:
+        found = (self.seen.get(each.graph.id, {}).get(name) for each in (site, site.owner(name) or site))
+        return next(filter(None, found), None) or super().of(site, name)
 
 
 class Facts(QObject):
@@ -26,6 +41,18 @@ class Facts(QObject):
         self.checked: Model | None = None  # the model that has those problems
         self._model: Model | None = None
         self._work = Latest()
+        self._seen: tuple[Model, Seen] | None = None
+
+    @property
+    def shown_types(self) -> Types:
+        """With the real shapes, if this very model was run. They hold for that run alone: no edit may use them."""
+        if self._seen and self._seen[0] is self._model:
+            return _SeenTypes(self.types.inferred, self.types.failure, self._seen[1])
+        return self.types
+
+    def show_seen(self, model: Model, seen: Seen | None) -> None:
+        self._seen = (model, seen) if seen else None
+        self.types_changed.emit()
 
     def are_for(self, model: Model) -> bool:
         return self._model is model and not self._work.is_busy

@@ -86,9 +86,7 @@ def first_run(
         name for name in _inputs_behind(model, refusal.node) if name in feeds.keys() - settings.feeds
     ]:
         described = joined((f"{it!r} ({shape_text(getattr(feeds[it], 'shape', '?'))})" for it in suspects), 4)
-        refusal.args = (
-            f"{refusal} No made-up inputs worked: if the model is right, give {described}.",
-        )
+        refusal.args = (f"{refusal} No made-up inputs worked: if the model is right, give {described}.",)
     raise refusal
 
 
@@ -153,8 +151,8 @@ class _Maker:
             )
         if (size := math.prod(self._shape) * 8) > MAX_BYTES or len(self._shape) > 32:
             raise RunError(
-                f"The input {self._info.name!r} would be {shape_text(self._shape)} and take {bytes_text(size)} "
-                "to make up. Give it, or give its dimensions smaller sizes."
+                f"The input {self._info.name!r} would be {shape_text(self._shape)} and take "
+                f"{bytes_text(size)} to make up. Give it, or give its dimensions smaller sizes."
             )
         return self._tensor(code)
 

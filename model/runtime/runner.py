@@ -21,6 +21,7 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running .*?Status Message: "
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()]*(?:\((?:[^()]|\([^()]*\))*\)"
     r"(?: const)?(?:::<lambda.*?>)?)+(?: \[with [^]]*\])?|\w+)"
+    r"|In Node, \(.*?\) , Error |Failed to load model with error:|Invalid model\.|\bError: "
     r"|\[\w+Error\]|Exception during initialization:|This is an invalid model\.|\(op_type:[^)]*\):"
 )
 _CULPRITS = (

@@ -6,19 +6,16 @@ outputs of the others are looked at, in dependency order and a batch at a time.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from onnxgraft.model.analysis.contents import contents_change, same_attributes
 from onnxgraft.model.analysis.correspondence import corresponding_values
-from onnxgraft.model.files.storage import raw_data
-from onnxgraft.model.graph import progress, wire
-from onnxgraft.model.graph.codec import encode
-from onnxgraft.model.graph.constants import STRING, constant_of, find_constant, named_weight
+from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.order import sorted_graph
-from onnxgraft.model.graph.records import Node, Tensor, Weight
+from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.slices import upstream
 from onnxgraft.model.runtime.runner import RunError
 from onnxgraft.model.trials.comparing import Comparison, Tolerance, compare
@@ -111,9 +108,7 @@ class _Twins:
         twin = self.of(node)
         if not twin or self._is_converted or self._new.interiors(node) or twin.key != node.key:
             return True
-        if [*map(encode, twin.attributes)] != [*map(encode, node.attributes)] or len(twin.inputs) != len(
-            node.inputs
-        ):
+        if not same_attributes(twin, node) or len(twin.inputs) != len(node.inputs):
             return True
         slots = zip((*twin.inputs, *twin.outputs), (*node.inputs, *node.outputs), strict=False)
         rewired = (
@@ -124,23 +119,10 @@ class _Twins:
     def changed_weights(self, node: Node) -> tuple[str, ...]:
         twin = self.of(node)
         slots = zip(twin.inputs, node.inputs, strict=False) if twin and twin.key == node.key else ()
-        return tuple(new for old, new in slots if (pair := self._weights(old, new)) and not _same(*pair))
+        return tuple(
+            new for old, new in slots if (pair := self._weights(old, new)) and contents_change(*pair)
+        )
 
     def _weights(self, old: str, new: str) -> tuple[Weight, Weight] | None:
         one, other = find_constant(self._old, old), find_constant(self._new, new)
         return (one, other) if one and other else None
-
-
-def _same(one: Weight, other: Weight) -> bool:
-    return one is other or (
-        (one.element, one.dims) == (other.element, other.dims) and _digest(one) == _digest(other)
-    )
-
-
-def _digest(weight: Weight) -> bytes:
-    plain = weight if isinstance(weight, Tensor) and weight.element != STRING else None
-    digest = hashlib.sha1(usedforsecurity=False)
-    for chunk in wire.chunks(raw_data(plain) if plain else encode(named_weight(weight, ""))):
-        digest.update(chunk)
-        progress.pulse()
-    return digest.digest()

@@ -1,0 +1,1 @@
+"""Private: running, profiling and verifying in the window."""
