@@ -1,5 +1,53 @@
 """Find and replace, and recipes."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from onnxgraft.gui.actions.base import Action
 
-ACTIONS: tuple[Action, ...] = ()
+if TYPE_CHECKING:
+    from onnxgraft.gui.document import Document
+    from onnxgraft.gui.window import Window
+
+
+def _find(*, as_function: bool) -> Callable[[Window], None]:
+    def run(window: Window) -> None:
+        from onnxgraft.gui.panels.similar import Similar
+
+        if tab := window.tab:
+            page = tab.page(Similar)
+            page.start()
+            if as_function:
+                page.make_function()
+
+    return run
+
+
+def _recipes(name: str) -> Callable[[Window], None]:
+    def run(window: Window) -> None:
+        from onnxgraft.gui.dialogs import recipes
+
+        if document := window.document:
+            document.when_idle(lambda: getattr(recipes, name)(window, document))
+
+    return run
+
+
+def _has_nodes(document: Document) -> bool:
+    return bool(document.selection.nodes)
+
+
+def _has_history(document: Document) -> bool:
+    return document.model is not document.opened
+
+
+ACTIONS = (
+    Action("Edit4", "Find si&milar and replace", "Ctrl+Shift+F", _find(as_function=False), _has_nodes,
+           in_context_menu=True),
+    Action("Edit4", "Make all like this one function…", "", _find(as_function=True), _has_nodes),
+    Action("Edit5", "Copy history as P&ython", "", _recipes("copy_history"), _has_history),
+    Action("File2", "Save history as a recipe…", "", _recipes("save_history"), _has_history),
+    Action("File2", "Apply a recipe…", "", _recipes("apply_recipe")),
+)  # fmt: skip

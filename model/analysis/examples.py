@@ -23,14 +23,14 @@ class Example:
     """A match, and its graph in a later version of the model."""
 
     def __init__(self, pattern: Pattern, match: Match, now: Site) -> None:
-        self._pattern, self._match, self._then, self.site = pattern, match, match.site, now
-        self._members = {node.id: own for own, node in match.nodes.items()}
+        self.pattern, self.match, self._then, self.site = pattern, match, match.site, now
+        self.members = {node.id: own for own, node in match.nodes.items()}
 
     @property
     def change(self) -> int:
         """How deep the edits go. A change at the edge of one place may be one inside its neighbour."""
         depth = UNTOUCHED
-        for old in self._match.nodes.values():
+        for old in self.match.nodes.values():
             new = self.site.index.nodes.get(old.id)
             if not new or (new.key, new.attributes, len(new.inputs)) != (
                 old.key,
@@ -44,10 +44,8 @@ class Example:
                     return INSIDE
                 if not weight and after != before and after != self._renamed(before):
                     makers = self._then.index.producers.get(before, ())
-                    depth = max(
-                        depth, INSIDE if any(it.id in self._members for it in makers) else AT_THE_EDGE
-                    )
-        outputs = map(self._match.values.__getitem__, self._pattern.outputs)
+                    depth = max(depth, INSIDE if any(it.id in self.members for it in makers) else AT_THE_EDGE)
+        outputs = map(self.match.values.__getitem__, self.pattern.outputs)
         is_rerouted = any(it != self._renamed(name) for name in outputs for it in self._successors(name))
         return max(depth, AT_THE_EDGE if is_rerouted else UNTOUCHED)
 
@@ -65,7 +63,7 @@ class Example:
     def _successors(self, name: str) -> Iterator[str]:
         """What those who read an output of the place read now."""
         for old in self._then.index.readers.get(name, ()):
-            if old.id not in self._members and (new := self.site.index.nodes.get(old.id)):
+            if old.id not in self.members and (new := self.site.index.nodes.get(old.id)):
                 yield from (
                     after for before, after in zip(old.inputs, new.inputs, strict=False) if before == name
                 )
@@ -82,7 +80,7 @@ class Example:
 
     def replacement(self) -> tuple[Model, list[Node]]:
         """What now lies between the place's inputs and its outputs, as a model and as the graph's nodes."""
-        pattern, values = self._pattern, self._match.values
+        pattern, values = self.pattern, self.match.values
         given = {self._renamed(values[own]): own for own in reversed(pattern.inputs)}
         outputs = [self._output(values[own]) for own in pattern.outputs]
         nodes, constants = self._between(given, outputs)
@@ -93,18 +91,16 @@ class Example:
         renames = {name: known.get(name) or names.like(name.rpartition("/")[2]) for name in constants} | given
         copies = []
         for node in nodes:
-            own = self._members.get(node.id)
-            copies.append(replace(node, name=label(own) if own else names.like(node.op_type)))
+            own = self.members.get(node.id)
+            copies.append(
+                self._as_in_pattern(node, own) if own else replace(node, name=names.like(node.op_type))
+            )
             for at, name in enumerate(writes(node)):
                 renames[name] = (own and known.get(name)) or names.like(f"{node.op_type}_output_{at}")
         graph = Graph(
             "example",
             (
-                *(
-                    constant_node(it, renames[name])
-                    for name in constants
-                    if (it := constant_at(self.site, name))
-                ),
+                *(self._constant(name, renames[name]) for name in constants),
                 *(renamed_node(node, renames, {}) for node in copies),
             ),
             tuple(map(ValueInfo, pattern.inputs)),
@@ -114,10 +110,24 @@ class Example:
         functions = tuple(each for each in self.site.model.functions if each.key in called)
         return replace(standing_alone(self.site, graph), functions=functions), nodes
 
+    def _as_in_pattern(self, node: Node, own: Node) -> Node:
+        """Where a loosened attribute was left alone, the pattern's value says so."""
+        old = self.match.nodes[own]
+        names = [it for it in self.pattern.loose_attributes(own) if node.attribute(it) is old.attribute(it)]
+        others = (each for each in node.attributes if each.name not in names)
+        return replace(node, name=label(own), attributes=(*others, *filter(None, map(own.attribute, names))))
+
+    def _constant(self, name: str, own: str) -> Node:
+        """Likewise, one that was left alone is the pattern's, and so each place's own."""
+        weight = constant_at(self.site, name)
+        assert weight
+        is_kept = own in self.pattern.constants and same_constant(weight, constant_at(self._then, name), 0)
+        return constant_node(self.pattern.constants[own] if is_kept else weight, own)
+
     def _between(self, given: dict[str, str], outputs: list[str]) -> tuple[list[Node], list[str]]:
         index, before = self.site.index, self._then.index
         strangers = (
-            before.nodes.keys() - self._members - {it.id for it in unused(before, pinned_names(self._then))}
+            before.nodes.keys() - self.members - {it.id for it in unused(before, pinned_names(self._then))}
         )
         nodes: set[Node] = set()
         constants, todo, seen = [], outputs[:], {*given}
@@ -142,7 +152,7 @@ class Example:
         read = {name for node in nodes for name in reads(node)}
         has_new = any((it := constant_at(self.site, name)) and not is_setting(it) for name in constants)
         for name, own in given.items():
-            if self._pattern.site.index.inputs[own].doc == WEIGHT:
-                old, new = constant_at(self._then, self._match.values[own]), constant_at(self.site, name)
+            if self.pattern.site.index.inputs[own].doc == WEIGHT:
+                old, new = constant_at(self._then, self.match.values[own]), constant_at(self.site, name)
                 if not same_constant(old, new, 0) if name in read else has_new:
                     raise EditError(f"The weight {name!r} was changed, and each place keeps its own weights.")

@@ -91,7 +91,7 @@ class Replace(Edit):
         return []
 
     def describe(self) -> str:
-        return f"Replace all {_operators(self.pattern)} with {_operators(self.replacement)}"
+        return f"Replace all {operators_text(self.pattern)} with {operators_text(self.replacement)}"
 
 
 def skipped_ids(model: Model, skip: Skip) -> set[int]:
@@ -111,7 +111,7 @@ def _with_functions(host: Model, guest: Model) -> tuple[Model, Model]:
     return host, guest
 
 
-def _operators(model: Model) -> str:
+def operators_text(model: Model) -> str:
     names = [node.op_type for node in model.graph.nodes if not node.is_op("Constant")]
     return "-".join(names) or "nothing" if len(names) < 4 else f"{names[0]}…{names[-1]}"
 
@@ -166,7 +166,7 @@ class ReplaceWithFunction(Edit):
         return []
 
     def describe(self) -> str:
-        return f"Make all {_operators(self.pattern)} the function {self.name}"
+        return f"Make all {operators_text(self.pattern)} the function {self.name}"
 
 
 def _parameterized(pattern: Pattern, model: Model) -> tuple[list[Node], tuple[Attribute, ...]]:

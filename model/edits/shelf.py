@@ -47,7 +47,7 @@ class Shelf:
         for chunk in content:
             digest.update(chunk)
         try:
-            (self.home / self._folder).mkdir(exist_ok=True)
+            (self.home / self._folder).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(
                 f"Cannot make the folder {self.home / self._folder}: {error.strerror}."

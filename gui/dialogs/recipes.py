@@ -1,0 +1,60 @@
+"""The history as a recipe or a script, and a recipe as an edit."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QStandardPaths
+from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
+
+from onnxgraft.gui.dialogs.replacing import ask_where, folder_of
+from onnxgraft.gui.document import Document
+from onnxgraft.model import Model, Recipe, load_recipe, save_recipe
+from onnxgraft.model.edits.scripts import script
+from onnxgraft.model.edits.shelf import Shelf
+from onnxgraft.model.graph.words import counted
+
+_RECIPES = "Recipes (*.json);;All files (*)"
+
+
+def save_history(parent: QWidget, document: Document) -> None:
+    edits = [step.edit for step in document.steps]
+    if path := ask_where(parent, document, "Save as a recipe", f"{document.path.stem}.recipe.json", _RECIPES):
+        document.run(
+            "Saving the recipe", lambda: save_recipe(edits, path), lambda _: None, document.noted.emit
+        )
+
+
+def apply_recipe(parent: QWidget, document: Document) -> None:
+    name, _ = QFileDialog.getOpenFileName(parent, "Apply a recipe", folder_of(document), _RECIPES)
+
+    def work() -> tuple[Recipe, Model, Model, list[str]]:
+        recipe, model = load_recipe(name), document.model
+        return recipe, model, *recipe.replay(model)
+
+    def done(outcome: tuple[Recipe, Model, Model, list[str]]) -> None:
+        recipe, before, after, notes = outcome
+        document.apply(recipe, tried=(before, after))
+        if notes:
+            document.when_idle(lambda: document.noted.emit(" ".join(notes)))
+
+    if name:
+        document.run("Applying the recipe", work, done, document.noted.emit)
+
+
+def copy_history(_: QWidget, document: Document) -> None:
+    """A clipboard holds no files, so models and large arrays go in the user's data folder."""
+    edits, source = [step.edit for step in document.steps], document.path
+    home = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.AppLocalDataLocation))
+    target = Path(folder_of(document), f"{source.stem}_edited.onnx")
+
+    def done(text: str) -> None:
+        QApplication.clipboard().setText(text)
+        notes = [f"Copied a script of {counted(len(edits), 'edit')}."]
+        if repr(str(home))[1:-1] in text:
+            notes.append(f"The models and arrays that it needs are in {home / 'scripts.files'}.")
+        if document.saved is not document.opened:
+            notes.append("Have it load the model as it was before these edits.")
+        document.noted.emit(" ".join(notes))
+
+    document.run(
+        "Copying", lambda: script(edits, source, target, Shelf(home / "scripts")), done, document.noted.emit
+    )

@@ -1,0 +1,279 @@
+"""Under the canvas: the places that are like the selection, and the ways to replace them all."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QHideEvent, QShowEvent
+from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs import replacing
+from onnxgraft.gui.dialogs.base import table
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.overlay import Overlay
+from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.tab import Tab
+from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
+from onnxgraft.model import Edit, EditError, Replace, ReplaceWithFunction
+from onnxgraft.model.analysis.patterns import pattern_at
+from onnxgraft.model.analysis.similar import LEFT_OUT, Match
+from onnxgraft.model.edits.replace import operators_text
+from onnxgraft.model.edits.surveys import Query, Survey
+from onnxgraft.model.graph.sites import site_of
+from onnxgraft.model.graph.words import counted
+
+_MAX_ROWS = 1000
+_LEGEND = (("Skipped", QColor("#7b8494")), ("Match", QColor("#7c3aed")), ("Your edit", QColor("#0d8a5f")))
+_SKIPPED, _MATCH, _EDITED = range(3)
+_HINT = "Edit one of them on the canvas and repeat that, or replace all with:"
+
+
+class Similar(Surface):
+    title = "Similar"
+
+    def __init__(self, tab: Tab) -> None:
+        super().__init__("panel")
+        self._document = tab.document
+        self.searching = Latest()
+        self.survey: Survey | None = None
+        self._query: Query | None = None
+        self._replaced: Survey | None = None  # from just before the last Replace all, for when it is undone
+        self._overlay: Overlay | None = None
+
+        self.summary, self.hint = Text(wrap=True), Text(role="muted", wrap=True)
+        self.places = table(["Place", ""], [400])
+        self.terms = table(["Must agree", ""], [120])
+        self.terms.setFixedWidth(270)
+        self.terms.setToolTip(tooltip("Untick one to let each place keep its own."))
+        self._repeat = _button("Repeat my edit", self._repeat_edit, is_main=True)
+        self._verify = _button("Verify", self._run_verify, is_main=True)
+        self._ways = [
+            _button("Operator…", lambda: self._ask(replacing.WithOperator)),
+            _button("Model file…", lambda: self._ask(replacing.WithModel)),
+            _button("One function…", lambda: self._ask(replacing.AsFunction)),
+        ]
+        self._save = Link("Save pattern…", self._save_pattern, "For the replace command")
+        words = QVBoxLayout()
+        words.setSpacing(1)
+        words.addWidget(self.summary)
+        words.addWidget(self.hint)
+        head = QHBoxLayout()
+        head.setContentsMargins(14, 2, 14, 0)
+        head.setSpacing(6)
+        head.addLayout(words, 1)
+        for button in (*self._ways, self._repeat, self._verify):
+            head.addWidget(button)
+        side = QVBoxLayout()
+        side.setContentsMargins(0, 0, 8, 6)
+        side.addWidget(self.terms)
+        side.addWidget(self._save, 0, Qt.AlignmentFlag.AlignRight)
+        lists = QHBoxLayout()
+        lists.addWidget(self.places, 1)
+        lists.addLayout(side)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addLayout(head)
+        column.addLayout(lists, 1)
+
+        for signal in (self.places.clicked, self.places.activated):
+            signal.connect(lambda index: self._reveal(index.row()))
+        self.places.itemChanged.connect(self._place_ticked)
+        self.terms.itemChanged.connect(self._term_ticked)
+        self._document.site_changed.connect(self._model_changed)
+        self._document.stack.indexChanged.connect(self._model_changed)
+
+    def start(self, then: Callable[[], None] = lambda: None) -> None:
+        """Look for the selected nodes."""
+        nodes = self._document.selected_nodes()
+        self._query = Query(pattern_at(self._document.site, nodes), nodes[-1].id)
+        self.survey = self._replaced = None
+        self._show_message("Searching…")
+        self._search(then)
+
+    def make_function(self) -> None:
+        self._ask(replacing.AsFunction)
+
+    def _model_changed(self) -> None:
+        if self._query and (self.searching.is_busy or not self._is_current):
+            self._search()
+        elif self._query:
+            self._show_summary()
+
+    @property
+    def _is_current(self) -> bool:
+        return bool(self.survey and self.survey.model is self._document.model)
+
+    def _search(self, then: Callable[[], None] = lambda: None) -> None:
+        model, query, earlier = self._document.model, self._query, self.survey
+        assert query
+        if self._replaced and self._replaced.model is model:
+            earlier = self._replaced
+        elif self._done():
+            self._replaced, earlier = self._replaced if self._is_current else earlier or self._replaced, None
+
+        def work() -> Survey | str:
+            try:
+                return Survey(model, query, earlier)
+            except EditError as error:
+                return str(error)
+
+        def done(result: Survey | str) -> None:
+            if isinstance(result, str):
+                self._show_message(result)
+            else:
+                self._show(result)
+                then()
+
+        self.searching.request(work, done)
+
+    def _done(self) -> Edit | None:
+        """The Replace all that made the present model."""
+        last = [step.edit for step in self._document.steps[-1:]]
+        is_new = self._replaced or (self.survey and not self._is_current)
+        return next((it for it in last if is_new and isinstance(it, Replace | ReplaceWithFunction)), None)
+
+    def _show_message(self, message: str) -> None:
+        self.summary.setText(message)
+        self.hint.setText("")
+        for each in (self.places, self.terms):
+            each.clear()
+        for button in (*self._ways, self._repeat, self._verify, self._save):
+            button.hide()
+        self._highlight(None)
+
+    def _show(self, survey: Survey) -> None:
+        self.survey = survey
+        for view in (self.places, self.terms):
+            view.blockSignals(True)
+        shown = survey.matches[:_MAX_ROWS]
+        _resize(self.places, len(shown))
+        for row, match in enumerate(shown):
+            is_edited, is_unticked = survey.is_edited(match), match.anchor.id in survey.query.unticked
+            reason = "You edited this one." if is_edited else "" if is_unticked else _reason(match)
+            ticked = None if reason else not is_unticked
+            _fill(self.places, row, f"{match.node or match.anchor}{match.site.where}", reason, ticked)
+        _resize(self.terms, len(survey.terms))
+        for row, term in enumerate(survey.terms):
+            _fill(
+                self.terms, row, term.node.op_type, term.text, term.name not in survey.query.loose, term.name
+            )
+        for view in (self.places, self.terms):
+            view.blockSignals(False)
+        self._show_summary()
+        self._highlight(_overlay(survey))
+
+    def _show_summary(self) -> None:
+        if not (survey := self.survey):
+            return
+        count, edited, done = len(survey.usable), survey.edited, self._done()
+        others = len(survey.matches) - count - sum(map(survey.is_edited, survey.matches))
+        tally = counted(count, "other place" if edited else "place") + f", {others:,} skipped" * bool(others)
+        summary, hint = f"{operators_text(survey.pattern.model)}: {tally}", _HINT if count else ""
+        if len(survey.matches) > _MAX_ROWS:
+            summary += f" (the first {_MAX_ROWS:,} are listed)"
+        if done:
+            summary, hint = (
+                f"Done: {done.describe()}",
+                "Verify compares the numbers with those of the original.",
+            )
+        elif edited:
+            hint = edited.fault or f"The one that you edited is now {operators_text(edited.replacement)}."
+        self.summary.setText(printable(summary))
+        self.hint.setText(printable(hint))
+        for button in self._ways:
+            button.setVisible(bool(count) and not edited and not done)
+        self._repeat.setVisible(bool(edited))
+        self._repeat.setEnabled(bool(count and edited and edited.replacement))
+        self._verify.setVisible(bool(done))
+        self._save.show()
+
+    def _highlight(self, overlay: Overlay | None) -> None:
+        """The canvas shows the places while this page is in front."""
+        was_shown = self._overlay and self._document.overlay is self._overlay
+        self._overlay = overlay
+        if self.isVisible() and (overlay or was_shown):
+            self._document.set_overlay(overlay)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._highlight(self._overlay)
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if self._overlay and self._document.overlay is self._overlay:
+            self._document.set_overlay(None)
+
+    def _reveal(self, row: int) -> None:
+        if self.survey and (site := site_of(self._document.model, self.survey.matches[row].site.graph.id)):
+            ids = (node.id for node in self.survey.matches[row].nodes.values())
+            self._document.show(site, Selection.of(*filter(site.index.nodes.__contains__, ids)))
+
+    def _place_ticked(self, item: QTreeWidgetItem) -> None:
+        assert self.survey and self._query
+        anchor = self.survey.matches[self.places.indexOfTopLevelItem(item)].anchor
+        self._query = replace(self._query, unticked=self._query.unticked ^ {anchor.id})
+        self._search()
+
+    def _term_ticked(self, item: QTreeWidgetItem) -> None:
+        assert self.survey and self._query
+        term = self.survey.terms[self.terms.indexOfTopLevelItem(item)]
+        self._query = replace(self._query, loose=self._query.loose ^ {term.name})
+        self._search()
+
+    def _when_current(self, act: Callable[[Survey], object]) -> None:
+        """What was ticked or edited a moment ago counts."""
+        self._document.when_idle(lambda: self._search(lambda: self.survey and act(self.survey) and None))
+
+    def _ask(self, dialog: type[replacing.ReplaceAll]) -> None:
+        self._when_current(lambda survey: dialog(self.window(), self._document, survey).start())
+
+    def _repeat_edit(self) -> None:
+        self._when_current(lambda survey: (edit := survey.repeating()) and self._document.apply(edit))
+
+    def _save_pattern(self) -> None:
+        if self.survey:
+            replacing.save_pattern(self, self._document, self.survey.pattern.model)
+
+    def _run_verify(self) -> None:
+        self.window().menus.actions["Verify"].trigger()
+
+
+def _button(text: str, clicked: Callable[[], object], *, is_main: bool = False) -> QWidget:
+    button = QPushButton(text)
+    button.setDefault(is_main)
+    button.clicked.connect(lambda: clicked())
+    return button
+
+
+def _reason(match: Match) -> str:
+    return "It overlaps one that is unticked." if match.obstacle == LEFT_OUT else match.obstacle
+
+
+def _resize(view: QTreeWidget, rows: int) -> None:
+    """Rows are reused, so that the list keeps its place while boxes are ticked."""
+    while view.topLevelItemCount() > rows:
+        view.takeTopLevelItem(view.topLevelItemCount() - 1)
+    view.addTopLevelItems([QTreeWidgetItem() for _ in range(rows - view.topLevelItemCount())])
+
+
+def _fill(view: QTreeWidget, row: int, text: str, aside: str, ticked: bool | None, tip: str = "") -> None:
+    item = view.topLevelItem(row)
+    assert item
+    for column, words in enumerate((text, aside)):
+        item.setText(column, printable(words))
+        item.setToolTip(column, tooltip(tip or words) if words else "")
+    item.setForeground(1, theme.current().muted)
+    checkable = Qt.ItemFlag.ItemIsUserCheckable
+    item.setFlags(item.flags() & ~checkable if ticked is None else item.flags() | checkable)
+    item.setCheckState(0, Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
+
+
+def _overlay(survey: Survey) -> Overlay | None:
+    levels: dict[int, int] = {}
+    notes: dict[int, str] = {}
+    for match in sorted(survey.matches, key=lambda match: not match.obstacle):
+        for node in match.nodes.values():
+            levels[node.id], notes[node.id] = _SKIPPED if match.obstacle else _MATCH, match.obstacle
+    if survey.edited:
+        levels |= dict.fromkeys(survey.edited.nodes, _EDITED)
+    return Overlay("Similar", _LEGEND, levels, notes) if levels else None
