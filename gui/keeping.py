@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -39,7 +40,7 @@ class Claim(Journal):
 
 
 def orphans(folder: Path) -> Iterator[Claim]:
-    """The journals of editors that are no longer running."""
+    """The journals of editors that are no longer running, oldest first."""
     for path in sorted({path.with_suffix("") for path in folder.glob("tab-*")}):
         if (claim := Claim(path)).is_held:
             if claim.is_begun:
@@ -115,7 +116,7 @@ class Keeper:
 
     def _new_claim(self) -> Claim:
         self._folder.mkdir(parents=True, exist_ok=True)
-        return Claim(self._folder / f"tab-{os.urandom(8).hex()}")
+        return Claim(self._folder / f"tab-{time.time_ns()}-{os.urandom(4).hex()}")
 
     def _switch_to(self, kept: tuple[Start, Claim] | None) -> None:
         if self._kept and self._kept != kept:

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
     QFileDialog,
     QGridLayout,
     QHBoxLayout,
+    QMessageBox,
     QVBoxLayout,
     QWidget,
 )
@@ -54,7 +55,7 @@ class Recovering(QDialog):
         )
         column.addWidget(scrolling(grid), 1)
         column.addWidget(buttons)
-        self.resize(620, min(520, 150 + 88 * len(found)))
+        self.resize(620, min(520, 150 + 66 * len(found)))
         self._all.setFocus()
 
     def _row(self, claim: Claim, work: Unsaved | str) -> QWidget:
@@ -99,8 +100,7 @@ class Recovering(QDialog):
         start = Path.cwd() / f"{work.path.stem}.recipe.json"
         name, _ = QFileDialog.getSaveFileName(self, "Save as a recipe", str(start), "Recipes (*.json)")
         if name:
-            window = self.window().parentWidget()
-            assert window
+            window = self.parentWidget() or self
             Job(
                 lambda: save_recipe(work.edits, name),
                 lambda _: None,
@@ -108,8 +108,11 @@ class Recovering(QDialog):
             )
 
     def _discard(self, claim: Claim) -> None:
-        claim.discard()
-        self._settle(claim)
+        box = message_box(self, "Discard this work?", "It cannot be recovered afterwards.")
+        box.setStandardButtons(QMessageBox.StandardButton.Discard | QMessageBox.StandardButton.Cancel)
+        if box.exec() == QMessageBox.StandardButton.Discard:
+            claim.discard()
+            self._settle(claim)
 
     def _settle(self, claim: Claim) -> None:
         del self._found[claim]

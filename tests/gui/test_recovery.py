@@ -131,6 +131,7 @@ def test_edits_to_a_file_that_is_gone_are_kept_until_discarded(user, editor, pat
     user.push("Save as a recipe…", dialog)
     wait_until((tmp_path / "edits.json").exists)
     assert load_recipe(tmp_path / "edits.json").steps == (FIRST,)
+    user.answer(lambda box: box.button(box.StandardButton.Discard).click(), unless=dialog)
     user.push("Discard", dialog)
     assert editor.journals() == []
 

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Checks that an installed or frozen onnxgraft works, away from the checkout and without a display.
+# Usage: try_program.sh PROGRAM
+set -euo pipefail
+program=$(realpath -s "$1")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp "$(dirname "$0")/../resources/example.onnx" "$work/a model.onnx"
+cd "$work"
+unset PYTHONPATH
+export QT_QPA_PLATFORM=offscreen XDG_CONFIG_HOME=$work XDG_STATE_HOME=$work
+
+"$program" --version
+"$program" check "a model.onnx"
+"$program" inline "a model.onnx" -o inlined.onnx
+"$program" verify "a model.onnx" inlined.onnx
+"$program" render inlined.onnx -o graph.svg
+grep -q "float32" graph.svg # inferred, in a child process
+"$program" inlined.onnx --screenshot window.png
+test -s window.png
+echo "$program works."
