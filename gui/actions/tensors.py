@@ -1,5 +1,48 @@
 """Looking at tensors, and comparing models."""
 
-from onnxgraft.gui.actions.base import Action
+from __future__ import annotations
 
-ACTIONS: tuple[Action, ...] = ()
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxgraft.gui.actions.base import Action, on_tab
+from onnxgraft.gui.tab import Tab
+from onnxgraft.gui.tensors.subject import Subject, selected_subjects, subject_for
+from onnxgraft.model import Model
+from onnxgraft.model.graph.records import Node
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
+
+def view_tensor(tab: Tab, value: str = "", *, node: Node | None = None, attribute: str = "") -> None:
+    """Open the editor on a value, else on a node's attribute, else on what is selected."""
+    from onnxgraft.gui.tensors.page import TensorPage
+
+    document = tab.document
+    if node and attribute:
+        subjects = [Subject(document.site.graph.id, node.id, attribute=attribute)]
+    else:
+        subjects = [subject_for(document, value)] if value else selected_subjects(document)
+    page = tab.page(TensorPage)
+    if subjects:
+        page.show_subject(subjects[0])
+        page.view.table.setFocus()
+
+
+def _compare(tab: Tab, path: Path | None = None, model: Model | None = None) -> None:
+    from onnxgraft.gui.panels.differences import DifferencesPage
+
+    tab.page(DifferencesPage).compare_with(model or tab.document.opened, path)
+
+
+def _compare_with_file(window: Window) -> None:
+    if tab := window.tab:
+        window.filing.choose_guest(tab.document, lambda path, model: _compare(tab, path, model))
+
+
+ACTIONS = (
+    Action("Graph5", "View &tensor", "T", on_tab(view_tensor), selected_subjects, in_context_menu=True),
+    Action("Run3", "Compare with the file as &opened", "Ctrl+Shift+D", on_tab(_compare)),
+    Action("Run3", "Compare with &another model…", "", _compare_with_file),
+)

@@ -10,7 +10,7 @@ from onnxgraft.model.files.patches import blocks
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.constants import STRING, data_fields
-from onnxgraft.model.graph.records import Attribute, Node, SparseTensor, Tensor, Weight
+from onnxgraft.model.graph.records import Attribute, SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.types import element
 
 
@@ -96,18 +96,6 @@ def _elements_change(old: Tensor, new: Tensor) -> str:
         return first
     most = f", by up to {largest:.3g}" if count > 1 and old.element != STRING else ""
     return f"differs in {count:,} of {old.count:,} elements{most}: {first}"
-
-
-def same_attributes(old: Node, new: Node) -> bool:
-    """Whether the nodes have equal attributes, leaving aside what is inside their bodies."""
-    one, other = (sorted(node.attributes, key=lambda each: each.name) for node in (old, new))
-    return [(each.name, outline(each)) for each in one] == [
-        (each.name, outline(each)) for each in other
-    ] and not any(
-        contents_change(*pair)
-        for was, now in zip(one, other, strict=True)
-        for pair in zip(tensors_in(was), tensors_in(now), strict=True)
-    )
 
 
 def outline(attribute: Attribute) -> Hashable:

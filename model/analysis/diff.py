@@ -14,7 +14,7 @@ from itertools import zip_longest
 from onnxgraft.model.analysis.contents import contents_change, outline
 from onnxgraft.model.analysis.correspondence import Match, matches
 from onnxgraft.model.analysis.summary import attribute_text, operator_name, weight_text
-from onnxgraft.model.analysis.tensors import tensors_in
+from onnxgraft.model.analysis.tensors import readers_of, tensors_in
 from onnxgraft.model.analysis.vertices import INPUT, OUTER, OUTPUT, Vertex
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode
@@ -37,6 +37,9 @@ class Place:
     def scope(self) -> str:
         return self.site.label
 
+    def readers(self) -> list[Node]:
+        return [node for _, node in readers_of(self.site, self.name)] if self.is_value else []
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -51,6 +54,7 @@ class Difference:
     message: str
     old: Place | None = None
     new: Place | None = None
+    near: Place | None = field(default=None, repr=False)  # in the new model, next to what was removed
 
     def __str__(self) -> str:
         return self.message
@@ -144,6 +148,18 @@ def _place(site: Site, vertex: Vertex) -> Place:
     return Place(_name(vertex), site, vertex.node, _subject(vertex) != "node")
 
 
+def _nearest_twins(vertices: list[Vertex]) -> dict[Vertex, Vertex]:
+    """For each vertex, the twin of the nearest node that has one."""
+    nearest = {each: each.twin for each in vertices if each.twin and _subject(each) == "node"}
+    todo = list(nearest) if any(not each.twin for each in vertices) else []
+    for vertex in todo:
+        for other in vertex.neighbours():
+            if not other.twin and other not in nearest:
+                nearest[other] = nearest[vertex]
+                todo.append(other)
+    return nearest
+
+
 class _Comparison:
     def __init__(self, roots: list[Match]) -> None:
         graphs = ((root.old.graph, root.new.graph) for root in roots)
@@ -163,10 +179,12 @@ class _Comparison:
                 yield Difference(
                     "changed", side, f"The {side}s{match.new.where} are now in the order {order}."
                 )
+        nearest = _nearest_twins(old.vertices)
         for vertex in old.vertices:
             if not vertex.twin and vertex.kind != OUTER:
                 message = f"{_title(vertex)}{match.old.where} was removed."
-                yield Difference("removed", _subject(vertex), message, old=_place(match.old, vertex))
+                near = _place(match.new, nearest[vertex]) if vertex in nearest else None
+                yield Difference("removed", _subject(vertex), message, _place(match.old, vertex), near=near)
         for done, vertex in enumerate(new.vertices):
             if len(chain) == 1:
                 progress.report(done, len(new.vertices))

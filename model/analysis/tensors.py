@@ -1,4 +1,4 @@
-"""Where a tensor is held, who reads it, and what its elements are like."""
+"""Where a tensor is held, and who reads it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,16 +24,16 @@ class Holding:
 
     def readers(self) -> list[tuple[Site, Node]]:
         """The nodes that have it as an input, in bodies too."""
-        return list(_readers(self.site, self.name))
+        return list(readers_of(self.site, self.name))
 
 
-def _readers(site: Site, name: str) -> Iterator[tuple[Site, Node]]:
+def readers_of(site: Site, name: str) -> Iterator[tuple[Site, Node]]:
     for node in site.index.readers.get(name, ()):
         if name in node.inputs:
             yield site, node
         for body in site.bodies(node):
             if not body.index.defines(name):
-                yield from _readers(body, name)
+                yield from readers_of(body, name)
 
 
 def tensors_in(attribute: Attribute) -> list[Weight]:

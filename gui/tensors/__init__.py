@@ -1,0 +1,1 @@
+"""Looking at arrays, and editing tensors. Imported on first use, because pyqtgraph is slow to load."""

@@ -1,0 +1,261 @@
+"""The page that shows and edits one tensor. While it is on view, it follows the selection."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
+
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.tab import Tab
+from onnxgraft.gui.tensors.sharing import SharingDialog
+from onnxgraft.gui.tensors.subject import Subject, selected_subjects, subjects_of
+from onnxgraft.gui.tensors.view import ArrayView
+from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.model import FileError, OnnxgraftError
+from onnxgraft.model.analysis.summary import bytes_text
+from onnxgraft.model.analysis.tensors import Holding
+from onnxgraft.model.edits.weights import SetTensor
+from onnxgraft.model.files.arrays import Array, converted, read_arrays, to_array, write_arrays
+from onnxgraft.model.files.literals import array_text, parse_array, parse_element
+from onnxgraft.model.graph.records import SparseTensor, Weight
+from onnxgraft.model.graph.sites import site_of
+from onnxgraft.model.graph.words import counted, listed
+
+_MAX_LITERAL = 32  # elements
+
+
+class TensorPage(QWidget):
+    title = "Tensor"
+
+    def __init__(self, tab: Tab) -> None:
+        super().__init__()
+        self._document = document = tab.document
+        self._subject: Subject | None = None
+        self._offered: list[Subject] = []
+        self._weight: Weight | None = None  # the one that is shown, or being read
+        self._is_for_all = False  # the user has answered so for this subject
+        self._reading = Latest()
+        self.chooser = QComboBox(
+            accessibleName="Tensor", sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents
+        )
+        self.chooser.setMaximumWidth(360)
+        self.chooser.setMinimumWidth(80)
+        self.about, self.refusal = Text(role="muted"), Text(role="error", wrap=True)
+        self.about.setMinimumWidth(1)
+        self.literal = QLineEdit(
+            accessibleName="All values", toolTip="The whole tensor, of any shape and type"
+        )
+        self._links = Link("Load .npy…", self._load), Link("Save .npy…", self._save)
+        self.view = ArrayView(is_editable=True)
+        self._empty = Text("Select a weight, or a node that has one.", "muted")
+        self._empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        head = QHBoxLayout()
+        head.setContentsMargins(14, 4, 14, 0)
+        head.setSpacing(12)
+        for widget, stretch in ((self.chooser, 0), (self.about, 0), (self.literal, 100)):
+            head.addWidget(widget, stretch)
+        head.addStretch(1)
+        for link in self._links:
+            head.addWidget(link)
+        self.refusal.setContentsMargins(14, 0, 14, 0)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addLayout(head)
+        column.addWidget(self.refusal)
+        column.addWidget(self.view, 1)
+        column.addWidget(self._empty, 1)
+        self.chooser.activated.connect(lambda at: self.show_subject(self._offered[at]))
+        self.literal.returnPressed.connect(self._literal_entered)
+        self.view.table.entered.connect(self._cells_entered)
+        self.view.table.refused.connect(self._refuse)
+        document.selection_changed.connect(self._follow)
+        document.site_changed.connect(self._refresh)
+        self._selection = document.selection
+        self.destroyed.connect(lambda *_, reading=self._reading: reading.cancel())
+
+    @property
+    def is_busy(self) -> bool:
+        return self._reading.is_busy or self.view.is_busy
+
+    def show_subject(self, subject: Subject) -> None:
+        if subject != self._subject:
+            self._subject, self._is_for_all = subject, False
+        self._refresh()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def _follow(self) -> None:
+        before, self._selection = self._selection, self._document.selection
+        is_moved = self.isVisible() and self._selection != before
+        if is_moved and (subjects := selected_subjects(self._document)) and self._subject not in subjects:
+            self.show_subject(subjects[0])
+
+    def _held(self, subject: Subject | None) -> Holding | None:
+        found = subject and subject.find(self._document.model)
+        return found[0] if found else None
+
+    def _refresh(self) -> None:
+        if not self.isVisible():
+            return
+        held = self._held(self._subject)
+        self._refuse("")
+        for widget in (self.chooser, self.about, *self._links):
+            widget.setVisible(bool(held))
+        self._empty.setVisible(not held)
+        if not held:
+            self._weight = None
+            self._reading.cancel()
+            self.view.hide()
+            self.literal.hide()
+            return
+        self._list_siblings()
+        self.about.setText(_about(held))
+        if (weight := held.weight) is not self._weight:
+            # What is on view must not be taken for another tensor's values.
+            self.view.setEnabled(
+                self.view.isEnabled() and bool(self._weight) and self._weight.dims == weight.dims
+            )
+            self._weight = weight
+            self._reading.request(partial(_array_or_fault, weight), self._show)
+
+    def _list_siblings(self) -> None:
+        subject, model = self._subject, self._document.model
+        assert subject
+        site = site_of(model, subject.graph)
+        node = site.index.nodes.get(subject.node or 0) if site else None
+        self._offered = list(subjects_of(site, node)) if site and node else []
+        place = subject.slot, subject.attribute
+        at = next((at for at, it in enumerate(self._offered) if (it.slot, it.attribute) == place), None)
+        self._offered = [subject] if at is None else self._offered
+        self.chooser.clear()
+        self.chooser.addItems([printable(_name(it)) for it in map(self._held, self._offered) if it])
+        self.chooser.setCurrentIndex(at or 0)
+
+    def _show(self, array: Array | str) -> None:
+        self.view.setHidden(isinstance(array, str))
+        self.view.setEnabled(True)
+        self.literal.setVisible(not isinstance(array, str) and 0 < array.size <= _MAX_LITERAL)
+        if isinstance(array, str):
+            self._weight = None
+            self._refuse(array)
+            return
+        self.view.show_array(array)
+        if not self.literal.isHidden():
+            self.literal.setText(array_text(array).partition(" ")[2])
+            self.literal.setCursorPosition(0)
+
+    def _refuse(self, message: str) -> None:
+        self.refusal.setText(message)
+        self.refusal.setVisible(bool(message))
+
+    def _cells_entered(self, positions: Array, texts: list[str]) -> None:
+        self._change(lambda code: np.stack([parse_element(text, code) for text in texts]), positions)
+
+    def _literal_entered(self) -> None:
+        if self.literal.isModified():
+            self._change(partial(parse_array, self.literal.text()))
+
+    def _change(self, values: Callable[[int], Array], at: Array | None = None) -> None:
+        """`values` makes them for an element type, off the window's thread. The edit waits its turn."""
+        subject, held = self._subject, self._held(self._subject)
+        if subject and held:
+            code = held.weight.element
+            self._document.run(
+                "Reading values", lambda: values(code), partial(self._apply, subject, at), self._refuse
+            )
+
+    def _apply(self, subject: Subject, at: Array | None, values: Array) -> None:
+        if not (found := subject.find(self._document.model)):
+            return
+        held, current = found
+        edit = SetTensor(held.name, values, at=at, retype=at is None, scope=held.site.scope)
+        if not held.name and held.node and held.attribute:
+            target = held.site.reference(held.node)
+            edit = replace(edit, target=target, attribute=held.attribute.name, item=held.item)
+        readers = held.readers()
+        if len(readers) < 2 or self._is_for_all:
+            self._document.apply(edit, self._refuse)
+            return
+        dialog = SharingDialog(self, held.name, readers, current)
+
+        def answered() -> None:
+            if dialog.reader:
+                site, node = dialog.reader
+                self._subject = Subject(site.graph.id, node.id, node.inputs.index(held.name), name=held.name)
+                self._document.apply(
+                    replace(edit, reader=site.reference(node), scope=site.scope), self._refuse
+                )
+            else:
+                self._is_for_all = True
+                self._document.apply(edit, self._refuse)
+
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.accepted.connect(answered)
+        dialog.open()
+
+    def _load(self) -> None:
+        folder = str(self._document.path.parent)
+        path, _ = QFileDialog.getOpenFileName(self, "Load values", folder, "numpy arrays (*.npy *.npz)")
+        if path and (held := self._held(self._subject)):
+            self._change(partial(_loaded, Path(path), held.name))
+
+    def _save(self) -> None:
+        if not (held := self._held(self._subject)):
+            return
+        start = self._document.path.with_name(
+            re.sub(r"[^\w.-]+", "_", _name(held)).strip("_.")[-100:] + ".npy"
+        )
+        dialog = QFileDialog(self, "Save values", str(start), "numpy array (*.npy)", defaultSuffix="npy")
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        if dialog.exec():
+            path = Path(dialog.selectedFiles()[0])
+            self._document.run(
+                "Saving values",
+                lambda: write_arrays(path, {_name(held): to_array(held.weight)}),
+                lambda _: self._document.noted.emit(f"Saved {path.name}."),
+                self._refuse,
+            )
+        dialog.deleteLater()
+
+
+def _name(held: Holding) -> str:
+    if held.name or not held.node or not held.attribute:
+        return held.name
+    return f"{held.node.op_type}.{held.attribute.name}{f'[{held.item}]' * bool(held.item)}"
+
+
+def _about(held: Holding) -> str:
+    weight, readers = held.weight, len(held.readers())
+    facts = {
+        str(weight.type): True,
+        f"sparse, {weight.count:,} stored": isinstance(weight, SparseTensor),
+        bytes_text(weight.byte_size): weight.byte_size,
+        counted(readers, "reader"): readers > 1,
+    }
+    return " · ".join(text for text, holds in facts.items() if holds)
+
+
+def _array_or_fault(weight: Weight) -> Array | str:
+    try:
+        return to_array(weight)
+    except OnnxgraftError as error:
+        return str(error)
+
+
+def _loaded(path: Path, name: str, code: int) -> Array:
+    arrays = read_arrays(path)
+    if len(arrays) > 1 and name not in arrays:
+        raise FileError(f"{path.name} holds {listed(arrays)}, and none is called {name!r}.")
+    array = converted(arrays.get(name, next(iter(arrays.values()))), code)
+    array.flags.writeable = False  # so that the edit need not copy it
+    return array

@@ -1,0 +1,181 @@
+"""The histogram and the heatmap."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QColor
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.tensors.sheet import Sheet
+from onnxgraft.model.analysis.statistics import Statistics
+from onnxgraft.model.files.arrays import Array
+
+_PIXELS = 400  # a side of the heatmap's picture has at most about this many
+_BAD = (255, 0, 255, 255)  # NaN and Inf, in a colour that no scale has
+_DRAWABLE = 1e150  # pyqtgraph squares its ranges
+
+
+class _Plot(pg.PlotWidget):  # type: ignore[misc]
+    def __init__(self, name: str) -> None:
+        super().__init__(enableMenu=False)
+        self.setAccessibleName(name)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.hideButtons()
+
+    def restyle(self) -> None:
+        colours = theme.current()
+        self.setBackground(colours.panel)
+        for side in ("left", "bottom", "top"):
+            _style_axis(self.getAxis(side))
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and self.parent():
+            self.restyle()
+
+
+def _style_axis(axis: Any) -> None:
+    axis.setPen(theme.current().border)
+    axis.setTextPen(theme.current().muted)
+    axis.setStyle(tickFont=theme.font(10), tickLength=3, maxTickLevel=0)
+
+
+class Histogram(_Plot):
+    def __init__(self) -> None:
+        super().__init__("Histogram")
+        self.setMouseEnabled(False, False)
+        self.hideAxis("left")
+        self.setToolTip("Bars are as high as the square root of their counts, so that rare values show.")
+        self.addItem(bars := pg.BarGraphItem(x0=[], width=1, height=[], pen=pg.mkPen(None)))
+        self.bars = bars
+        self.restyle()
+
+    def restyle(self) -> None:
+        super().restyle()
+        self.bars.setOpts(brush=theme.current().accent)
+
+    def show_statistics(self, found: Statistics) -> None:
+        edges = np.clip(found.edges or (0, 1), -_DRAWABLE, _DRAWABLE)
+        heights = np.sqrt(found.heights or (0,))
+        top = heights.max() or 1
+        heights = np.where(heights, np.maximum(heights, top / 40), 0)
+        self.bars.setOpts(x0=edges[:-1], width=np.diff(edges) * 0.85, height=heights)
+        self.setXRange(edges[0], edges[-1], padding=0.06)
+        self.setYRange(0, top * 1.05, padding=0)
+
+
+class Heatmap(_Plot):
+    """Zooming in draws the cells in view afresh, down to single ones."""
+
+    pointed = Signal(int, int)
+    picked = Signal(int, int)
+
+    def __init__(self) -> None:
+        super().__init__("Heatmap")
+        self.drawing = Latest()
+        self._sheet = Sheet(np.zeros(0), [None])
+        self._levels = 0.0, 1.0
+        self.invertY()
+        self.hideAxis("bottom")
+        self.hideAxis("left")
+        self.whole, self.detail = (pg.ImageItem(axisOrder="row-major") for _ in range(2))
+        self.addItem(self.whole)
+        self.addItem(self.detail)
+        self._scale = pg.ColorBarItem(width=8, interactive=False, colorMapMenu=False, pen=None)
+        self._scale.setImageItem([], insert_in=self.getPlotItem())
+        self._scale.axis.setWidth(44)
+        self.getViewBox().sigRangeChangedManually.connect(lambda: self._draw(self.detail))
+        self.scene().sigMouseMoved.connect(lambda point: self._tell(self.pointed, point))
+        self.scene().sigMouseClicked.connect(self._clicked)
+        self.restyle()
+
+    def restyle(self) -> None:
+        super().restyle()
+        _style_axis(self._scale.axis)
+        self._recolour()
+
+    def show_sheet(self, sheet: Sheet, found: Statistics) -> None:
+        is_alike = (sheet.rows, sheet.columns) == (self._sheet.rows, self._sheet.columns)
+        self._sheet = sheet
+        # A few outliers must not wash out the rest.
+        mean, reach = found.mean or 0.0, 5 * (found.deviation or 0.0)
+        low, high = max(float(found.low or 0), mean - reach), min(float(found.high or 0), mean + reach)
+        low, high = (-max(-low, high), max(-low, high)) if low < 0 < high else (low, high)
+        low, high = (low, high) if low < high else (min(low, 0), max(high, 0) or float(not low))
+        self._levels = max(low, -_DRAWABLE), min(high, _DRAWABLE)
+        if not is_alike:
+            self.whole.clear()
+            self.setLimits(
+                xMin=0, xMax=sheet.columns or 1, yMin=0, yMax=sheet.rows or 1, minXRange=1, minYRange=1
+            )
+            self._fit()
+        self._recolour()
+
+    def _fit(self) -> None:
+        self.setRange(QRectF(0, 0, self._sheet.columns or 1, self._sheet.rows or 1), padding=0)
+
+    def _recolour(self) -> None:
+        colours, (low, high) = theme.current(), self._levels
+        stops = (
+            [colours.accent, colours.field, colours.error]
+            if low < 0 < high
+            else [colours.field, colours.accent]
+        )
+        self._colours = pg.ColorMap(None, [QColor(each) for each in (stops[::-1] if high <= 0 else stops)])
+        self._scale.setColorMap(self._colours)
+        self._scale.setLevels(self._levels)
+        self.detail.clear()
+        self._draw(self.whole)
+
+    def _draw(self, item: Any) -> None:
+        sheet, levels = self._sheet, self._levels
+        lookup = self._colours.getLookupTable(nPts=255, alpha=True)
+        everything = (0, sheet.columns), (0, sheet.rows)
+        columns, rows = (
+            _stepped(max(0, math.floor(start)), min(size, math.ceil(stop)))
+            for (start, stop), (_, size) in zip(
+                everything if item is self.whole else self.viewRange(), everything, strict=True
+            )
+        )
+
+        def done(picture: Array) -> None:
+            item.setImage(picture, autoLevels=False)
+            item.setRect(
+                QRectF(columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start)
+            )
+            if item is self.whole and tuple(map(tuple, self.viewRange())) != everything:
+                self._draw(self.detail)
+
+        if rows and columns:
+            self.drawing.request(lambda: _coloured(sheet.peaks(rows, columns), levels, lookup), done)
+        else:
+            self.drawing.cancel()
+
+    def _clicked(self, click: Any) -> None:
+        if click.double():
+            self._fit()
+            self.detail.clear()
+        else:
+            self._tell(self.picked, click.scenePos())
+
+    def _tell(self, signal: Any, point: QPointF) -> None:
+        cell = self.getViewBox().mapSceneToView(point)
+        if self._sheet.has(row := math.floor(cell.y()), column := math.floor(cell.x())):
+            signal.emit(row, column)
+
+
+def _stepped(start: int, stop: int) -> range:
+    return range(start, stop, max(1, math.ceil((stop - start) / _PIXELS)))
+
+
+def _coloured(peaks: Any, levels: tuple[float, float], lookup: Array) -> Array:
+    numbers = peaks.filled(0)
+    shades = np.interp(np.nan_to_num(numbers), levels, (0, len(lookup) - 1))
+    picture: Array = lookup[shades.round().astype(int)]
+    picture[~np.isfinite(numbers)] = _BAD
+    picture[np.ma.getmaskarray(peaks)] = 0
+    return picture

@@ -1,0 +1,198 @@
+"""The values of a sheet. Only the cells on screen are ever looked at."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
+from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence
+from PySide6.QtWidgets import QHeaderView, QLineEdit, QStyledItemDelegate, QTableView, QWidget
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.tensors.sheet import Sheet
+from onnxgraft.gui.widgets import tooltip
+from onnxgraft.model.files.literals import element_text
+
+Index = QModelIndex | QPersistentModelIndex
+Role = Qt.ItemDataRole
+MAX_CELLS = 1_000_000  # that are copied, pasted or filled at once
+
+
+class _Cells(QAbstractTableModel):
+    def __init__(self, parent: QWidget, is_editable: bool) -> None:
+        super().__init__(parent)
+        self.sheet = Sheet(np.zeros(0), [None])
+        self._is_editable = is_editable
+
+    def rowCount(self, parent: Index | None = None) -> int:
+        return self.sheet.rows
+
+    def columnCount(self, parent: Index | None = None) -> int:
+        return self.sheet.columns
+
+    def flags(self, index: Index) -> Qt.ItemFlag:
+        flags = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
+        can_edit = self._is_editable and self.sheet.has(index.row(), index.column())
+        return flags | Qt.ItemFlag.ItemIsEditable if can_edit else flags
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
+        if role == Role.TextAlignmentRole:
+            return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+        label = self.sheet.row_label if orientation == Qt.Orientation.Vertical else self.sheet.column_label
+        return label(section) if role == Role.DisplayRole and self.sheet.shape else None
+
+    def data(self, index: Index, role: int = Role.DisplayRole) -> Any:
+        if role not in _ANSWERED or not self.sheet.has(*(cell := (index.row(), index.column()))):
+            return None
+        value = self.sheet.value(*cell)
+        text = element_text(value)
+        if role == Role.EditRole:
+            return text
+        if role == Role.ToolTipRole:
+            return tooltip(f"{self.sheet.coordinates(*cell)} = {text}")
+        if isinstance(value, str):
+            return printable(text[:200]) if role == Role.DisplayRole else None
+        if role == Role.ForegroundRole:
+            return theme.current().error if "n" in text else None if value else theme.current().muted
+        if role == Role.TextAlignmentRole:
+            return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+        return f"{float(text):.4g}" if len(text) > 8 and "." in text and "j" not in text else text
+
+
+_ANSWERED = {Role.DisplayRole, Role.EditRole, Role.ToolTipRole, Role.ForegroundRole, Role.TextAlignmentRole}
+
+
+class _Typing(QStyledItemDelegate):
+    """Hands over what was typed. The cell changes only when the model does."""
+
+    typed = Signal(int, int, str)
+
+    def setModelData(self, editor: QWidget, model: object, index: Index) -> None:
+        assert isinstance(editor, QLineEdit)
+        self.typed.emit(index.row(), index.column(), editor.text())
+
+
+class Table(QTableView):
+    entered = Signal(object, list)  # flat positions, and the text for each or one for all
+    refused = Signal(str)
+
+    def __init__(self, *, is_editable: bool) -> None:
+        super().__init__(wordWrap=False, cornerButtonEnabled=False, tabKeyNavigation=False)
+        self.setAccessibleName("Values")
+        self._cells, self._is_editable = _Cells(self, is_editable), is_editable
+        self.setModel(self._cells)
+        self.setSelectionMode(self.SelectionMode.ContiguousSelection)
+        self.setItemDelegate(typing := _Typing(self))
+        typing.typed.connect(self._typed)
+        for header in (self.horizontalHeader(), self.verticalHeader()):
+            # Asking whether a whole row is selected visits each of its cells.
+            header.setSelectionModel(type(self.selectionModel())(self._cells, self))
+            header.setHighlightSections(False)
+        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
+
+    @property
+    def sheet(self) -> Sheet:
+        return self._cells.sheet
+
+    def show_sheet(self, sheet: Sheet) -> None:
+        """Scrolling and selection stay, if the layout does."""
+        old = self.sheet
+        if (old.shape, old.rows, old.columns, old.flat.dtype) == (
+            sheet.shape,
+            sheet.rows,
+            sheet.columns,
+            sheet.flat.dtype,
+        ):
+            self._cells.sheet = sheet
+            for each in (
+                self.viewport(),
+                self.horizontalHeader().viewport(),
+                self.verticalHeader().viewport(),
+            ):
+                each.update()
+            return
+        self._cells.beginResetModel()
+        self._cells.sheet = sheet
+        self._cells.endResetModel()
+        dtype = sheet.flat.dtype
+        sample = [sheet.column_label(sheet.columns - 1)] if sheet.columns else []
+        if dtype.kind in "iu":
+            sample += (
+                str(each) for each in (sheet.flat[:1000].min(initial=-0), sheet.flat[:1000].max(initial=0))
+            )
+        digits = 22 if dtype.kind in "Oc" else 9 if "float" in dtype.name else 5
+        width = self.fontMetrics().horizontalAdvance("0" * max([digits, *map(len, sample)]))
+        self.horizontalHeader().setDefaultSectionSize(width + 20)
+
+    def go_to(self, row: int, column: int) -> None:
+        self.setCurrentIndex(index := self._cells.index(row, column))
+        self.scrollTo(index, self.ScrollHint.PositionAtCenter)
+        self.setFocus()
+
+    def _selected(self) -> tuple[range, range] | None:
+        blocks = list(self.selectionModel().selection())
+        if not blocks:
+            return None
+        rows = range(min(it.top() for it in blocks), max(it.bottom() for it in blocks) + 1)
+        columns = range(min(it.left() for it in blocks), max(it.right() for it in blocks) + 1)
+        if len(rows) * len(columns) <= MAX_CELLS:
+            return rows, columns
+        self.refused.emit(f"Select at most {MAX_CELLS:,} cells. For more, save and load an .npy file.")
+        return None
+
+    def _typed(self, row: int, column: int, text: str) -> None:
+        """What is typed fills the selection, if the cell is still part of it."""
+        is_selected = self.selectionModel().isSelected(self._cells.index(row, column))
+        if block := self._selected() if is_selected else (range(row, row + 1), range(column, column + 1)):
+            positions = self.sheet.positions(*block)
+            if len(positions) > 1 or text != element_text(self.sheet.value(row, column)):
+                self.entered.emit(positions, [text])
+
+    def _copy(self, rows: range, columns: range) -> None:
+        def texts(row: int) -> Iterable[str]:
+            return (element_text(self.sheet.value(row, at)) for at in columns if self.sheet.has(row, at))
+
+        QGuiApplication.clipboard().setText("\n".join("\t".join(texts(row)) for row in rows))
+
+    def _paste(self, rows: range, columns: range) -> None:
+        """Rows on lines and cells between tabs, as spreadsheets copy them. One value fills the selection."""
+        lines = [line.split("\t") for line in QGuiApplication.clipboard().text().splitlines()]
+        texts = [text for line in lines for text in line]
+        if len(texts) != 1 and lines:
+            rows = range(rows.start, rows.start + len(lines))
+            columns = range(columns.start, columns.start + len(lines[0]))
+        positions = self.sheet.positions(rows, columns) if len(texts) <= MAX_CELLS else ()
+        is_even = all(len(line) == len(lines[0]) for line in lines[:-1])
+        if is_even and columns.stop <= self.sheet.columns and len(texts) in (1, len(positions)):
+            self.entered.emit(positions, texts)
+        else:
+            self.refused.emit(f"The {len(texts):,} values on the clipboard do not fit from this cell on.")
+
+    def event(self, event: Any) -> bool:
+        # Here these keys mean cells. The window would take them to mean nodes.
+        if event.type() == event.Type.ShortcutOverride and (
+            event.key() == Qt.Key.Key_F2 or any(map(event.matches, _OWN_KEYS))
+        ):
+            event.accept()
+            return True
+        return super().event(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.matches(QKeySequence.StandardKey.Copy):
+            if block := self._selected():
+                self._copy(*block)
+        elif event.matches(QKeySequence.StandardKey.Paste):
+            if self._is_editable and (block := self._selected()):
+                self._paste(*block)
+        elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.state() != self.State.EditingState:
+            self.edit(self.currentIndex(), self.EditTrigger.EditKeyPressed, event)
+        else:
+            super().keyPressEvent(event)
+
+    def keyboardSearch(self, search: str) -> None:
+        """Qt would read every row to find the text."""
+
+
+_OWN_KEYS = [getattr(QKeySequence.StandardKey, name) for name in ("Copy", "Cut", "Paste", "SelectAll")]

@@ -1,0 +1,137 @@
+"""An array at a glance and in detail: statistics, histogram, heatmap and table, for any slice of it."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QSpinBox, QSplitter, QVBoxLayout, QWidget
+
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.tensors.plots import Heatmap, Histogram
+from onnxgraft.gui.tensors.sheet import Sheet
+from onnxgraft.gui.tensors.table import Table
+from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.model.analysis.statistics import Statistics, statistics
+from onnxgraft.model.files.arrays import Array
+from onnxgraft.model.files.literals import element_text
+
+_FIGURES = ("min", "max", "mean", "std", "NaN", "Inf", "zeros", "count")
+_MEASURES = {"O": "Figures are for the lengths.", "c": "Figures are for the magnitudes."}
+
+
+class ArrayView(QWidget):
+    """It never changes the array. If editable, its `table` tells what was entered."""
+
+    def __init__(self, *, is_editable: bool = False) -> None:
+        super().__init__()
+        self.array: Array | None = None
+        self.statistics: Statistics | None = None
+        self.axes: dict[int, QSpinBox] = {}
+        self._slicing = Latest()
+        self.histogram, self.heatmap, self.table = Histogram(), Heatmap(), Table(is_editable=is_editable)
+        self.figures = {name: Text() for name in _FIGURES}
+        self._axis_row, self.reading = QHBoxLayout(), Text(role="muted")
+        self.reading.setMinimumWidth(1)
+        self._to_bad = Link("Go to the first NaN or Inf", self._go_to_bad)
+        self._arrange()
+        self.heatmap.picked.connect(self.table.go_to)
+        self.heatmap.pointed.connect(self._read)
+        self.table.selectionModel().currentChanged.connect(lambda at: self._read(at.row(), at.column()))
+        self.table.refused.connect(self.reading.setText)
+        self.destroyed.connect(
+            lambda *_, jobs=(self._slicing, self.heatmap.drawing): [it.cancel() for it in jobs]
+        )
+
+    def _arrange(self) -> None:
+        summary = QWidget()
+        grid = QGridLayout(summary)
+        grid.setContentsMargins(14, 2, 10, 0)
+        grid.setVerticalSpacing(3)
+        for at, (name, figure) in enumerate(self.figures.items()):
+            grid.addWidget(Text(name, "muted"), at // 2, at % 2 * 2)
+            grid.addWidget(figure, at // 2, at % 2 * 2 + 1)
+            grid.setColumnStretch(at % 2 * 2 + 1, 1)
+        grid.addWidget(self.histogram, len(_FIGURES) // 2, 0, 1, 4)
+        parts = QSplitter(handleWidth=1)
+        for part in (summary, self.heatmap, self.table):
+            parts.addWidget(part)
+        parts.setStretchFactor(2, 1)
+        parts.setSizes([250, 260, 400])
+        foot = QHBoxLayout()
+        foot.setContentsMargins(14, 0, 14, 4)
+        foot.addLayout(self._axis_row)
+        foot.addWidget(self._to_bad)
+        foot.addWidget(self.reading, 1)
+        self.reading.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self._to_bad.hide()
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(4)
+        column.addWidget(parts, 1)
+        column.addLayout(foot)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._slicing.is_busy or self.heatmap.drawing.is_busy
+
+    def show_array(self, array: Array) -> None:
+        """The slice stays, if the shape does."""
+        if self.array is None or array.shape != self.array.shape:
+            self._offer_axes(array.shape)
+        self.array = array
+        self._slice()
+
+    def _offer_axes(self, shape: tuple[int, ...]) -> None:
+        while (item := self._axis_row.takeAt(0)) and (widget := item.widget()):
+            widget.hide()
+            widget.deleteLater()
+        long = [axis for axis, size in enumerate(shape) if size > 1]
+        self.axes = {axis: QSpinBox(minimum=-1, specialValueText="all") for axis in long if long[1:]}
+        for axis, box in self.axes.items():
+            box.setMaximum(min(shape[axis], 2**31) - 1)
+            box.setValue(-1)
+            box.setAccessibleName(f"Axis {axis}")
+            box.setToolTip(f"One index from 0 to {box.maximum():,}, or below 0 for all")
+            box.valueChanged.connect(self._slice)
+            self._axis_row.addWidget(Text(f"axis {axis}", "muted"))
+            self._axis_row.addWidget(box)
+
+    def _slice(self) -> None:
+        array = self.array
+        assert array is not None
+        chosen = {axis: box.value() for axis, box in self.axes.items() if box.value() >= 0}
+
+        def cut(sheet: Sheet) -> None:
+            self.table.show_sheet(sheet)
+            self.reading.setText(_MEASURES.get(array.dtype.kind, ""))
+            self._read(self.table.currentIndex().row(), self.table.currentIndex().column())
+            self._slicing.request(lambda: statistics(sheet.flat), lambda found: self._measured(sheet, found))
+
+        self._slicing.request(lambda: Sheet(array, list(map(chosen.get, range(array.ndim)))), cut)
+
+    def _measured(self, sheet: Sheet, found: Statistics) -> None:
+        self.statistics = found
+        numbers = map(_number_text, (found.low, found.high, found.mean, found.deviation))
+        share = found.zeros / max(1, found.count)
+        zeros = f"{share:.1%}" if found.count > 999 and 0.001 <= share < 0.999 else f"{found.zeros:,}"
+        texts = (*numbers, f"{found.nans:,}", f"{found.infinities:,}", zeros, f"{found.count:,}")
+        for (name, figure), text in zip(self.figures.items(), texts, strict=True):
+            figure.setText(text)
+            figure.setProperty("role", "error" if name in ("NaN", "Inf") and text != "0" else "")
+            figure.style().polish(figure)
+        self._to_bad.setVisible(found.first_bad is not None)
+        self.histogram.show_statistics(found)
+        self.heatmap.show_sheet(sheet, found)
+
+    def _go_to_bad(self) -> None:
+        if self.statistics and self.statistics.first_bad is not None:
+            self.table.go_to(*divmod(self.statistics.first_bad, self.table.sheet.columns))
+
+    def _read(self, row: int, column: int) -> None:
+        if (sheet := self.table.sheet).has(row, column):
+            text = printable(element_text(sheet.value(row, column))[:80])
+            self.reading.setText(f"{sheet.coordinates(row, column)} = {text}" if sheet.shape else text)
+
+
+def _number_text(number: object) -> str:
+    if number is None:
+        return "none"
+    return str(number) if str(number).lstrip("-").isdigit() and len(str(number)) < 10 else f"{number:.4g}"
