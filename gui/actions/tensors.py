@@ -42,7 +42,7 @@ def _compare_with_file(window: Window) -> None:
 
 
 ACTIONS = (
-    Action("Graph5", "View &tensor", "T", on_tab(view_tensor), selected_subjects, in_context_menu=True),
-    Action("Run3", "Compare with the file as &opened", "Ctrl+Shift+D", on_tab(_compare)),
-    Action("Run3", "Compare with &another model…", "", _compare_with_file),
+    Action("Graph1", "View &tensor", "T", on_tab(view_tensor), selected_subjects, in_context_menu=True),
+    Action("Run8", "Compare with the file as &opened", "Ctrl+Shift+D", on_tab(_compare)),
+    Action("Run8", "Compare with &another model…", "", _compare_with_file),
 )

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
@@ -25,7 +24,7 @@ from onnxgraft.model.analysis.summary import bytes_text
 from onnxgraft.model.analysis.tensors import Holding
 from onnxgraft.model.edits.weights import SetTensor
 from onnxgraft.model.files.arrays import Array, converted, read_arrays, to_array, write_arrays
-from onnxgraft.model.files.literals import array_text, parse_array, parse_element
+from onnxgraft.model.files.literals import array_text, parse_array, parse_elements
 from onnxgraft.model.graph.records import SparseTensor, Weight
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.graph.words import counted, listed
@@ -159,20 +158,18 @@ class TensorPage(QWidget):
         self.refusal.setVisible(bool(message))
 
     def _cells_entered(self, positions: Array, texts: list[str]) -> None:
-        self._change(lambda code: np.stack([parse_element(text, code) for text in texts]), positions)
+        self._change(partial(parse_elements, texts), positions)
 
     def _literal_entered(self) -> None:
         if self.literal.isModified():
             self._change(partial(parse_array, self.literal.text()))
 
-    def _change(self, values: Callable[[int], Array], at: Array | None = None) -> None:
-        """`values` makes them for an element type, off the window's thread. The edit waits its turn."""
-        subject, held = self._subject, self._held(self._subject)
-        if subject and held:
-            code = held.weight.element
-            self._document.run(
-                "Reading values", lambda: values(code), partial(self._apply, subject, at), self._refuse
-            )
+    def _change(self, parse: Callable[[int], Array], at: Array | None = None) -> None:
+        if self._subject and self._weight:
+            try:
+                self._apply(self._subject, at, parse(self._weight.element))
+            except OnnxgraftError as error:
+                self._refuse(str(error))
 
     def _apply(self, subject: Subject, at: Array | None, values: Array) -> None:
         if not (found := subject.find(self._document.model)):
@@ -206,8 +203,9 @@ class TensorPage(QWidget):
     def _load(self) -> None:
         folder = str(self._document.path.parent)
         path, _ = QFileDialog.getOpenFileName(self, "Load values", folder, "numpy arrays (*.npy *.npz)")
-        if path and (held := self._held(self._subject)):
-            self._change(partial(_loaded, Path(path), held.name))
+        if path and (subject := self._subject) and (held := self._held(subject)):
+            work = partial(_loaded, Path(path), held.name, held.weight.element)
+            self._document.run("Loading values", work, partial(self._apply, subject, None), self._refuse)
 
     def _save(self) -> None:
         if not (held := self._held(self._subject)):

@@ -14,7 +14,6 @@ from onnxgraft.gui.tensors.sheet import Sheet
 from onnxgraft.model.analysis.statistics import Statistics
 from onnxgraft.model.files.arrays import Array
 
-_PIXELS = 400  # a side of the heatmap's picture has at most about this many
 _BAD = (255, 0, 255, 255)  # NaN and Inf, in a colour that no scale has
 _DRAWABLE = 1e150  # pyqtgraph squares its ranges
 
@@ -89,6 +88,7 @@ class Heatmap(_Plot):
         self._scale.setImageItem([], insert_in=self.getPlotItem())
         self._scale.axis.setWidth(44)
         self.getViewBox().sigRangeChangedManually.connect(lambda: self._draw(self.detail))
+        self.getViewBox().sigResized.connect(lambda: self._draw(self.whole))
         self.scene().sigMouseMoved.connect(lambda point: self._tell(self.pointed, point))
         self.scene().sigMouseClicked.connect(self._clicked)
         self.restyle()
@@ -135,12 +135,9 @@ class Heatmap(_Plot):
         sheet, levels = self._sheet, self._levels
         lookup = self._colours.getLookupTable(nPts=255, alpha=True)
         everything = (0, sheet.columns), (0, sheet.rows)
-        columns, rows = (
-            _stepped(max(0, math.floor(start)), min(size, math.ceil(stop)))
-            for (start, stop), (_, size) in zip(
-                everything if item is self.whole else self.viewRange(), everything, strict=True
-            )
-        )
+        across, down = everything if item is self.whole else self.viewRange()
+        columns = _stepped(across, sheet.columns, self.getViewBox().width())
+        rows = _stepped(down, sheet.rows, self.getViewBox().height())
 
         def done(picture: Array) -> None:
             item.setImage(picture, autoLevels=False)
@@ -168,8 +165,10 @@ class Heatmap(_Plot):
             signal.emit(row, column)
 
 
-def _stepped(start: int, stop: int) -> range:
-    return range(start, stop, max(1, math.ceil((stop - start) / _PIXELS)))
+def _stepped(shown: tuple[float, float], size: int, pixels: float) -> range:
+    """The cells in view, in steps of at least a pixel."""
+    start, stop = max(0, math.floor(shown[0])), min(size, math.ceil(shown[1]))
+    return range(start, stop, max(1, math.ceil((stop - start) / max(1, pixels))))
 
 
 def _coloured(peaks: Any, levels: tuple[float, float], lookup: Array) -> Array:

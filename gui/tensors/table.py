@@ -16,7 +16,7 @@ from onnxgraft.model.files.literals import element_text
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
-MAX_CELLS = 1_000_000  # that are copied, pasted or filled at once
+MAX_CELLS = 100_000  # that are copied, pasted or filled at once
 
 
 class _Cells(QAbstractTableModel):

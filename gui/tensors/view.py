@@ -58,6 +58,7 @@ class ArrayView(QWidget):
         foot = QHBoxLayout()
         foot.setContentsMargins(14, 0, 14, 4)
         foot.addLayout(self._axis_row)
+        foot.addSpacing(8)
         foot.addWidget(self._to_bad)
         foot.addWidget(self.reading, 1)
         self.reading.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
@@ -88,10 +89,13 @@ class ArrayView(QWidget):
         for axis, box in self.axes.items():
             box.setMaximum(min(shape[axis], 2**31) - 1)
             box.setValue(-1)
+            box.setFixedWidth(box.fontMetrics().horizontalAdvance(f"{box.maximum():03}") + 46)
             box.setAccessibleName(f"Axis {axis}")
             box.setToolTip(f"One index from 0 to {box.maximum():,}, or below 0 for all")
             box.valueChanged.connect(self._slice)
-            self._axis_row.addWidget(Text(f"axis {axis}", "muted"))
+            label = Text(f"axis {axis}", "muted")
+            label.setIndent(8 * (axis != long[0]))
+            self._axis_row.addWidget(label)
             self._axis_row.addWidget(box)
 
     def _slice(self) -> None:

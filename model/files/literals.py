@@ -38,9 +38,9 @@ def parse_array(text: str, code: int = 0) -> Array:
     return _array(values, code).reshape(words.shape)
 
 
-def parse_element(text: str, code: int) -> Array:
-    """One element, as typed into a cell: a string needs no quotes."""
-    return _array([text if code == STRING else _scalar(text.strip(), code)], code).reshape(())
+def parse_elements(texts: list[str], code: int) -> Array:
+    """As typed into cells, where a string needs no quotes."""
+    return _array([text if code == STRING else _scalar(text.strip(), code) for text in texts], code)
 
 
 def _array(values: list[Any], code: int) -> Array:

@@ -7,7 +7,7 @@ import pytest
 from onnxgraft.model import EditError, FileError, load
 from onnxgraft.model.files import arrays
 from onnxgraft.model.files.arrays import converted, from_array, read_arrays, to_array, widened, write_arrays
-from onnxgraft.model.files.literals import array_text, element_text, parse_array, parse_element
+from onnxgraft.model.files.literals import array_text, element_text, parse_array, parse_elements
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, find_all
@@ -44,7 +44,7 @@ def test_every_type_survives_files_and_text(code, tmp_path):
         write_arrays(tmp_path / name, {"file": array})
         same(converted(read_arrays(tmp_path / name)["file"], code), array)
     same(parse_array(array_text(array)), array)
-    same(parse_element(element_text(array[1, 1]), code), array[1, 1, ...])
+    same(parse_elements(list(map(element_text, array[1])), code), array[1])
 
 
 def test_external_data_is_read():
