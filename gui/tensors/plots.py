@@ -18,7 +18,9 @@ _BAD = (255, 0, 255, 255)  # NaN and Inf, in a colour that no scale has
 _DRAWABLE = 1e150  # pyqtgraph squares its ranges
 
 
-class _Plot(pg.PlotWidget):  # type: ignore[misc]
+class Plot(pg.PlotWidget):  # type: ignore[misc]
+    """A plot in the colours of the theme, which it follows."""
+
     def __init__(self, name: str) -> None:
         super().__init__(enableMenu=False)
         self.setAccessibleName(name)
@@ -43,7 +45,7 @@ def _style_axis(axis: Any) -> None:
     axis.setStyle(tickFont=theme.font(10), tickLength=3, maxTickLevel=0)
 
 
-class Histogram(_Plot):
+class Histogram(Plot):
     def __init__(self) -> None:
         super().__init__("Histogram")
         self.setMouseEnabled(False, False)
@@ -67,7 +69,7 @@ class Histogram(_Plot):
         self.setYRange(0, top * 1.05, padding=0)
 
 
-class Heatmap(_Plot):
+class Heatmap(Plot):
     """Zooming in draws the cells in view afresh, down to single ones."""
 
     pointed = Signal(int, int)
