@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from onnxgraft.cli.grammar import Grammar, Parser
 from onnxgraft.cli.terminal import say, warn
@@ -75,9 +75,9 @@ def _settings(arguments: argparse.Namespace, model: Model) -> RunSettings:
 def run(arguments: argparse.Namespace) -> None:
     from onnxgraft.model.graph.lookup import find_value
     from onnxgraft.model.trials import nonfinite, profiling, running
-    from onnxgraft.model.trials.values import described, glance
+    from onnxgraft.model.trials.values import described, glance, save_values
 
-    if arguments.out and arguments.out.suffix.lower() != ".npz":
+    if arguments.out and arguments.out.suffix.lower() not in (".npz", ".npy"):
         raise FileError(f"The outputs are saved as .npz, so {arguments.out} has to end with that.")
     model = load(arguments.model)
     settings = _settings(arguments, model)
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
     outcome = running.run_model(model, settings, probes, traced=arguments.profile, repeats=repeats)
     origins = nonfinite.first_not_finite(model, settings) if arguments.find_nan else None
     if arguments.out:
-        _save(arguments.out, outcome.outputs | outcome.probed)
+        save_values(arguments.out, outcome.outputs | outcome.probed)
     warn(running.caveats(model))
     roles = ("input", outcome.feeds), ("output", outcome.outputs), ("probe", outcome.probed)
     _print([role, name, described(it), glance(it)] for role, values in roles for name, it in values.items())
@@ -95,16 +95,6 @@ def run(arguments: argparse.Namespace) -> None:
         print(*origins or ["No node makes a NaN or an Inf."], sep="\n")
     if arguments.profile:
         _print_profile(profiling.profile_of(outcome))
-
-
-def _save(path: Path, values: dict[str, Any]) -> None:
-    from onnxgraft.model.files.arrays import write_arrays
-    from onnxgraft.model.trials.values import as_arrays
-
-    try:
-        write_arrays(path, as_arrays(values))
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _print_profile(profile: Profile) -> None:
@@ -119,17 +109,17 @@ def _print_profile(profile: Profile) -> None:
 
 
 def verify(arguments: argparse.Namespace) -> int:
-    from onnxgraft.model.trials import verifying
+    from onnxgraft.model.trials.comparing import Tolerance
+    from onnxgraft.model.trials.verifying import verified
 
     first, second = load(arguments.a), load(arguments.b)
-    found = verifying.verify(
-        first, second, _settings(arguments, first), rtol=arguments.rtol, atol=arguments.atol
-    )
+    settings, tolerance = _settings(arguments, first), Tolerance(arguments.rtol, arguments.atol)
+    found = verified(first, second, settings, tolerance, (str(arguments.a), str(arguments.b)))
     if found.verdict == "unverified":
         say(" ".join([str(found), *found.gaps]))
         return 2
     print(found)
-    rows = ([it.label, "agrees" if it.agrees else "DIFFERS", *it.figures, it.remark] for it in found.outputs)
+    rows = ([it.label, it.state, *it.figures, it.remark] for it in found.outputs)
     _print([["Output", "", "Max abs", "Max rel", "Cosine", ""], *rows])
     if found.gaps:
         print("Not covered:", *(f"  {gap}" for gap in found.gaps), sep="\n")

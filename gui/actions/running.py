@@ -1,5 +1,47 @@
-"""Running and verifying."""
+"""Running and verifying. The pages are imported on first use, since they bring pyqtgraph along."""
 
-from onnxgraft.gui.actions.base import Action
+from __future__ import annotations
 
-ACTIONS: tuple[Action, ...] = ()
+from typing import TYPE_CHECKING
+
+from onnxgraft.gui.actions.base import Action, on_tab
+from onnxgraft.gui.intents import chosen_values
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.running.profile import ProfilePage
+    from onnxgraft.gui.running.values import RunPage
+    from onnxgraft.gui.running.verdict import VerifyPage
+    from onnxgraft.gui.tab import Tab
+
+
+def _run(tab: Tab) -> RunPage:
+    from onnxgraft.gui.running.values import RunPage
+
+    return tab.page(RunPage)
+
+
+def _profile(tab: Tab) -> ProfilePage:
+    from onnxgraft.gui.running.profile import ProfilePage
+
+    return tab.page(ProfilePage)
+
+
+def _verify(tab: Tab) -> VerifyPage:
+    from onnxgraft.gui.running.verdict import VerifyPage
+
+    return tab.page(VerifyPage)
+
+
+# fmt: off
+ACTIONS = (
+    Action("Run1", "&Run", "Ctrl+R", on_tab(lambda tab: _run(tab).run()), button="Run"),
+    Action("Run1", "&Inputs and settings…", "", on_tab(lambda tab: _run(tab).configure())),
+    Action("Run2", "&Probe", "P", on_tab(lambda tab: _run(tab).run(chosen_values(tab.document))),
+           chosen_values, in_context_menu=True),
+    Action("Run2", "Find the first &NaN or Inf", "", on_tab(lambda tab: _run(tab).find_not_finite())),
+    Action("Run3", "Pro&file", "", on_tab(lambda tab: _profile(tab).profile())),
+    Action("Run3", "&Estimate costs without running", "", on_tab(lambda tab: _profile(tab).profile(runs=False))),
+    Action("Run4", "&Verify", "V", on_tab(lambda tab: _verify(tab).verify()), button="Verify"),
+    Action("Run4", "Verify &against a file…", "Ctrl+Shift+V", on_tab(lambda tab: _verify(tab).choose())),
+)
+# fmt: on

@@ -187,8 +187,8 @@ class _Maker:
             return 0
         if hints.is_read_by("Reshape", 1) and len(shape) == 1:
             return [1] * (shape[0] - 1) + [-1] if shape[0] else 1
-        if hints.is_extent:
-            return 1
+        if hints.steering is not None:
+            return hints.steering
         if type_name == "uint8" and len(shape) > 2:
             return self._random.integers(0, 256, shape)
         low, high = self._whole
@@ -205,8 +205,8 @@ class _Maker:
         hints, random, shape = self._hints, self._random, self._shape
         if hints.is_called(RATE):
             return 16000
-        if hints.is_extent:
-            return 1
+        if hints.steering is not None:
+            return hints.steering
         if (
             hints.is_called("scales?|speed|temperature|penalty|factor|variance|var|std")
             or hints.must_be_positive

@@ -14,7 +14,12 @@ _PASSING = _SHAPE_KEEPING | {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Tran
 _LOOKUPS = {"Gather": (1, 0), "GatherBlockQuantized": (1, 0), "EmbedLayerNormalization": (0, 2)}
 _POSITIVE = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0)}
 _POSITIVE |= {("BatchNormalization", 4), ("QuantizeLinear", 1), ("DequantizeLinear", 1)}
-_EXTENTS = {("ConstantOfShape", 0), ("Expand", 1), ("Tile", 1), ("Resize", 2), ("Resize", 3), ("Upsample", 1)}
+# Slots that steer an operator, and a number that is safe there and leaves some output.
+_STEERING = {
+    ("ConstantOfShape", 0): 2, ("Expand", 1): 1, ("Tile", 1): 2, ("Resize", 2): 1, ("Resize", 3): 1,
+    ("Upsample", 1): 1, ("Slice", 1): 0, ("Slice", 2): 8, ("Slice", 4): 1, ("Range", 0): 0, ("Range", 1): 8,
+    ("Range", 2): 1,
+}  # fmt: skip
 _MAX_VISITS = 200
 
 
@@ -41,9 +46,10 @@ class Hints:
         return any((node.op_type, slot) in _POSITIVE for _, node, slot in self._uses)
 
     @property
-    def is_extent(self) -> bool:
-        """Whether it says how large another value is."""
-        return any((node.op_type, slot) in _EXTENTS for _, node, slot in self._direct)
+    def steering(self) -> int | None:
+        """A number for it, if it says how large another value is."""
+        slots = ((node.op_type, slot) for _, node, slot in self._direct)
+        return next((_STEERING[slot] for slot in slots if slot in _STEERING), None)
 
     @property
     def rows(self) -> int | None:

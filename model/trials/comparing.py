@@ -69,6 +69,10 @@ class Comparison:
         return self.name if self.name == self.other_name else f"{self.name} -> {self.other_name}"
 
     @property
+    def state(self) -> str:
+        return "differs" if not self.agrees else "agrees" if self.is_telling else "shows nothing"
+
+    @property
     def figures(self) -> tuple[str, ...]:
         numbers = (self.absolute, ".3g"), (self.relative, ".3g"), (self.cosine, ".6f")
         return tuple("-" if math.isnan(number) else format(number, form) for number, form in numbers)

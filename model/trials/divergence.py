@@ -33,7 +33,7 @@ class Divergence:
 
     def __str__(self) -> str:
         found = self.comparison
-        was = "" if found.name == found.other_name else f" ({found.name!r} in the first model)"
+        was = "" if found.name == found.other_name else f" (was {found.name!r})"
         maker = f"{self.node.op_type} {self.node.name!r}" if self.node.name else f"a {self.node.op_type}"
         inside = "".join(f", inside {node}" for node in reversed(self.within))
         cause = "".join(f" Its weight {name!r} differs." for name in self.weights)

@@ -1,5 +1,6 @@
 """Inputs from files: numpy's own, and the tensors of an ONNX `test_data_set` folder."""
 
+import os
 import re
 from pathlib import Path
 
@@ -43,9 +44,14 @@ def read_feeds(path: Path, model: Model) -> Feeds:
     return {name: array for name, (_, array) in zip(inputs, named, strict=True)}
 
 
+def typed_path(text: str) -> Path:
+    """File managers copy paths in quotes."""
+    return Path(os.path.expanduser(text.strip().strip("\"'")))  # noqa: PTH111 - Path's raises for an unknown user
+
+
 def typed_feed(text: str, model: Model, name: str) -> Array:
     """Values as typed, or the path of a file that has just one array or one of that name."""
-    path = Path(text.strip().strip("\"'")).expanduser()
+    path = typed_path(text)
     if path.suffix.lower() not in SUFFIXES:
         type_ = index_of(model.graph).declared.get(name)
         try:

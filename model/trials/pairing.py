@@ -15,8 +15,8 @@ Pair = tuple[str, str]
 class Pairing:
     """An input or output of one model may be an inner value of the other, as in a cut part."""
 
-    def __init__(self, first: Model, second: Model) -> None:
-        self.models = first, second
+    def __init__(self, first: Model, second: Model, titles: tuple[str, str]) -> None:
+        self.models, self.titles = (first, second), titles
         self.guessed: set[Pair] = set()  # by position and type alone
         self.inputs = self._paired(fed_inputs(first), fed_inputs(second), is_input=True)
         self.outputs = self._paired(first.graph.outputs, second.graph.outputs, is_input=False)

@@ -1,13 +1,15 @@
 """A table of what each node costs: measured if there was a run, and worked out from shapes."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxgraft.model.analysis.costs import costs, sized_types
 from onnxgraft.model.analysis.feeds import check_names, sizes_shown
 from onnxgraft.model.analysis.shapes import Types
-from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.sites import all_sites
+from onnxgraft.model.graph.types import Type
+from onnxgraft.model.graph.words import counted
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.running import Outcome, run_model, seen_types
 
@@ -29,7 +31,19 @@ class Row:
 @dataclass(frozen=True, eq=False)
 class Profile:
     rows: list[Row]
-    outcome: Outcome | None = None
+    seconds: float = 0  # of a whole run, if there was one
+    seen: dict[GraphId, dict[str, Type]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        count = sum(row.multiply_adds or 0 for row in self.rows)
+        unknown = sum(row.multiply_adds is None for row in self.rows)
+        timed = (
+            f"{self.seconds * 1000:,.1f} ms a run, the mean of {REPEATS}."
+            if self.seconds
+            else "Without running."
+        )
+        more = f", leaving out {counted(unknown, 'node')} of unknown shape" * bool(unknown)
+        return f"{timed} {count:,} multiply-adds{more}."
 
     def by_operator(self, measure: str) -> list[tuple[str, float]]:
         """The sums of one field of the rows, largest first."""
@@ -53,9 +67,9 @@ def profile(model: Model, settings: RunSettings) -> Profile:
 def profile_of(outcome: Outcome) -> Profile:
     result = outcome.result
     seconds = {id_: sum(each.seconds for each in kernels) for id_, kernels in result.kernels.items()}
-    rows = _rows(outcome.model, Types(seen_types(outcome)), seconds)
+    rows = _rows(outcome.model, Types(seen := seen_types(outcome)), seconds)
     rows += (Row(None, each.op_type, each.name, each.seconds) for each in result.others)
-    return Profile(sorted(rows, key=lambda row: -row.seconds), outcome)
+    return Profile(sorted(rows, key=lambda row: -row.seconds), result.seconds, seen)
 
 
 def _rows(model: Model, types: Types, seconds: dict[int, float]) -> list[Row]:

@@ -1,10 +1,12 @@
 """What a run gives: tensors, and sequences, maps and optionals of them."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnxgraft.model.files.arrays import Array, element_of, widened
+from onnxgraft.model.files.arrays import Array, element_of, widened, write_arrays
 from onnxgraft.model.files.literals import element_text
+from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.types import element, shape_text
 
 _LISTED = 4  # elements
@@ -44,6 +46,16 @@ def described(value: Any) -> str:
 def as_arrays(values: Mapping[str, Any]) -> dict[str, Array]:
     """For saving and viewing: the items of a sequence `s` are called `s[0]` and so on."""
     return {name + place: array for name, value in values.items() for place, array in leaves(value)}
+
+
+def save_values(path: Path, values: Mapping[str, Any]) -> None:
+    arrays = as_arrays(values)
+    if len(arrays) > 1 and path.suffix.lower() != ".npz":
+        raise FileError(f"Several arrays are saved as .npz, so {path} has to end with that.")
+    try:
+        write_arrays(path, arrays)
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def glance(value: Any) -> str:

@@ -23,8 +23,6 @@ from onnxgraft.model.trials.running import caveats, with_outputs
 from onnxgraft.model.trials.seeding import seeded_alike
 from onnxgraft.model.trials.trial import Trial
 
-_SIDES = "the first model", "the second model"
-
 
 @dataclass(frozen=True)
 class Verification:
@@ -63,11 +61,19 @@ def verify(
     Renamed inputs and outputs are followed, and either model may be a part that was cut out of the other.
     By default `rtol` is 1e-4 and `atol` 1e-5, more for narrow floats and 0 for whole numbers.
     """
-    settings, tolerance = replace(settings or RunSettings(), optimization="none"), Tolerance(rtol, atol)
+    names = "the first model", "the second model"
+    return verified(first, second, settings or RunSettings(), Tolerance(rtol, atol), names)
+
+
+def verified(
+    first: Model, second: Model, settings: RunSettings, tolerance: Tolerance, titles: tuple[str, str]
+) -> Verification:
+    """`titles` are what messages call the models."""
+    settings = replace(settings, optimization="none")
     try:
         check_names(settings, first, second)
         with runner(settings) as running:
-            return _verified(running, Pairing(first, second), tolerance)
+            return _verified(running, Pairing(first, second, titles), tolerance)
     except RunError as error:
         return _unverified(str(error), node=error.node)
 
@@ -144,12 +150,14 @@ def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) ->
                 if isinstance(dim, str) and (size := other if isinstance(other, int) else sizes.get(other)):
                     sizes.setdefault(dim, size)
         elif own in given:
-            raise RunError(f"{own!r} is computed in {_SIDES[lead]}. Give that model's inputs instead.")
+            raise RunError(
+                f"{own!r} is computed in {pairing.titles[lead]}. Give that model's inputs instead."
+            )
 
     def run(at: int, more: list[str], feeds: dict[str, Any]) -> _Side:
         model = with_outputs(models[at], [*(pair[at] for pair in pairing.outputs), *more])
         settings = replace(running.settings, feeds=feeds, sizes=sizes)
-        with _blaming(_SIDES[at]):
+        with _blaming(pairing.titles[at]):
             used, result = first_run(running, model, settings, traced=bool(_bodies(model)))
         return _Side(Trial(running, model, used), result)
 
@@ -187,17 +195,17 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side,
     for at, model in enumerate(pairing.models):
         compared = {(each.name, each.other_name)[at] for each in outputs}
         if alone := [name for name in model.graph.output_names if name not in compared]:
-            yield f"Not compared, being outputs of {_SIDES[at]} only: {listed(alone)}."
+            yield f"Not compared, being outputs of {pairing.titles[at]} only: {listed(alone)}."
         paired = {pair[at] for pair in pairing.inputs}
         if alone := [each.name for each in fed_inputs(model) if each.name not in paired]:
-            yield f"Inputs of {_SIDES[at]} only: {listed(alone)}."
-        yield from (f"In {_SIDES[at]}: {text}" for text in caveats(model))
+            yield f"Inputs of {pairing.titles[at]} only: {listed(alone)}."
+        yield from (f"In {pairing.titles[at]}: {text}" for text in caveats(model))
     for each in outputs:
         if not each.is_telling or ALL_ZERO in each.remark:
             yield f"{each.other_name!r} shows little on these inputs: {each.remark}."
     untaken = [_untaken(side) for side in sides]
     for label in dict.fromkeys(untaken[0] + untaken[1]):
-        where = [name for name, labels in zip(_SIDES, untaken, strict=True) if label in labels]
+        where = [name for name, labels in zip(pairing.titles, untaken, strict=True) if label in labels]
         yield f"These inputs did not take {label}{f' in {where[0]}' if len(where) == 1 else ''}."
 
 

@@ -1,0 +1,166 @@
+"""The Run page: the inputs, outputs and probed values of a run, each with a closer look."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from PySide6.QtWidgets import QFileDialog, QSplitter, QTreeWidgetItem
+
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs.base import table
+from onnxgraft.gui.running.page import Page
+from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.tensors.view import ArrayView
+from onnxgraft.gui.widgets import Link, tooltip
+from onnxgraft.model import Model
+from onnxgraft.model.files.arrays import Array
+from onnxgraft.model.graph.lookup import find_value
+from onnxgraft.model.graph.sites import site_of
+from onnxgraft.model.runtime.runner import RunError
+from onnxgraft.model.runtime.settings import RunSettings
+from onnxgraft.model.trials import running
+from onnxgraft.model.trials.nonfinite import Origin, first_not_finite
+from onnxgraft.model.trials.values import as_arrays, described, glance, save_values
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.facts import Seen
+    from onnxgraft.gui.tab import Tab
+
+_MAX_ROWS = 500
+
+
+class Row(NamedTuple):
+    name: str
+    role: str
+    array: Array
+    glance: str
+
+
+class _Ran(NamedTuple):
+    rows: list[Row]
+    message: str
+    seen: Seen
+
+
+def _rows(role: str, values: dict[str, object]) -> list[Row]:
+    return [Row(name, role, array, glance(array)) for name, array in as_arrays(values).items()]
+
+
+class RunPage(Page):
+    title = "Run"
+
+    def __init__(self, tab: Tab) -> None:
+        super().__init__(tab)
+        self.rows: list[Row] = []
+        self.list, self.view = table(["Value", "", "Type"], [150, 60]), ArrayView()
+        self.list.currentItemChanged.connect(lambda: self._look())
+        self.list.itemActivated.connect(lambda: self._reveal())
+        self._saves = Link("Save .npy…", self._save), Link("Save all…", lambda: self._save(everything=True))
+        for link in self._saves:
+            self.links.addWidget(link)
+        splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
+        splitter.addWidget(self.list)
+        splitter.addWidget(self.view)
+        splitter.setSizes([400, 520])
+        self.column.addWidget(splitter, 1)
+        self.clear()
+        self.say("Nothing has been run yet.", "muted")
+
+    def again(self) -> None:
+        self.run()
+
+    def clear(self) -> None:
+        self._list([])
+
+    def run(self, probes: Sequence[str] = ()) -> None:
+        """`probes` are values that can be seen from the graph that is shown."""
+        shown = self.document.site
+
+        def work(model: Model, settings: RunSettings) -> _Ran:
+            scope = (site_of(model, shown.graph.id) or shown).scope
+            wanted, failure = [(find_value(model, name, scope), name) for name in probes], ""
+            try:
+                outcome = running.run_model(model, settings, wanted, traced=True)
+            except RunError as error:
+                if not probes:
+                    raise
+                # What leads up to a fault is just what one probes.
+                outcome = running.run_model(model, settings, wanted, traced=True, only_probes=True)
+                failure = f"Only the part up to the probe ran. {error}"
+            rows = (
+                _rows("probe", outcome.probed)
+                + _rows("output", outcome.outputs)
+                + _rows("input", outcome.feeds)
+            )
+            ran = f"Ran in {outcome.result.seconds * 1000:,.1f} ms. The edges show the real shapes."
+            return _Ran(
+                rows, " ".join([failure or ran, *running.caveats(model)]), running.seen_types(outcome)
+            )
+
+        def done(ran: _Ran) -> None:
+            assert self.model
+            self.document.facts.show_seen(self.model, ran.seen)
+            self._list(ran.rows)
+            self.say(ran.message)
+
+        self.attempt("Running", work, done)
+
+    def find_not_finite(self) -> None:
+        def work(model: Model, settings: RunSettings) -> tuple[list[Origin], list[Row]]:
+            found = first_not_finite(model, settings)
+            return found, [row for it in reversed(found) for row in _rows(it.kind, {it.name: it.value})]
+
+        def done(found: tuple[list[Origin], list[Row]]) -> None:
+            origins, rows = found
+            self._list(rows)
+            self.say(
+                " ".join(map(str, origins)) or "No node makes a NaN or an Inf.", "warning" * bool(origins)
+            )
+            self.go_to(origins[-1].node if origins else None)
+
+        self.attempt("Looking for NaN and Inf", work, done)
+
+    def _list(self, rows: list[Row]) -> None:
+        self.list.clear()
+        self.rows = rows
+        for row in rows[:_MAX_ROWS]:
+            item = QTreeWidgetItem(self.list, [printable(row.name), row.role, described(row.array)])
+            for column in range(3):
+                item.setToolTip(column, tooltip(row.name, described(row.array), row.glance))
+        self.list.setCurrentIndex(self.list.model().index(0, 0))
+        for widget in (self.view, *self._saves):
+            widget.setVisible(bool(rows))
+
+    @property
+    def current(self) -> Row | None:
+        at = self.list.currentIndex().row()
+        return self.rows[at] if 0 <= at < len(self.rows) else None
+
+    def _look(self) -> None:
+        if self.current:
+            self.view.show_array(self.current.array)
+
+    def _reveal(self) -> None:
+        for site in (self.document.site, self.document.trail[0]):
+            if self.current and site.owner(self.current.name):
+                self.document.show(site, Selection.of(self.current.name))
+                return
+
+    def _save(self, *, everything: bool = False) -> None:
+        if not self.current:
+            return
+        rows, suffix = (self.rows, "npz") if everything else ([self.current], "npy")
+        stem = self.document.path.stem if everything else re.sub(r"\W+", "_", self.current.name).strip("_")
+        start = str(self.document.path.with_name(f"{stem[-80:]}.{suffix}"))
+        dialog = QFileDialog(self, "Save values", start, f"Arrays (*.{suffix})", defaultSuffix=suffix)
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        if dialog.exec():
+            path, noted = Path(dialog.selectedFiles()[0]), self.document.noted.emit
+            arrays = {row.name: row.array for row in rows}
+            self.document.run(
+                "Saving", lambda: save_values(path, arrays), lambda _: noted(f"Saved {path}."), noted
+            )
+        dialog.deleteLater()
