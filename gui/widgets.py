@@ -2,11 +2,22 @@
 
 import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from PySide6.QtCore import QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
-from PySide6.QtWidgets import QAbstractButton, QFrame, QLabel, QLineEdit, QMessageBox, QSizePolicy, QWidget
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QCompleter,
+    QFrame,
+    QLabel,
+    QLineEdit,
+    QListView,
+    QMessageBox,
+    QSizePolicy,
+    QStyledItemDelegate,
+    QWidget,
+)
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
@@ -57,15 +68,21 @@ class Link(QAbstractButton):
 
     def __init__(self, text: str, clicked: Callable[[], object] | None, tip: str = "") -> None:
         super().__init__()
-        self.label = printable(text)
-        self.setAccessibleName(self.label)
-        self.setToolTip(tooltip(tip or text))
+        self._tip = tip
+        self.setText(text)
         self.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Fixed)
         self._is_live = clicked is not None
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus if clicked else Qt.FocusPolicy.NoFocus)
         if clicked:
             self.setCursor(Qt.CursorShape.PointingHandCursor)
             self.clicked.connect(lambda: clicked())
+
+    def setText(self, text: str) -> None:
+        self.label = printable(text[:_MAX_SHOWN])
+        self.setAccessibleName(self.label)
+        self.setToolTip(tooltip(*self._tip.split("\n")) if self._tip else tooltip(text))
+        self.updateGeometry()
+        self.update()
 
     def sizeHint(self) -> QSize:
         return QSize(self.fontMetrics().horizontalAdvance(self.label) + 2, self.fontMetrics().height() + 2)
@@ -86,6 +103,10 @@ class Link(QAbstractButton):
 class NameLine(QLineEdit):
     """A long name shows its end, after an ellipsis rather than half a letter."""
 
+    def __init__(self, text: str = "", *, placeholderText: str = "") -> None:
+        super().__init__(placeholderText=placeholderText, maxLength=2**31 - 1)  # Qt would cut it short
+        self.setText(text)
+
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
         if not self.hasFocus() and self.cursorPositionAt(QPoint(0, 0)):
@@ -93,6 +114,21 @@ class NameLine(QLineEdit):
             with QPainter(self) as painter:
                 painter.fillRect(start, theme.current().field)
                 painter.drawText(start, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter, "…")
+
+
+def offer(line: QLineEdit, names: Iterable[str]) -> QCompleter:
+    """Have the line complete from any part of a name."""
+    completer = QCompleter(list(map(printable, names)), line)
+    completer.setFilterMode(Qt.MatchFlag.MatchContains)
+    completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
+    completer.setMaxVisibleItems(12)
+    if isinstance(popup := completer.popup(), QListView):
+        popup.setObjectName("offers")
+        popup.setUniformItemSizes(True)
+        popup.setTextElideMode(Qt.TextElideMode.ElideLeft)
+        popup.setItemDelegate(QStyledItemDelegate(popup))  # Qt's own ignores the style sheet
+    line.setCompleter(completer)
+    return completer
 
 
 def message_box(parent: QWidget, headline: str, details: str) -> QMessageBox:

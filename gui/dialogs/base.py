@@ -1,26 +1,26 @@
 """A dialog that tries its edit while the user types, so that a refusal shows before OK is pressed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
-    QCompleter,
+    QComboBox,
     QDialog,
     QDialogButtonBox,
     QFormLayout,
     QGridLayout,
     QLineEdit,
+    QPlainTextEdit,
     QScrollArea,
     QTreeWidget,
     QVBoxLayout,
     QWidget,
 )
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.gui.widgets import NameLine, Surface, Text
-from onnxgraft.model import Edit, Model, OnnxgraftError
+from onnxgraft.gui.widgets import NameLine, Surface, Text, offer
+from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
 
 
 class EditDialog(QDialog):
@@ -103,13 +103,46 @@ class EditDialog(QDialog):
         self.open()
 
 
+class Prompt(EditDialog):
+    """A few labelled fields, and a function from what they say to the edit."""
+
+    def __init__(
+        self,
+        parent: QWidget,
+        document: Document,
+        title: str,
+        verb: str,
+        fields: Mapping[str, QWidget],
+        edit: Callable[[], Edit],
+        note: str = "",
+    ) -> None:
+        super().__init__(parent, document, title, verb)
+        self.fields, self._edit = fields, edit
+        for label, field in fields.items():
+            self.form.addRow(label, field)
+            if isinstance(field, QLineEdit | QPlainTextEdit):
+                field.textChanged.connect(self.changed)
+            elif isinstance(field, QComboBox):
+                field.currentIndexChanged.connect(self.changed)
+        if note:
+            self.form.addRow(Text(note, "muted", wrap=True))
+        next(each for each in fields.values() if each.isEnabled()).setFocus()
+
+    def edit(self) -> Edit:
+        return self._edit()
+
+
+def entered(field: QLineEdit) -> str:
+    """What a required field says. While it is empty, the dialog waits without complaint."""
+    if not (text := field.text().strip()):
+        raise EditError("")
+    return text
+
+
 def value_picker(names: Iterable[str], placeholder: str) -> QLineEdit:
     """A field for a value's name, which completes from any part of it."""
     field = NameLine(placeholderText=placeholder)
-    completer = QCompleter(list(map(printable, names)), field)
-    completer.setFilterMode(Qt.MatchFlag.MatchContains)
-    completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
-    field.setCompleter(completer)
+    offer(field, names)
     return field
 
 

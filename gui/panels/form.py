@@ -1,84 +1,46 @@
 """The pieces that the inspector's pages are made of."""
 
+from __future__ import annotations
+
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
-from shiboken6 import isValid
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 
 from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs.base import EditDialog
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.widgets import Link, NameLine, Surface, Text, tooltip
+from onnxgraft.gui.panels.field import Field
+from onnxgraft.gui.widgets import Link, Surface, Text
 from onnxgraft.model import Edit
 
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
 T = TypeVar("T")
-_MAX_ITEMS = 40
+W = TypeVar("W", bound=QWidget)
+Key = tuple[str, str, int]  # a heading, a label, and which of those that share both
 
-
-class NameField(QWidget):
-    """Turns what was typed into an edit, and shows a refusal in place."""
-
-    finished = Signal()
-
-    def __init__(self, document: Document, name: str, edit: Callable[[str], Edit]) -> None:
-        super().__init__()
-        self._document, self._name, self._edit = document, printable(name), edit
-        self.line = NameLine(self._name, placeholderText="no name")
-        self.line.setToolTip(tooltip(name) if name else "")
-        self.line.editingFinished.connect(self._commit)
-        self.error = Text(role="error", wrap=True)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.line)
-        layout.addWidget(self.error)
-        self.error.hide()
-
-    def start(self) -> None:
-        self.line.setFocus()
-        self.line.selectAll()
-
-    def resume(self, earlier: QLineEdit) -> None:
-        """Carry on from the field that this one replaces."""
-        self.start()
-        if earlier.isModified():
-            self.line.setText(earlier.text())
-            self.line.setModified(True)
-        if not earlier.hasSelectedText():
-            self.line.setCursorPosition(earlier.cursorPosition())
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() == Qt.Key.Key_Escape:
-            self.line.setText(self._name)
-            self.error.hide()
-        if event.key() in (Qt.Key.Key_Escape, Qt.Key.Key_Return, Qt.Key.Key_Enter):
-            self.finished.emit()
-
-    def _commit(self) -> None:
-        if self.line.isModified() and self.line.text() != self._name:
-            self.line.setModified(False)
-            self._document.apply(self._edit(self.line.text().strip()), self._refused)
-
-    def _refused(self, message: str) -> None:
-        if not isValid(self) or not self.isVisible():
-            self._document.noted.emit(message)
-            return
-        self.error.setText(message)
-        self.error.show()
-        self.line.setFocus()
+ITEMS = 24  # of a section, until the user asks for more
+_LABEL_WIDTH = 104
 
 
 class Form(Surface):
     """A page of labelled rows."""
 
     finished = Signal()  # with typing
+    more_requested = Signal()
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, limit: int = ITEMS) -> None:
         super().__init__("panel")
-        self.document = document
-        self.fields: list[NameField] = []
-        self._live: list[tuple[Text, Callable[[], str]]] = []
+        self.document, self.limit = document, limit
+        self.controls: dict[Key, QWidget] = {}  # what takes the keyboard, as the next page will know it
+        self._heading = ""
+        self._seen: Counter[tuple[str, str]] = Counter()
+        self._live: list[tuple[Text | Link, Callable[[], str]]] = []
         self._grid = QGridLayout()
         self._grid.setHorizontalSpacing(12)
         self._grid.setVerticalSpacing(5)
@@ -89,57 +51,110 @@ class Form(Surface):
         layout.addLayout(self._grid)
         layout.addStretch()
 
-    def title(self, text: str, aside: str = "") -> None:
-        line = QWidget()
-        layout = QHBoxLayout(line)
-        layout.setContentsMargins(0, 0, 0, 4)
-        layout.addWidget(Text(printable(text), "title", wrap=True), 1)
-        layout.addWidget(Link(aside, None))
-        self.wide(line)
+    @property
+    def fields(self) -> list[Field]:
+        return [each for each in self.controls.values() if isinstance(each, Field)]
 
-    def heading(self, text: str) -> None:
-        self.wide(Text(text.upper(), "heading"))
+    @property
+    def host(self) -> Window:
+        return cast("Window", self.window())
+
+    def title(self, text: str, aside: str = "") -> None:
+        line = _line(Link(aside, None))
+        line.insertWidget(0, Text(printable(text), "title", wrap=True), 1)
+        line.setContentsMargins(0, 0, 0, 4)
+        self._grid.addLayout(line, self._grid.rowCount(), 0, 1, 2)
+
+    def heading(self, text: str, offer: str = "", clicked: Callable[[], object] | None = None) -> None:
+        """With a link at its right, if it makes an `offer`."""
+        self._heading = text
+        line = _line(Text(text.upper(), "heading"))
+        if offer and clicked:
+            line.addStretch()
+            line.addWidget(self.link(offer, clicked), 0, Qt.AlignmentFlag.AlignBottom)
+        self._grid.addLayout(line, self._grid.rowCount(), 0, 1, 2)
 
     def wide(self, widget: QWidget) -> None:
         self._place(widget, self._grid.rowCount(), 0)
 
-    def row(self, label: str, value: QWidget | str) -> None:
+    def row(self, label: str, value: QWidget | str, tip: str = "") -> None:
+        """A label that is too long for its column gets a line of its own."""
         at = self._grid.rowCount()
         if label:
-            caption = Link(label, None)
-            caption.setMaximumWidth(110)
-            caption.setFixedHeight(26 if isinstance(value, NameField) else caption.sizeHint().height())
-            self._grid.addWidget(caption, at, 0, Qt.AlignmentFlag.AlignTop)
+            caption = Link(label, None, tip)
+            if caption.sizeHint().width() > _LABEL_WIDTH:
+                self.wide(caption)
+                at += 1
+            else:
+                caption.setFixedHeight(26 if isinstance(value, Field) else caption.sizeHint().height())
+                self._grid.addWidget(caption, at, 0, Qt.AlignmentFlag.AlignTop)
         self._place(Text(value, wrap=True) if isinstance(value, str) else value, at, 1)
 
     def _place(self, widget: QWidget, row: int, column: int) -> None:
         alignment = Qt.AlignmentFlag.AlignLeft if isinstance(widget, Link) else Qt.AlignmentFlag(0)
         self._grid.addWidget(widget, row, column, 1, 2 - column, alignment)
 
-    def name(self, label: str, name: str, edit: Callable[[str], Edit]) -> None:
-        field = NameField(self.document, name, edit)
+    def field(
+        self, label: str, text: str, edit: Callable[[str], Edit], placeholder: str = "", tip: str = ""
+    ) -> Field:
+        field = self._control(label, Field(self.document, text, edit, placeholder))
+        field.line.setAccessibleName(printable(label))
         field.finished.connect(self.finished)
-        self.fields.append(field)
-        self.row(label, field)
+        self.row(label, field, tip)
+        return field
 
-    def live(self, label: str | None, text: Callable[[], str], role: str = "") -> None:
-        """A row that follows inference, without the page being built again under the user's typing."""
-        widget = Text(text(), role, wrap=True)
+    def link(self, text: str, clicked: Callable[[], object], tip: str = "") -> Link:
+        return self._control(text, Link(text, clicked, tip))
+
+    def links(self, label: str, offers: dict[str, Callable[[], object]]) -> None:
+        """Several on one line."""
+        line = QWidget()
+        line.setLayout(layout := _line(*(self.link(*each) for each in offers.items())))
+        layout.addStretch()
+        self.row(label, line)
+
+    def action(self, name: str) -> Callable[[], object]:
+        """What a link does to stand for an action of the menus."""
+        return lambda: self.host.menus.actions[name].trigger()
+
+    def dialog(self, make: Callable[[QWidget, Document], EditDialog]) -> Callable[[], object]:
+        return lambda: self.document.when_idle(partial(_start, make, self.host, self.document))
+
+    def _control(self, label: str, widget: W) -> W:
+        self.controls[self._heading, label, self._seen[self._heading, label]] = widget
+        self._seen[self._heading, label] += 1
+        return widget
+
+    def live(self, widget: Text | Link, text: Callable[[], str]) -> QWidget:
+        """It follows inference, without the page being built again under the user's typing."""
+        widget.setText(text())
         self._live.append((widget, text))
-        if label is None:
-            self.wide(widget)
-        else:
-            self.row(label, widget)
+        return widget
 
     def refresh(self) -> None:
         for widget, text in self._live:
             widget.setText(text())
 
-    def section(self, heading: str, items: Iterable[T]) -> Iterator[T]:
+    def section(
+        self, heading: str, items: Iterable[T], offer: str = "", clicked: Callable[[], object] | None = None
+    ) -> Iterator[T]:
         """The items to make rows for: under a heading if there are any, and cut off if there are many."""
         items = list(items)
-        if items:
-            self.heading(heading)
-        yield from items[:_MAX_ITEMS]
-        if len(items) > _MAX_ITEMS:
-            self.wide(Text(f"and {len(items) - _MAX_ITEMS:,} more", "muted"))
+        if items or offer:
+            self.heading(heading, offer, clicked)
+        yield from items[: self.limit]
+        if len(items) > self.limit:
+            self.wide(self.link(f"and {len(items) - self.limit:,} more", self.more_requested.emit))
+
+
+def _line(*widgets: QWidget) -> QHBoxLayout:
+    line = QHBoxLayout()
+    line.setContentsMargins(0, 0, 0, 0)
+    line.setSpacing(12)
+    for widget in widgets:
+        line.addWidget(widget)
+    return line
+
+
+def _start(make: Callable[[QWidget, Document], EditDialog], window: QWidget, document: Document) -> None:
+    make(window, document).start()

@@ -1,30 +1,47 @@
-"""The model's inputs, outputs, bodies and functions, each one click away."""
+"""The model's inputs, outputs, modules, weights, bodies and functions, each one click away."""
 
-import re
-from typing import NamedTuple
+from __future__ import annotations
 
-from PySide6.QtCore import Qt, Signal
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QContextMenuEvent, QFont
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+from shiboken6 import isValid
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.panels.contents import ADD, MORE, ORDER, ORDERS, PAGE, Contents, Key, Row
 from onnxgraft.gui.widgets import tooltip
-from onnxgraft.model.analysis.summary import fed_inputs
-from onnxgraft.model.graph.records import ValueInfo
-from onnxgraft.model.graph.sites import Site, all_sites, main_site
+from onnxgraft.model.graph.sites import all_sites, site_of
 
-_OPEN_UP_TO = 12  # entries
-_MAX_ENTRIES = 2000
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
+
+_AT_ONCE = 3000  # nodes and weights; a larger model is listed in the background
 
 
-class _Entry(NamedTuple):
-    text: str
-    aside: str
-    tip: str
-    site: Site
-    selection: Selection
+class _Item(QTreeWidgetItem):
+    def __init__(self, parent: QTreeWidgetItem, row: Row, small: QFont) -> None:
+        super().__init__(parent, [printable(row.text), row.aside])
+        self.row = row
+        grey = theme.named("light").edge  # it reads on both themes
+        self.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.setForeground(1, grey)
+        self.setFont(1, small)
+        if row.tip:
+            self.setToolTip(0, tooltip(*row.tip))
+        if row.children is None:
+            self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
+        if not row.site:
+            self.setFlags(Qt.ItemFlag.ItemIsEnabled)
+            if row.key[-1] in (ADD, MORE, ORDER):
+                self.setForeground(0, grey)
 
 
 class Outline(QTreeWidget):
@@ -33,80 +50,109 @@ class Outline(QTreeWidget):
     def __init__(self, document: Document) -> None:
         super().__init__(columnCount=2)
         self.setHeaderHidden(True)
-        self.setIndentation(16)
+        self.setIndentation(14)
         self.setUniformRowHeights(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setExpandsOnDoubleClick(False)
-        self.setAutoScroll(False)
         self.header().setStretchLastSection(False)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.header().setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
         self._document = document
-        self._sections: dict[str, list[_Entry]] = {}
+        self._contents = Contents()
+        self._items: dict[Key, _Item] = {}
+        self.listing = Latest()
         self.itemClicked.connect(self._go)
         self.itemActivated.connect(self._go)
-        document.site_changed.connect(self._rebuild)
+        self.itemExpanded.connect(self._toggled)
+        self.itemCollapsed.connect(self._toggled)
+        document.site_changed.connect(self._relist)
         document.selection_changed.connect(self._mark)
 
-    def _rebuild(self) -> None:
-        model = self._document.model
-        main, *others = all_sites(model)
-        sections = {
-            "Inputs": [_value_entry(main_site(model), info) for info in fed_inputs(model)],
-            "Outputs": [_value_entry(main, info) for info in model.graph.outputs],
-            "Bodies": [_graph_entry(site) for site in others if site.parent],
-            "Functions": [_graph_entry(site) for site in others if not site.parent],
-        }
-        tops = filter(None, map(self.topLevelItem, range(self.topLevelItemCount())))
-        was_open = {item.text(0): item.isExpanded() for item in tops}
-        scrolled = self.verticalScrollBar().value()
+    def _relist(self) -> None:
+        site = self._document.site
+        listing = partial(self._contents.rows, site)
+        if sum(len(it.graph.nodes) + len(it.graph.initializers) for it in all_sites(site.model)) > _AT_ONCE:
+            self.listing.request(listing, self._fill)
+        else:
+            self.listing.cancel()
+            self._fill(listing())
+
+    def _fill(self, rows: list[Row]) -> None:
+        if not isValid(self):
+            return
+        scrolled, current = self.verticalScrollBar().value(), self.currentItem()
+        key = current.row.key if isinstance(current, _Item) else ()
+        self.blockSignals(True)
         self.clear()
-        self._sections = {title: entries for title, entries in sections.items() if entries}
-        for title, entries in self._sections.items():
-            top = _item(self.invisibleRootItem(), title, f"{len(entries):,}")
-            top.setFlags(Qt.ItemFlag.ItemIsEnabled)
-            for entry in entries[:_MAX_ENTRIES]:
-                _item(top, entry.text, entry.aside).setToolTip(0, entry.tip)
-            top.setExpanded(was_open.get(title, len(entries) <= _OPEN_UP_TO))
+        self._items = {}
+        self._add(self.invisibleRootItem(), rows, theme.font(11))
+        if key in self._items:
+            self.setCurrentItem(self._items[key])
+        self.blockSignals(False)
         self.doItemsLayout()
         self.verticalScrollBar().setValue(scrolled)
+        self._mark()
+
+    def _add(self, parent: QTreeWidgetItem, rows: Sequence[Row], small: QFont) -> None:
+        for row in rows:
+            self._items[row.key] = item = _Item(parent, row, small)
+            if row.children:
+                self._add(item, row.children, small)
+                item.setExpanded(True)
+
+    def _toggled(self, item: _Item) -> None:
+        self._contents = replace(
+            self._contents, is_open={**self._contents.is_open, item.row.key: item.isExpanded()}
+        )
+        if item.row.children is None:
+            QTimer.singleShot(0, self, self._relist)  # not while Qt still works on the item
 
     def _mark(self) -> None:
-        document = self._document
+        """The row of the selected value or module, or else of the graph that is shown."""
+        graph, selection, current = self._document.site.graph.id, self._document.selection, self.currentItem()
+        names = selection.values if len(selection) == 1 else ()
+        keys = [
+            *((title, graph, name) for title in ("Inputs", "Outputs", "Weights") for name in names),
+            (graph,),
+        ]
+        if (
+            isinstance(current, _Item)
+            and current.row.key[0] == "Modules"
+            and selection
+            and current.row.selection() == selection
+        ):
+            keys.insert(0, current.row.key)
         self.clearSelection()
-        for section, entries in enumerate(self._sections.values()):
-            for at, entry in enumerate(entries[:_MAX_ENTRIES]):
-                if entry.site.graph is document.site.graph and entry.selection in (
-                    Selection(),
-                    document.selection,
-                ):
-                    self.setCurrentIndex(self.model().index(at, 0, self.model().index(section, 0)))
+        if item := next(filter(None, map(self._items.get, keys)), None):
+            item.setSelected(True)
 
-    def _go(self, item: QTreeWidgetItem) -> None:
-        if top := item.parent():
-            entry = self._sections[top.text(0)][top.indexOfChild(item)]
-            self._document.show(entry.site, entry.selection)
+    def _go(self, item: _Item) -> None:
+        row, contents, document = item.row, self._contents, self._document
+        if row.site:
+            if site := site_of(document.model, row.site.graph.id):
+                selection = row.selection()
+                document.show(site, replace(selection, nodes=selection.nodes.intersection(site.index.nodes)))
             self.finished.emit()
+        elif row.key[-1] == ADD:
+            document.show(document.trail[0])
+            self._window.menus.actions["Add an input"].trigger()
+        elif row.key[-1] in (MORE, ORDER):
+            orders, parent = [*ORDERS, *ORDERS], row.key[:-1]
+            if row.key[-1] == ORDER:
+                self._contents = replace(contents, order=orders[orders.index(contents.order) + 1])
+            else:
+                self._contents = replace(
+                    contents, limits={**contents.limits, parent: 3 * contents.limits.get(parent, PAGE)}
+                )
+            QTimer.singleShot(0, self, self._relist)
         else:
             item.setExpanded(not item.isExpanded())
 
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if isinstance(item := self.itemAt(event.pos()), _Item) and item.row.site:
+            self._go(item)
+            self._window.menus.pop_up(event.globalPos())
 
-def _item(parent: QTreeWidgetItem, text: str, aside: str) -> QTreeWidgetItem:
-    item = QTreeWidgetItem(parent, [printable(text), aside])
-    item.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-    item.setForeground(1, theme.named("light").edge)  # a grey that reads on both themes
-    item.setFont(1, theme.font(11))
-    return item
-
-
-def _value_entry(site: Site, info: ValueInfo) -> _Entry:
-    described = str(info.type or "?")
-    kind = re.split(r"[ <\[]", described)[0]
-    return _Entry(info.name, kind, tooltip(info.name, described), site, Selection.of(info.name))
-
-
-def _graph_entry(site: Site) -> _Entry:
-    depth = len(list(site.outward())) - 2
-    return _Entry(
-        "  " * depth + site.title, f"{len(site.graph.nodes):,}", tooltip(site.label), site, Selection()
-    )
+    @property
+    def _window(self) -> Window:
+        return cast("Window", self.window())

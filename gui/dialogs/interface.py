@@ -1,0 +1,135 @@
+"""Small dialogs for inputs, outputs, dimensions, imports and a function's name."""
+
+from functools import partial
+
+from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
+from shiboken6 import isValid
+
+from onnxgraft.gui import interface
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs.base import Prompt, entered, value_picker
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.widgets import Link, NameLine
+from onnxgraft.model import Edit, EditError, Expose
+from onnxgraft.model.edits.declarations import RenameDimension, symbols
+from onnxgraft.model.edits.freezing import InputToConstant
+from onnxgraft.model.edits.inputs import AddInput
+from onnxgraft.model.edits.signatures import RenameFunction
+from onnxgraft.model.files.arrays import Array, read_arrays
+from onnxgraft.model.files.literals import parse_array
+from onnxgraft.model.graph.records import Function
+from onnxgraft.model.graph.sites import calls_of
+
+
+def new_input(parent: QWidget, document: Document) -> Prompt:
+    site = document.site
+    name = NameLine(next((it for it in sorted(document.selection.values) if not site.owner(it)), ""))
+    fields: dict[str, QWidget] = {"Name": name}
+    if site.is_main:
+        fields["Type"] = type_ = QLineEdit(placeholderText="float32[batch, 3, 224, 224], or just a shape")
+        return Prompt(
+            parent, document, "Add an input", "Add", fields,
+            lambda: AddInput(entered(name), interface.completed_type(entered(type_), None), scope=site.scope),
+        )  # fmt: skip
+    if isinstance(site.graph, Function):
+        outer, label = [each for each, _ in calls_of(site.model, site.graph)[:1]], "Each call passes"
+    else:
+        outer, label = list(site.outward())[1:], "Starts from"
+    names = (it for each in outer for it in each.index.defined())
+    fields[label] = source = value_picker(names, "an outer value" if site.parent else "nothing, for now")
+
+    def edit() -> Edit:
+        return AddInput(
+            entered(name), source=entered(source) if site.parent else source.text().strip(), scope=site.scope
+        )
+
+    return Prompt(parent, document, "Add an input", "Add", fields, edit)
+
+
+def new_output(parent: QWidget, document: Document) -> Prompt:
+    site = document.site
+    value = value_picker(site.index.defined(), "a value's name")
+    return Prompt(
+        parent, document, "Add an output", "Add", {"Value": value},
+        lambda: Expose([entered(value)], inner=not site.is_main, scope=site.scope),
+        "" if site.is_main else "The nodes that call or hold this graph get the output too.",
+    )  # fmt: skip
+
+
+def to_constant(parent: QWidget, document: Document) -> Prompt:
+    site, (name,) = document.site, document.selection.values
+    type_, has_default = document.facts.types.of(site, name), name in site.index.weights
+    values = NameLine(placeholderText="its default" if has_default else "0, or [[1, 2], [3, 4]]")
+    loaded: dict[str, Array] = {}  # by what the field says for it
+
+    def take(path: str, arrays: dict[str, Array] | str) -> None:
+        if not isValid(prompt):
+            return
+        if isinstance(arrays, str):
+            prompt.refusal.setText(arrays)
+        elif name not in arrays and len(arrays) > 1:
+            prompt.refusal.setText(f"{path} holds several arrays, and none is called {name!r}.")
+        else:
+            loaded[path] = arrays.get(name, next(iter(arrays.values())))
+            values.setText(path)
+
+    def browse() -> None:
+        path, _ = QFileDialog.getOpenFileName(
+            prompt, "Load values", str(document.path.parent), "NumPy (*.npy *.npz)"
+        )
+        if path:
+            document.run("Reading", lambda: read_arrays(path), partial(take, path), partial(take, path))
+
+    def edit() -> Edit:
+        if has_default and not values.text().strip():
+            return InputToConstant(name, scope=site.scope)
+        text, code = entered(values), type_.tensor.element if type_ and type_.tensor else 0
+        return InputToConstant(
+            name, loaded[text] if text in loaded else parse_array(text, code), scope=site.scope
+        )
+
+    fields = {"Values": values, "": Link("Load from a file…", browse)}
+    note = f"{name} is {type_ or 'untyped'}. One number fills it, with 1 for each size that is not fixed."
+    prompt = Prompt(parent, document, "Turn into a constant", "Apply", fields, edit, note)
+    return prompt
+
+
+def dimension_name(parent: QWidget, document: Document) -> Prompt:
+    known, old, new = symbols(document.model), QComboBox(), QLineEdit()
+    old.addItems(list(map(printable, known)))
+
+    def edit() -> Edit:
+        if not known:
+            raise EditError("This model declares no symbolic dimension.")
+        return RenameDimension(known[old.currentIndex()], entered(new))
+
+    note = "It changes in every declared type. A name that is in use says that the two sizes are equal."
+    return Prompt(
+        parent, document, "Rename a dimension", "Rename", {"Dimension": old, "New name": new}, edit, note
+    )
+
+
+def function_name(parent: QWidget, document: Document) -> Prompt:
+    site = interface.chosen_function(document)
+    assert site
+    name = QLineEdit(printable(site.graph.name))
+    name.selectAll()
+    note = "Its calls follow. Write domain::name to move it to another domain."
+    return Prompt(
+        parent,
+        document,
+        "Rename the function",
+        "Rename",
+        {"Name": name},
+        lambda: RenameFunction(site.scope, entered(name)),
+        note,
+    )
+
+
+def new_import(parent: QWidget, document: Document) -> Prompt:
+    domain = value_picker(("ai.onnx", "ai.onnx.ml", "com.microsoft"), "such as com.microsoft")
+    site, version = document.site, QLineEdit("1")
+    return Prompt(
+        parent, document, "Import an opset", "Import", {"Domain": domain, "Version": version},
+        lambda: interface.importing(site, entered(domain), entered(version)),
+    )  # fmt: skip

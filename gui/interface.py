@@ -1,0 +1,107 @@
+"""From what is selected or typed to edits of inputs, types and versions."""
+
+import re
+
+from onnxgraft.gui.document import Document
+from onnxgraft.model import Edit, EditError
+from onnxgraft.model.edits.declarations import DeclareType
+from onnxgraft.model.edits.edit import Batch
+from onnxgraft.model.edits.freezing import ConstantToInput, InputToConstant
+from onnxgraft.model.edits.inputs import ArrangeInputs
+from onnxgraft.model.edits.metadata import SetImports
+from onnxgraft.model.graph.constants import FLOAT, constant_of, find_constant
+from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape
+from onnxgraft.model.graph.words import joined
+
+
+def takes_inputs(site: Site) -> bool:
+    return not site.holder or any(map(site.holder.is_op, ("Loop", "Scan", "SequenceMap")))
+
+
+def remove_inputs(document: Document) -> Edit | None:
+    """One that has a default becomes that constant."""
+    site = document.site
+    if not (chosen := document.selection.values & site.index.inputs.keys()):
+        return None
+    defaults = sorted(chosen & site.index.weights.keys())
+    arranging = ArrangeInputs([it for it in _passed(site) if it not in chosen], scope=site.scope)
+    return Batch(
+        [*(InputToConstant(it, scope=site.scope) for it in defaults), arranging],
+        f"Remove {joined(sorted(chosen), 2)}",
+    )
+
+
+def move_input(document: Document, step: int) -> Edit | None:
+    site = document.site
+    if len(chosen := document.selection.values & site.index.inputs.keys()) != 1:
+        return None
+    names = _passed(site)
+    if (name := min(chosen)) not in names or not 0 <= (to := names.index(name) + step) < len(names):
+        return None
+    names.remove(name)
+    names.insert(to, name)
+    return ArrangeInputs(names, scope=site.scope)
+
+
+def _passed(site: Site) -> list[str]:
+    """Old models list every weight as an input."""
+    return [
+        name for name in site.index.inputs if site.model.ir_version >= 4 or name not in site.index.weights
+    ]
+
+
+def can_be_constant(document: Document) -> bool:
+    values, site = document.selection.values, document.site
+    return (
+        len(values) == 1
+        and not site.parent
+        and min(values) in site.index.inputs
+        and min(values) in _passed(site)
+    )
+
+
+def to_input(document: Document, *, keep_default: bool = False) -> Edit | None:
+    site, selection = document.site, document.selection
+    if len(selection) != 1 or (keep_default and not site.root.is_main):
+        return None
+    for name in (*selection.values, *(it.outputs[0] for it in document.selected_nodes() if constant_of(it))):
+        if find_constant(site, name):
+            return ConstantToInput(name, keep_default=keep_default, scope=site.scope)
+    return None
+
+
+def chosen_function(document: Document) -> Site | None:
+    """That which the selected node calls, or else the one that is shown."""
+    site = document.site
+    callee = site.callee(document.selected_nodes()[0]) if len(document.selection.nodes) == 1 else None
+    return callee or (site.root if isinstance(site.root.graph, Function) else None)
+
+
+def completed_type(text: str, old: Type | None) -> str:
+    """A shape alone keeps the element type, and an element type alone the shape."""
+    tensor = (old and old.tensor) or TensorType(FLOAT)
+    if not re.match(
+        r"(?i)(u?int|b?float|[bf]\d|fp\d|bool|str|double|half|long|complex|sparse )|\w+[<\[(]", text
+    ):
+        if not text:
+            raise EditError("Give a type, such as float32[batch, 3].")
+        return str(Type(TensorType(tensor.element, parse_shape(text))))
+    return str(Type(TensorType(element_code(text), tensor.shape))) if text.isalnum() else text
+
+
+def retyping(site: Site, info: ValueInfo, text: str) -> Edit:
+    text = completed_type(text, info.type)
+    return DeclareType(info.name, text, scope=site.scope)
+
+
+def importing(site: Site, domain: str, text: str) -> Edit:
+    """No version drops the import."""
+    return SetImports({domain_key(domain): whole(text) if text else None}, scope=site.scope)
+
+
+def whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text):
+        raise EditError(f"{text!r} is not a whole number, such as 18.")
+    return int(text)

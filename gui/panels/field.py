@@ -1,0 +1,112 @@
+"""One line that turns what was typed into an edit, and shows a refusal in place."""
+
+from collections.abc import Callable, Iterable
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QIcon, QKeyEvent
+from PySide6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+from shiboken6 import isValid
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.document import Document
+from onnxgraft.gui.widgets import NameLine, Text, offer, tooltip
+from onnxgraft.model import Edit, OnnxgraftError
+
+
+class Field(QWidget):
+    """Enter, or leaving the field, applies it; Escape gives up."""
+
+    finished = Signal()
+
+    def __init__(
+        self, document: Document, text: str, edit: Callable[[str], Edit], placeholder: str = ""
+    ) -> None:
+        super().__init__()
+        self._document, self._edit = document, edit
+        self._shown = self._applied = printable(text)
+        self.line = NameLine(self._shown, placeholderText=printable(placeholder))
+        self.line.setToolTip(tooltip(text) if text else "")
+        self.line.editingFinished.connect(self._commit)
+        self.setFocusProxy(self.line)
+        self._error: Text | None = None
+        self._column = QVBoxLayout(self)
+        self._column.setContentsMargins(0, 0, 0, 0)
+        self._column.addWidget(self.line)
+
+    def complete_from(self, names: Callable[[], Iterable[str]]) -> None:
+        """The names are asked for at the first key: there may be a million."""
+
+        def start() -> None:
+            if not self.line.completer():
+                offer(self.line, names()).activated.connect(self._commit)
+
+        self.line.textEdited.connect(start)
+
+    def choose_from(self, words: Iterable[str]) -> None:
+        completer = offer(self.line, words)
+        completer.activated.connect(self._commit)
+
+        def drop_down() -> None:
+            self.line.setFocus()
+            completer.setCompletionPrefix("")
+            completer.complete()
+
+        arrow = self.line.addAction(
+            QIcon(str(theme.ICONS / "opened.svg")), QLineEdit.ActionPosition.TrailingPosition
+        )
+        arrow.triggered.connect(drop_down)
+        arrow.setShortcut(Qt.Key.Key_Down)
+        arrow.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+
+    def start(self) -> None:
+        self.line.setFocus()
+        self.line.selectAll()
+
+    def resume(self, earlier: "Field") -> None:
+        """Carry on from the field that this one replaces."""
+        old = earlier.line
+        if old.text() != earlier._applied:
+            self.line.setText("")
+            self.line.insert(old.text())  # Qt finishes only what it saw edited
+        self.line.setCursorPosition(old.cursorPosition())
+        if old.hasSelectedText():
+            self.line.setSelection(old.selectionStart(), old.selectionLength())
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Escape:
+            self.line.setText(self._shown)
+            self._applied = self._shown
+            self._explain("")
+        elif event.key() not in (Qt.Key.Key_Return, Qt.Key.Key_Enter) or self._error:
+            return
+        self.finished.emit()
+
+    def _commit(self) -> None:
+        if (text := self.line.text()) == self._applied:
+            return
+        is_back = self._error and text == self._shown
+        self._applied = text
+        self._explain("")
+        try:
+            if not is_back:
+                self._document.apply(self._edit(text.strip()), self._refused)
+        except OnnxgraftError as error:
+            self._explain(str(error))
+
+    def _refused(self, message: str) -> None:
+        if not isValid(self) or not self.isVisible():
+            self._document.noted.emit(message)
+            return
+        self._explain(message or "Cancelled.")
+        self.line.setFocus()
+
+    def _explain(self, message: str) -> None:
+        if self._error:
+            self._error.hide()
+            self._error.deleteLater()
+        self._error = Text(message, "error", wrap=True) if message else None
+        if self._error:
+            self._column.addWidget(self._error)
+        self.line.setProperty("refused", bool(message))
+        self.line.style().polish(self.line)

@@ -1,0 +1,1 @@
+"""Private: what the inspector shows. Each function fills a form."""

@@ -1,0 +1,127 @@
+"""The page of one node, and that of several things."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from onnxgraft.gui import operators
+from onnxgraft.gui.dialogs.notes import notes_of_node
+from onnxgraft.gui.panels.form import Form
+from onnxgraft.gui.panels.pages import attributes, rows
+from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.model import Edit, Rename
+from onnxgraft.model.analysis import schemas
+from onnxgraft.model.analysis.entries import is_literal
+from onnxgraft.model.analysis.feeding import constant_for
+from onnxgraft.model.analysis.schemas import Slot
+from onnxgraft.model.edits.weights import AddWeight
+from onnxgraft.model.edits.wiring import Connect, SetNodeOutput
+from onnxgraft.model.graph.index import captures
+from onnxgraft.model.graph.records import Node
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import counted
+
+_ANY = (Slot("", "variadic"),)  # the slots of a custom operator
+
+
+def one(form: Form, node: Node) -> None:
+    site = form.document.site
+    schema = schemas.schema_of(site, node) if schemas.is_ready() else None
+    form.title(node.op_type, f"{node.domain or 'ai.onnx'} {site.opset(node.domain) or ''}".strip())
+    form.field(
+        "Name", node.name, lambda new: Rename(nodes={site.reference(node): new}, scope=site.scope), "no name"
+    )
+    if node.overload:
+        form.row("Overload", node.overload)
+    form.row("Order", f"{site.index.positions[node.id]:,}")
+    form.row("", form.link("Change operator…", form.action("Change operator")))
+    if callee := site.callee(node):
+        size = counted(len(callee.graph.nodes), "node")
+        form.row("Function", form.link(f"{size} ›", partial(form.document.enter, callee)))
+    unknown = _ANY if schemas.is_ready() else ()
+    inputs, outputs = operators.slot_names(site, node)
+    for at, (slot, name) in form.section(
+        "Inputs", enumerate(_slots(schema.inputs if schema else unknown, node.inputs, inputs))
+    ):
+        hint = (
+            "a value or numbers"
+            if slot.option == "single"
+            else "optional"
+            if slot.option == "optional"
+            else "add one"
+        )
+        field = form.field(slot.name, name, partial(_feeding, form, site, node, at), hint, _tip(slot))
+        rows.completing_values(field, site)
+        if name:
+            rows.under_slot(form, name)
+    rows.values(form, form.section("Captured by its bodies", captures(node)))
+    attributes.section(form, [node])
+    for at, (slot, name) in form.section(
+        "Outputs", enumerate(_slots(schema.outputs if schema else unknown, node.outputs, outputs))
+    ):
+        form.field(slot.name, name, partial(_naming, site, node, at, name), "name it to add it", _tip(slot))
+        if name:
+            rows.under_slot(form, name)
+    rows.notes(form, notes_of_node(site, node))
+    if schema and schema.doc:
+        _documentation(form, schema.doc)
+
+
+def several(form: Form, nodes: list[Node], values: frozenset[str]) -> None:
+    counts = (counted(len(items), noun) for items, noun in ((nodes, "node"), (values, "value")) if items)
+    form.title(", ".join(counts))
+    if nodes:
+        attributes.section(form, nodes)
+    for operator, count in form.section("Operators", Counter(node.op_type for node in nodes).most_common()):
+        form.row(operator, f"{count:,}")
+    rows.values(form, form.section("Values", sorted(values)))
+
+
+def _slots(formal: Sequence[Slot], names: Sequence[str], labels: Sequence[str]) -> list[tuple[Slot, str]]:
+    """Each slot that the node has or could have, and its value. A variadic one always has room for more."""
+    slots = list(formal)
+    if slots and slots[-1].option == "variadic":
+        last = slots.pop()
+        count = max(0, len(names) - len(slots))
+        is_full = not count or bool(names[-1])
+        slots += (last._replace(name=f"{last.name} {at}".strip()) for at in range(count + is_full))
+    slots += map(Slot, labels[len(slots) :])
+    return list(zip(slots, (*names, *[""] * len(slots)), strict=False))
+
+
+def _tip(slot: Slot) -> str:
+    types = ", ".join(re.sub(r"^tensor\((\w+)\)$", r"\1", each) for each in slot.types[:16])
+    return "\n".join(
+        filter(None, (slot.name, " ".join(slot.doc.split()), types + "…" * (len(slot.types) > 16)))
+    )
+
+
+def _feeding(form: Form, site: Site, node: Node, at: int, text: str) -> Edit:
+    """A name comes before numbers: many exporters call their values 1, 2, 3."""
+    name, reference = text and rows.value_named(site, text), site.reference(node)
+    if site.owner(name) or not is_literal(text):
+        return Connect(reference, at, name, scope=site.scope)
+    values = constant_for(site, node, at, text, form.document.facts.types)
+    return AddWeight(values, reader=reference, slot=at, scope=site.scope)
+
+
+def _naming(site: Site, node: Node, at: int, old: str, new: str) -> Edit:
+    if old and new:
+        return Rename(values={old: new}, scope=site.scope)
+    return SetNodeOutput(site.reference(node), at, new, scope=site.scope)
+
+
+def _documentation(form: Form, doc: str) -> None:
+    """Its first paragraph, and the rest on request."""
+    first, _, rest = re.sub(r"(?<=\S) *\n(?=[A-Za-z(`][^`])", " ", doc).partition("\n\n")
+    form.heading("Documentation")
+    form.wide(Text(first, "muted", wrap=True))
+
+    def unfold() -> None:
+        more.hide()
+        for paragraph in rest.split("\n\n"):
+            form.wide(Text(paragraph, "muted", wrap=True))
+
+    if rest:
+        form.wide(more := Link("Read on", unfold))
