@@ -31,6 +31,7 @@ class Theme:
     tint: QColor
     error: QColor
     warning: QColor
+    success: QColor
     categories: dict[str, QColor]
 
 

@@ -25,7 +25,7 @@ class Summary:
 
     @property
     def parameters_text(self) -> str:
-        return _scaled(self.parameters, ("", "K", "M", "B"))
+        return count_text(self.parameters)
 
     @property
     def weights_text(self) -> str:
@@ -57,6 +57,10 @@ def operator_name(node: Node) -> str:
 
 def opsets_text(model: Model) -> str:
     return ", ".join(f"{each.domain or 'ai.onnx'} {each.version}" for each in model.opsets) or "none"
+
+
+def count_text(count: int) -> str:
+    return _scaled(count, ("", "K", "M", "B"))
 
 
 def bytes_text(count: int) -> str:

@@ -112,8 +112,9 @@ def test_the_outline_goes_to_an_output(user):
 
 def test_the_inspector_shows_attributes_and_links_to_values(user, example):
     user.open(example).click("stem")
-    assert {"Conv", "strides", "[2, 2]", "W"} <= set(texts(user.tab.inspector))
-    user.push("image", user.tab.inspector)
+    assert {"Conv", "strides", "W"} <= set(texts(user.tab.inspector))
+    assert user.tab.inspector.form.controls["Attributes", "strides", 0].line.text() == "[2, 2]"
+    user.push(str(user.graph.inputs[0].type), user.tab.inspector)
     assert user.selected() == {"image"}
 
 

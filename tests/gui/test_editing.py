@@ -152,7 +152,7 @@ def test_tabbing_to_the_next_field_keeps_the_keyboard_there(user, written):
     user.open(written(CHAIN)).click("a")
     user.press("F2")
     user.type("first")
-    while not user.tab.inspector.form.fields[1].line.hasFocus():
+    while not user.tab.inspector.form.controls["Outputs", "Y", 0].line.hasFocus():
         QTest.keyClick(QApplication.focusWidget(), Qt.Key.Key_Tab)
     user.settle()
     user.press("Backspace")

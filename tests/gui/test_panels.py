@@ -157,7 +157,8 @@ def test_a_long_list_is_edited_whole(user, written):
 
 
 def test_slots_take_names_and_numbers_of_the_right_type(user, written):
-    text = "g (double[2, 2] x) => (double[?, ?] y) { [clip] h = Clip(x) [sum] k = Sum(h) [mean] y = ReduceMean(k) }"
+    text = """g (double[2, 2] x) => (double[?, ?] y) {
+        [clip] h = Clip(x) [sum] k = Sum(h) [mean] y = ReduceMean(k) }"""
     user.open(written(text)).settle(analysis=True)
     user.click("clip")
     enter(user, "Inputs", "max", "2")
