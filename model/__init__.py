@@ -16,27 +16,34 @@ _HOMES = {
     "analysis.problem": "Problem",
     "analysis.problems": "check",
     "analysis.similar": "Match find_similar",
+    "edits.adapting": "AdaptInterface",
+    "edits.annotating": "WriteShapes",
     "edits.attributes": "SetAttributes",
     "edits.bodies": "AddBody",
     "edits.builder": "Builder",
+    "edits.cleaning": "Clean",
     "edits.declarations": "DeclareType RenameDimension",
     "edits.delete": "Delete",
     "edits.edit": "Batch Edit",
     "edits.expand": "InlineOperators",
     "edits.extract": "Extract",
+    "edits.folding": "Fold",
     "edits.freezing": "ConstantToInput InputToConstant",
     "edits.functions": "ExtractFunction",
+    "edits.halving": "ConvertToFloat16",
     "edits.inline": "InlineBranch InlineFunctions",
     "edits.inputs": "AddInput ArrangeInputs",
     "edits.insert": "Insert",
     "edits.metadata": "SetImports SetMetadata SetProperties",
     "edits.nodes": "AddNode ChangeOperator",
+    "edits.opsets": "ConvertOpset SetIRVersion",
     "edits.outputs": "ArrangeOutputs Expose",
     "edits.pasting": "Paste",
     "edits.recipes": "Recipe load_recipe save_recipe",
     "edits.rename": "Rename",
     "edits.repairs": "Repair",
     "edits.replace": "Replace ReplaceWithFunction",
+    "edits.resizing": "SetShapes",
     "edits.signatures": "RenameFunction SetFunctionAttributes",
     "edits.sort": "Sort",
     "edits.weights": "AddWeight SetTensor",
@@ -64,9 +71,12 @@ if TYPE_CHECKING:
     from onnxgraft.model.analysis.problems import check as check
     from onnxgraft.model.analysis.similar import Match as Match
     from onnxgraft.model.analysis.similar import find_similar as find_similar
+    from onnxgraft.model.edits.adapting import AdaptInterface as AdaptInterface
+    from onnxgraft.model.edits.annotating import WriteShapes as WriteShapes
     from onnxgraft.model.edits.attributes import SetAttributes as SetAttributes
     from onnxgraft.model.edits.bodies import AddBody as AddBody
     from onnxgraft.model.edits.builder import Builder as Builder
+    from onnxgraft.model.edits.cleaning import Clean as Clean
     from onnxgraft.model.edits.declarations import DeclareType as DeclareType
     from onnxgraft.model.edits.declarations import RenameDimension as RenameDimension
     from onnxgraft.model.edits.delete import Delete as Delete
@@ -74,9 +84,11 @@ if TYPE_CHECKING:
     from onnxgraft.model.edits.edit import Edit as Edit
     from onnxgraft.model.edits.expand import InlineOperators as InlineOperators
     from onnxgraft.model.edits.extract import Extract as Extract
+    from onnxgraft.model.edits.folding import Fold as Fold
     from onnxgraft.model.edits.freezing import ConstantToInput as ConstantToInput
     from onnxgraft.model.edits.freezing import InputToConstant as InputToConstant
     from onnxgraft.model.edits.functions import ExtractFunction as ExtractFunction
+    from onnxgraft.model.edits.halving import ConvertToFloat16 as ConvertToFloat16
     from onnxgraft.model.edits.inline import InlineBranch as InlineBranch
     from onnxgraft.model.edits.inline import InlineFunctions as InlineFunctions
     from onnxgraft.model.edits.inputs import AddInput as AddInput
@@ -87,6 +99,8 @@ if TYPE_CHECKING:
     from onnxgraft.model.edits.metadata import SetProperties as SetProperties
     from onnxgraft.model.edits.nodes import AddNode as AddNode
     from onnxgraft.model.edits.nodes import ChangeOperator as ChangeOperator
+    from onnxgraft.model.edits.opsets import ConvertOpset as ConvertOpset
+    from onnxgraft.model.edits.opsets import SetIRVersion as SetIRVersion
     from onnxgraft.model.edits.outputs import ArrangeOutputs as ArrangeOutputs
     from onnxgraft.model.edits.outputs import Expose as Expose
     from onnxgraft.model.edits.pasting import Paste as Paste
@@ -97,6 +111,7 @@ if TYPE_CHECKING:
     from onnxgraft.model.edits.repairs import Repair as Repair
     from onnxgraft.model.edits.replace import Replace as Replace
     from onnxgraft.model.edits.replace import ReplaceWithFunction as ReplaceWithFunction
+    from onnxgraft.model.edits.resizing import SetShapes as SetShapes
     from onnxgraft.model.edits.signatures import RenameFunction as RenameFunction
     from onnxgraft.model.edits.signatures import SetFunctionAttributes as SetFunctionAttributes
     from onnxgraft.model.edits.sort import Sort as Sort

@@ -48,6 +48,6 @@ ACTIONS = (
            in_context_menu=True),
     Action("Edit4", "Make all like this one function…", "", _find(as_function=True), _has_nodes),
     Action("Edit5", "Copy history as P&ython", "", _recipes("copy_history"), _has_history),
-    Action("File2", "Save history as a recipe…", "", _recipes("save_history"), _has_history),
-    Action("File2", "Apply a recipe…", "", _recipes("apply_recipe")),
+    Action("File4", "Save history as a recipe…", "", _recipes("save_history"), _has_history),
+    Action("File4", "Apply a recipe…", "", _recipes("apply_recipe")),
 )  # fmt: skip

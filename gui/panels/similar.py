@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QHideEvent, QShowEvent
@@ -23,6 +24,9 @@ from onnxgraft.model.edits.replace import operators_text
 from onnxgraft.model.edits.surveys import Query, Survey
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.graph.words import counted
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.window import Window
 
 _MAX_ROWS = 1000
 _LEGEND = (("Skipped", QColor("#7b8494")), ("Match", QColor("#7c3aed")), ("Your edit", QColor("#0d8a5f")))
@@ -81,37 +85,30 @@ class Similar(Surface):
             signal.connect(lambda index: self._reveal(index.row()))
         self.places.itemChanged.connect(self._place_ticked)
         self.terms.itemChanged.connect(self._term_ticked)
-        self._document.site_changed.connect(self._model_changed)
-        self._document.stack.indexChanged.connect(self._model_changed)
+        self._document.stack.indexChanged.connect(self._history_moved)
 
-    def start(self, then: Callable[[], None] = lambda: None) -> None:
+    def start(self) -> None:
         """Look for the selected nodes."""
         nodes = self._document.selected_nodes()
         self._query = Query(pattern_at(self._document.site, nodes), nodes[-1].id)
         self.survey = self._replaced = None
         self._show_message("Searching…")
-        self._search(then)
+        self._search()
 
     def make_function(self) -> None:
         self._ask(replacing.AsFunction)
 
-    def _model_changed(self) -> None:
-        if self._query and (self.searching.is_busy or not self._is_current):
-            self._search()
-        elif self._query:
-            self._show_summary()
+    def _history_moved(self) -> None:
+        self._search()
 
-    @property
-    def _is_current(self) -> bool:
-        return bool(self.survey and self.survey.model is self._document.model)
-
-    def _search(self, then: Callable[[], None] = lambda: None) -> None:
+    def _search(self, then: Callable[[Survey], object] | None = None) -> None:
         model, query, earlier = self._document.model, self._query, self.survey
-        assert query
-        if self._replaced and self._replaced.model is model:
+        if not query:
+            return
+        if self._replacing_of(earlier):
+            self._replaced, earlier = earlier, None
+        elif self._replaced and self._replaced.model is model:
             earlier = self._replaced
-        elif self._done():
-            self._replaced, earlier = self._replaced if self._is_current else earlier or self._replaced, None
 
         def work() -> Survey | str:
             try:
@@ -124,15 +121,17 @@ class Similar(Surface):
                 self._show_message(result)
             else:
                 self._show(result)
-                then()
+                if then:
+                    then(result)
 
         self.searching.request(work, done)
 
-    def _done(self) -> Edit | None:
-        """The Replace all that made the present model."""
-        last = [step.edit for step in self._document.steps[-1:]]
-        is_new = self._replaced or (self.survey and not self._is_current)
-        return next((it for it in last if is_new and isinstance(it, Replace | ReplaceWithFunction)), None)
+    def _replacing_of(self, survey: Survey | None) -> Edit | None:
+        """The Replace all that led from the survey's model to the present one."""
+        for edit, before, _ in self._document.steps[-1:]:
+            if survey and before is survey.model and isinstance(edit, Replace | ReplaceWithFunction):
+                return edit
+        return None
 
     def _show_message(self, message: str) -> None:
         self.summary.setText(message)
@@ -161,25 +160,24 @@ class Similar(Surface):
             )
         for view in (self.places, self.terms):
             view.blockSignals(False)
-        self._show_summary()
+        self._show_summary(survey)
         self._highlight(_overlay(survey))
 
-    def _show_summary(self) -> None:
-        if not (survey := self.survey):
-            return
-        count, edited, done = len(survey.usable), survey.edited, self._done()
+    def _show_summary(self, survey: Survey) -> None:
+        count, edited, done = len(survey.usable), survey.edited, self._replacing_of(self._replaced)
         others = len(survey.matches) - count - sum(map(survey.is_edited, survey.matches))
         tally = counted(count, "other place" if edited else "place") + f", {others:,} skipped" * bool(others)
         summary, hint = f"{operators_text(survey.pattern.model)}: {tally}", _HINT if count else ""
         if len(survey.matches) > _MAX_ROWS:
             summary += f" (the first {_MAX_ROWS:,} are listed)"
-        if done:
+        if done and self._replaced:
             summary, hint = (
-                f"Done: {done.describe()}",
+                f"{done.describe()}: done in {counted(self._replaced.changed_in(survey.model), 'place')}",
                 "Verify compares the numbers with those of the original.",
             )
         elif edited:
-            hint = edited.fault or f"The one that you edited is now {operators_text(edited.replacement)}."
+            now = edited.replacement
+            hint = f"The one that you edited is now {operators_text(now)}." if now else edited.fault
         self.summary.setText(printable(summary))
         self.hint.setText(printable(hint))
         for button in self._ways:
@@ -222,7 +220,7 @@ class Similar(Surface):
 
     def _when_current(self, act: Callable[[Survey], object]) -> None:
         """What was ticked or edited a moment ago counts."""
-        self._document.when_idle(lambda: self._search(lambda: self.survey and act(self.survey) and None))
+        self._document.when_idle(lambda: self._search(act))
 
     def _ask(self, dialog: type[replacing.ReplaceAll]) -> None:
         self._when_current(lambda survey: dialog(self.window(), self._document, survey).start())
@@ -235,7 +233,7 @@ class Similar(Surface):
             replacing.save_pattern(self, self._document, self.survey.pattern.model)
 
     def _run_verify(self) -> None:
-        self.window().menus.actions["Verify"].trigger()
+        cast("Window", self.window()).menus.actions["Verify"].trigger()
 
 
 def _button(text: str, clicked: Callable[[], object], *, is_main: bool = False) -> QWidget:

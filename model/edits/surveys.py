@@ -68,6 +68,11 @@ class Survey:
     def usable(self) -> list[Match]:
         return [match for match in self.matches if not match.obstacle]
 
+    def changed_in(self, model: Model) -> int:
+        """How many of the usable places a later version no longer has."""
+        nodes = {node for site in all_sites(model) for node in site.graph.nodes}
+        return sum(match.anchor not in nodes for match in self.usable)
+
     def is_edited(self, match: Match) -> bool:
         return bool(self.edited and any(node.id in self.edited.nodes for node in match.nodes.values()))
 
