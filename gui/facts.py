@@ -45,7 +45,7 @@ class Facts(QObject):
 
     @property
     def shown_types(self) -> Types:
-        """With the real shapes, if this very model was run. They hold for that run alone: no edit may use them."""
+        """With the real shapes, if this very model was run. No edit may use those."""
         if self._seen and self._seen[0] is self._model:
             return _SeenTypes(self.types.inferred, self.types.failure, self._seen[1])
         return self.types

@@ -40,7 +40,8 @@ ACTIONS = (
            chosen_values, in_context_menu=True),
     Action("Run2", "Find the first &NaN or Inf", "", on_tab(lambda tab: _run(tab).find_not_finite())),
     Action("Run3", "Pro&file", "", on_tab(lambda tab: _profile(tab).profile())),
-    Action("Run3", "&Estimate costs without running", "", on_tab(lambda tab: _profile(tab).profile(runs=False))),
+    Action("Run3", "&Estimate costs without running", "",
+           on_tab(lambda tab: _profile(tab).profile(runs=False))),
     Action("Run4", "&Verify", "V", on_tab(lambda tab: _verify(tab).verify()), button="Verify"),
     Action("Run4", "Verify &against a file…", "Ctrl+Shift+V", on_tab(lambda tab: _verify(tab).choose())),
 )

@@ -67,7 +67,8 @@ class VerifyPage(Page):
             return verified(load(other) if other else opened, model, settings, tolerance, names)
 
         def done(found: Verification) -> None:
-            against = f" Compared with {names[0]}{', and nothing has been edited' * (not other and self.model is opened)}."
+            unedited = ", and nothing has been edited" * (not other and self.model is opened)
+            against = f" Compared with {names[0]}{unedited}."
             self.say(f"{found}{against * bool(found.outputs)}", _ROLES[found.verdict])
             self._list(found)
             self._go_to_cause()

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnxgraft.model.analysis.contents import contents_change, same_attributes
+from onnxgraft.model.analysis.contents import contents_change
 from onnxgraft.model.analysis.correspondence import corresponding_values
+from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.order import sorted_graph
@@ -108,7 +109,9 @@ class _Twins:
         twin = self.of(node)
         if not twin or self._is_converted or self._new.interiors(node) or twin.key != node.key:
             return True
-        if not same_attributes(twin, node) or len(twin.inputs) != len(node.inputs):
+        if [*map(encode, twin.attributes)] != [*map(encode, node.attributes)] or len(twin.inputs) != len(
+            node.inputs
+        ):
             return True
         slots = zip((*twin.inputs, *twin.outputs), (*node.inputs, *node.outputs), strict=False)
         rewired = (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from onnxgraft.model.analysis.statistics import statistics
 from onnxgraft.model.files.arrays import Array, element_of, widened, write_arrays
 from onnxgraft.model.files.literals import element_text
 from onnxgraft.model.graph.errors import FileError
@@ -64,14 +65,12 @@ def glance(value: Any) -> str:
 
     if not isinstance(value, np.ndarray):
         return ""
-    if value.size <= _LISTED or (array := widened(value)).dtype.kind not in "biuf":
+    if value.size <= _LISTED or widened(value).dtype.kind not in "biuf":
         return ", ".join(element_text(it)[:40] for it in value.flat[:_LISTED]) + ", ..." * (
             value.size > _LISTED
         )
-    finite = array[np.isfinite(array)]
-    figures = (
-        {"min": finite.min(), "mean": finite.mean(dtype=float), "max": finite.max()} if finite.size else {}
-    )
-    counts = {"NaN": np.isnan(array).sum(), "Inf": np.isinf(array).sum()}
-    words = [f"{name} {float(it):.5g}" for name, it in figures.items()]
+    found = statistics(value.ravel())
+    figures = {"min": found.low, "mean": found.mean, "max": found.high}
+    counts = {"NaN": found.nans, "Inf": found.infinities}
+    words = [f"{name} {float(it):.5g}" for name, it in figures.items() if it is not None]
     return "  ".join([*words, *(f"{name} {count:,}" for name, count in counts.items() if count)])
