@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QIcon, QKeyEvent
-from PySide6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCompleter, QLineEdit, QVBoxLayout, QWidget
 from shiboken6 import isValid
 
 from onnxgraft.gui import theme
@@ -15,7 +15,7 @@ from onnxgraft.model import Edit, OnnxgraftError
 
 
 class Field(QWidget):
-    """Enter, or leaving the field, applies it; Escape gives up."""
+    """Enter, or leaving the field, applies it; Escape gives up, and Down lists what it could say."""
 
     finished = Signal()
 
@@ -29,6 +29,7 @@ class Field(QWidget):
         self.line.setToolTip(tooltip(text) if text else "")
         self.line.editingFinished.connect(self._commit)
         self.setFocusProxy(self.line)
+        self._offered: Callable[[], Iterable[str]] | None = None
         self._error: Text | None = None
         self._column = QVBoxLayout(self)
         self._column.setContentsMargins(0, 0, 0, 0)
@@ -36,28 +37,27 @@ class Field(QWidget):
 
     def complete_from(self, names: Callable[[], Iterable[str]]) -> None:
         """The names are asked for at the first key: there may be a million."""
-
-        def start() -> None:
-            if not self.line.completer():
-                offer(self.line, names()).activated.connect(self._commit)
-
-        self.line.textEdited.connect(start)
+        self._offered = names
+        self.line.textEdited.connect(self._completer)
 
     def choose_from(self, words: Iterable[str]) -> None:
-        completer = offer(self.line, words)
-        completer.activated.connect(self._commit)
+        self.complete_from(lambda: words)
+        arrow = QIcon(str(theme.ICONS / "opened.svg"))
+        self.line.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition).triggered.connect(
+            self._drop_down
+        )
 
-        def drop_down() -> None:
+    def _completer(self) -> QCompleter | None:
+        if self._offered and not self.line.completer():
+            offer(self.line, self._offered()).activated.connect(self._commit)
+        return self.line.completer()
+
+    def _drop_down(self) -> None:
+        if completer := self._completer():
             self.line.setFocus()
+            completer.setWidget(self.line)
             completer.setCompletionPrefix("")
             completer.complete()
-
-        arrow = self.line.addAction(
-            QIcon(str(theme.ICONS / "opened.svg")), QLineEdit.ActionPosition.TrailingPosition
-        )
-        arrow.triggered.connect(drop_down)
-        arrow.setShortcut(Qt.Key.Key_Down)
-        arrow.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
 
     def start(self) -> None:
         self.line.setFocus()
@@ -74,6 +74,8 @@ class Field(QWidget):
             self.line.setSelection(old.selectionStart(), old.selectionLength())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Down:
+            self._drop_down()
         if event.key() == Qt.Key.Key_Escape:
             self.line.setText(self._shown)
             self._applied = self._shown

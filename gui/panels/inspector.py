@@ -75,7 +75,7 @@ class Inspector(QScrollArea):
         heir = form.controls.get(key) or next(iter(form.fields), None) if key and is_same else None
         if key and is_same and key in form.controls:
             focus.blockSignals(True)  # what is half typed moves over, and is not applied
-        elif key:
+        elif old.isAncestorOf(focus):
             self.finished.emit()
         self.takeWidget().deleteLater()  # not at once: one of its links may be what was clicked
         self.setWidget(form)

@@ -98,9 +98,9 @@ def contents_text(weight: Weight, limit: int = _LISTED, digits: int = 7) -> str 
     return "[" * extra + list_text(values, digits) + "]" * extra
 
 
-def weight_text(weight: Weight) -> str:
+def weight_text(weight: Weight, limit: int = _LISTED) -> str:
     kind = "sparse " if not isinstance(weight, Tensor) else ""
-    contents = contents_text(weight)
+    contents = contents_text(weight, limit)
     size = f" · {bytes_text(weight.byte_size)}" if weight.byte_size else ""
     return f"{kind}{weight.type}{f' = {contents}' if contents is not None else size}"
 

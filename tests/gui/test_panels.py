@@ -104,6 +104,15 @@ def test_a_choice_is_picked_with_the_arrow_keys(user, example):
     assert (user.graph.nodes[0].attribute("auto_pad").s, user.document.stack.count()) == (b"SAME_UPPER", 1)
 
 
+def test_a_name_is_completed_and_tab_goes_on(user, written):
+    user.open(written(TWO.replace("z", "zebra"))).click("sub")
+    user.press("Shift+E")
+    user.type("eb")
+    for key in ("Down", "Tab"):
+        press(user, key)
+    assert user.graph.nodes[0].inputs == ("zebra", "zebra") and field(user, "Inputs", "B").hasFocus()
+
+
 @pytest.mark.parametrize(("text", "why"), [("2, two", "'two' is not a number"), ("1.5 2", "a whole number")])
 def test_a_bad_entry_is_explained_in_place_and_changes_nothing(user, example, text, why):
     user.open(example).click("stem")

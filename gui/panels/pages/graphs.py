@@ -109,5 +109,5 @@ def _signature(form: Form, site: Site, function: Function) -> None:
     ):
         form.field("Name", name, partial(renaming, name), "empty, to remove it")
         text = entry_text(default) if default else ""
-        hint = summary.attribute_text(default) if default and text is None else "none"
-        form.field("Default", text or "", partial(defaulting, name), hint)
+        hint = summary.attribute_text(default) if default and text is None else "no default"
+        form.field(f"{name} =", text or "", partial(defaulting, name), hint)

@@ -21,7 +21,7 @@ _NOTE_LENGTH = 300  # characters
 
 def description(form: Form, site: Site, name: str) -> str:
     if constant := find_constant(site, name):
-        return summary.weight_text(constant)
+        return summary.weight_text(constant, limit=6)
     return str(form.document.facts.types.of(site, name) or "type unknown") if site.owner(name) else "missing"
 
 
