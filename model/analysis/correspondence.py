@@ -72,8 +72,10 @@ class Match:
 
     def _match(self) -> None:
         labels = self._pair_interface()
-        # Versions of one opened model share the ids of their nodes.
-        self._pair_by(lambda it: it.node and it.node.id)
+        # Versions of one opened model share their untouched weights, and the ids of their nodes.
+        self._pair_by(lambda it: it.node.id if it.node else it.weight)
+        if not self._remain():
+            return
         for flow in self.flows:
             flow.digest_contents()
         above, below = self._digests(lambda it: labels.get(it) or it.content)

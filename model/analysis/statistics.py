@@ -87,8 +87,8 @@ def statistics(array: Array) -> Statistics:
         scaled = (finite.astype(np.float64) - middle) / reach
         total, squares = total + scaled.sum(), squares + np.square(scaled).sum()
         heights += np.bincount(((scaled + 1) * (bins / 2)).astype(np.intp).clip(0, bins - 1), minlength=bins)
-    mean = total / finites
-    deviation = max(0.0, squares / finites - mean**2) ** 0.5
+    mean = float(total) / finites
+    deviation = max(0.0, float(squares) / finites - mean**2) ** 0.5
     edges = tuple(middle + reach * np.linspace(-1, 1, bins + 1))
     return Statistics(
         *counts, low, high, middle + reach * mean, reach * deviation, edges, tuple(heights.tolist())

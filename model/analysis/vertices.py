@@ -14,11 +14,12 @@ from onnxgraft.model.analysis.contents import outline
 from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import wire
-from onnxgraft.model.graph.constants import STRING, constant_of, data_fields
+from onnxgraft.model.graph.constants import constant_of, data_fields
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import captures, index_of
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Attribute, FunctionKey, Graph, Node, SparseTensor, ValueInfo, Weight
+from onnxgraft.model.graph.types import element
 
 INPUT, OUTPUT, WEIGHT, OUTER, CALL = "input", "output", "weight", "outer", "call"
 CAPTURE = -1  # the slot of each value that a node's bodies read
@@ -126,7 +127,7 @@ def _sample(weight: Weight) -> Hashable:
     if isinstance(weight, SparseTensor):
         return weight.dims, weight.values and _sample(weight.values)
     try:
-        data = wire.join(data_fields(weight)) if weight.element == STRING else raw_data(weight)
+        data = raw_data(weight) if element(weight.element).bits else wire.join(data_fields(weight))
         return weight.element, weight.dims, next(wire.chunks(data), b"")[:_SAMPLE]
     except FileError:
         return weight.element, weight.dims

@@ -1,6 +1,7 @@
 """Adding weights, and changing the values of tensors."""
 
 import math
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -40,6 +41,7 @@ from onnxgraft.model.graph.names import FreshNames, renamed_node
 from onnxgraft.model.graph.records import EXTERNAL, Attribute, Model, Node, SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.types import shape_text
 from onnxgraft.model.graph.words import counted
 
 _MAX_SLOT = 10_000
@@ -124,6 +126,14 @@ class SetTensor(Edit):
         after = _for_reader(site, reader, held.name, new) if site and reader else _stored(held, new)
         # Small tensors may be sizes, axes or scales, on which shapes depend.
         return retyped(model, after) if old.byte_size < LARGE or conflict(old.type, new.type) else after
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        if self.at is None:
+            with suppress(EditError):  # in a batch, it may be another step that makes the tensor
+                old = find_tensor(before, self.target, self.scope, self.attribute, self.item).weight
+                if old.dims != self.values.shape and old.byte_size >= LARGE:
+                    return [f"The shape is now {shape_text(self.values.shape)}, not {shape_text(old.dims)}."]
+        return []
 
     def _changed(self, old: Weight) -> Weight:
         import numpy as np

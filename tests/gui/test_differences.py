@@ -1,0 +1,53 @@
+from onnxgraft.gui.panels.differences import DifferencesPage
+from onnxgraft.model.edits.weights import SetTensor
+from support.driver import choosing, wait_until
+from support.models import BRANCHES, CHAIN
+
+
+def listed(user):
+    page = user.tab.page(DifferencesPage, show=False)
+    user.settle()
+    wait_until(lambda: not page.comparing.is_busy)
+    return page, [page.list.item(at).text() for at in range(page.list.count())]
+
+
+def coloured(user):
+    overlay, nodes = user.document.overlay, user.document.site.index.nodes
+    return {nodes[id_].name: overlay.legend[level][0] for id_, level in overlay.levels.items()}
+
+
+def test_the_list_and_the_colours_follow_edits_and_undo(user, written):
+    user.open(written(CHAIN)).press("Ctrl+Shift+D")
+    assert listed(user)[0].summary.text() == "No differences."
+    user.click("c")
+    user.press("Del")
+    page, rows = listed(user)
+    assert "Abs 'c' was removed." in rows
+    assert coloured(user) == {"b": "Next to a removed node"}
+    user.click_row(page.list, page.list.model().index(rows.index("Abs 'c' was removed."), 0))
+    assert user.selected() == {"b"}
+    user.tab.reports.tabs.setCurrentIndex(0)
+    assert user.document.overlay is None
+    user.press("Ctrl+Z", "Ctrl+Shift+D")
+    assert listed(user)[1] == [] and user.document.overlay is None
+
+
+def test_another_file_is_compared_and_a_row_leads_into_a_body(user, written):
+    other = written(
+        BRANCHES.replace("[mul] t = Mul(h, h)", "t = Identity(h)").replace("[relu]", "[r]"), "b.onnx"
+    )
+    user.open(written(BRANCHES))
+    user.document.apply(SetTensor("w", 5, at=[1]))
+    user.answer(choosing(other))
+    user.choose("Compare with another model")
+    page, rows = listed(user)
+    assert page.heading.text() == "Against b.onnx"
+    assert rows[0] == "The weight 'w' differs in 1 of 2 elements: [1] is now 5.0, not 2.0."
+    user.click_row(page.list, page.list.model().index(1, 0))
+    assert user.selected() == {"mul"} and coloured_here(user) == {"mul"}
+    user.push("List names too", page)
+    assert "Relu 'relu' was called 'r'." in listed(user)[1]
+
+
+def coloured_here(user):
+    return {node.name for node in user.graph.nodes if node.id in user.document.overlay.levels}
