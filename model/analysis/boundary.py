@@ -1,22 +1,13 @@
 """Types that are fit to be written into a file, for values that become inputs or outputs."""
 
-import re
-import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
 
+from onnxgraft.model.analysis.observing import observed_types
 from onnxgraft.model.analysis.shapes import Prepared, Types, merged
-from onnxgraft.model.files.writing import save
-from onnxgraft.model.graph.codec import kept, rewrite
+from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.constants import find_constant
-from onnxgraft.model.graph.errors import CancelledError, OnnxgraftError
-from onnxgraft.model.graph.index import reads
-from onnxgraft.model.graph.records import GraphId, ValueInfo
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.slices import upstream
-from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type, parse_type
-from onnxgraft.model.runtime import children, observing
+from onnxgraft.model.graph.types import Dim, Type
 
 
 def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> dict[str, Type]:
@@ -35,7 +26,8 @@ def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> 
     vague = [name for name in names if not (name in found and found[name].is_complete)]
     if vague and site.is_main and not quick:
         found |= {
-            name: merged(found.get(name), seen) or seen for name, seen in _observed(site, vague).items()
+            name: merged(found.get(name), seen) or seen
+            for name, seen in observed_types(site.model, vague).items()
         }
     return found
 
@@ -62,36 +54,3 @@ def _is_exact(type_: Type | None) -> bool:
         return False
     dims = type_.tensor.shape.dims if type_.tensor and type_.tensor.shape else ()
     return all(dim.size is not None or dim.symbol for dim in dims)
-
-
-def _observed(site: Site, names: Sequence[str]) -> dict[str, Type]:
-    """Element types and ranks from running what computes the values. Sizes would hold for that run alone."""
-    graph, nodes = site.graph, upstream(site.index, names)
-    needed = {*names, *(name for node in nodes for name in reads(node))}
-    head = replace(
-        graph,
-        nodes=kept(graph.nodes, nodes.__contains__),
-        inputs=kept(graph.inputs, lambda each: each.name in needed),
-        initializers=kept(graph.initializers, lambda each: each.name in needed),
-        outputs=tuple(map(ValueInfo, names)),
-        id=GraphId(),
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            save(replace(site.model, graph=head, training=()), path := Path(folder, "head.onnx"))
-            seen = children.call(observing.observe, str(path))
-            return {name: _from_runtime(*each) for name, each in seen.items()}
-        except CancelledError:
-            raise
-        except OnnxgraftError:
-            return {}
-
-
-def _from_runtime(text: str, rank: int | None) -> Type:
-    text = re.sub(r"tensor\((\w+)\)", r"\1", text).replace("seq(", "sequence(")
-    found = parse_type(text.replace("(", "<").replace(")", ">"))
-    return (
-        Type(TensorType(found.tensor.element, Shape((Dim(),) * rank)))
-        if found.tensor and rank is not None
-        else found
-    )
