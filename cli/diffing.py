@@ -5,7 +5,8 @@ from argparse import Namespace
 
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.model import FileError, load
-from onnxgraft.model.analysis.diff import diff, tally
+from onnxgraft.model.analysis.diff import diff
+from onnxgraft.model.analysis.difference import tally
 
 
 def declare(grammar: Grammar) -> None:

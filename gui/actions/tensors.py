@@ -27,7 +27,7 @@ def view_tensor(tab: Tab, value: str = "", *, node: Node | None = None, attribut
     page = tab.page(TensorPage)
     if subjects:
         page.show_subject(subjects[0])
-        page.view.table.setFocus()
+        page.take_keyboard()
 
 
 def _compare(tab: Tab, path: Path | None = None, model: Model | None = None) -> None:

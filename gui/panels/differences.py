@@ -15,7 +15,8 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Link, Text, tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.analysis.diff import Difference, diff, tally
+from onnxgraft.model.analysis.diff import diff
+from onnxgraft.model.analysis.difference import Difference, tally
 from onnxgraft.model.graph.sites import site_of
 
 _MAX_ROWS = 2000
@@ -46,7 +47,9 @@ class DifferencesPage(QWidget):
         self.heading, self.summary = Text(), Text(role="muted")
         self.summary.setMinimumWidth(1)
         self._names = Link("List names too", self._list_names)
-        self.list = QListWidget(uniformItemSizes=True, textElideMode=Qt.TextElideMode.ElideMiddle)
+        self.list = QListWidget()
+        self.list.setUniformItemSizes(True)
+        self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.list.setAccessibleName("Differences")
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         head = QHBoxLayout()

@@ -42,16 +42,18 @@ class TensorPage(QWidget):
         self._offered: list[Subject] = []
         self._weight: Weight | None = None  # the one that is shown, or being read
         self._is_for_all = False  # the user has answered so for this subject
+        self._takes_keyboard = False
         self._reading = Latest()
-        self.chooser = QComboBox(
-            accessibleName="Tensor", sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents
-        )
+        self.chooser = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.chooser.setAccessibleName("Tensor")
         self.chooser.setMaximumWidth(360)
         self.chooser.setMinimumWidth(80)
         self.about, self.refusal = Text(role="muted"), Text(role="error", wrap=True)
         self.about.setMinimumWidth(1)
-        self.literal = QLineEdit(
-            accessibleName="All values", toolTip="The whole tensor, of any shape and type"
+        self.literal = QLineEdit()
+        self.literal.setAccessibleName("All values")
+        self.literal.setToolTip(
+            "The whole tensor, of any shape. Start with a type, such as int64, to change that."
         )
         self._links = Link("Load .npy…", self._load), Link("Save .npy…", self._save)
         self.view = ArrayView(is_editable=True)
@@ -72,6 +74,7 @@ class TensorPage(QWidget):
         column.addWidget(self.refusal)
         column.addWidget(self.view, 1)
         column.addWidget(self._empty, 1)
+        column.addStretch()
         self.chooser.activated.connect(lambda at: self.show_subject(self._offered[at]))
         self.literal.returnPressed.connect(self._literal_entered)
         self.view.table.entered.connect(self._cells_entered)
@@ -89,6 +92,11 @@ class TensorPage(QWidget):
         if subject != self._subject:
             self._subject, self._is_for_all = subject, False
         self._refresh()
+
+    def take_keyboard(self) -> None:
+        """Now, or once the values have been read."""
+        self._takes_keyboard = self._reading.is_busy
+        self.view.table.setFocus()
 
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
@@ -112,18 +120,13 @@ class TensorPage(QWidget):
             widget.setVisible(bool(held))
         self._empty.setVisible(not held)
         if not held:
-            self._weight = None
-            self._reading.cancel()
-            self.view.hide()
-            self.literal.hide()
+            self._show_nothing()
             return
         self._list_siblings()
         self.about.setText(_about(held))
         if (weight := held.weight) is not self._weight:
-            # What is on view must not be taken for another tensor's values.
-            self.view.setEnabled(
-                self.view.isEnabled() and bool(self._weight) and self._weight.dims == weight.dims
-            )
+            if not self._weight or self._weight.dims != weight.dims:
+                self.view.setEnabled(False)  # its cells are no places in this tensor
             self._weight = weight
             self._reading.request(partial(_array_or_fault, weight), self._show)
 
@@ -141,17 +144,26 @@ class TensorPage(QWidget):
         self.chooser.setCurrentIndex(at or 0)
 
     def _show(self, array: Array | str) -> None:
-        self.view.setHidden(isinstance(array, str))
-        self.view.setEnabled(True)
-        self.literal.setVisible(not isinstance(array, str) and 0 < array.size <= _MAX_LITERAL)
         if isinstance(array, str):
-            self._weight = None
+            self._show_nothing()
             self._refuse(array)
             return
         self.view.show_array(array)
-        if not self.literal.isHidden():
+        self.view.show()
+        self.view.setEnabled(True)
+        if self._takes_keyboard:
+            self._takes_keyboard = False
+            self.view.table.setFocus()
+        self.literal.setVisible(is_short := 0 < array.size <= _MAX_LITERAL or array.shape == (0,))
+        if is_short:
             self.literal.setText(array_text(array).partition(" ")[2])
             self.literal.setCursorPosition(0)
+
+    def _show_nothing(self) -> None:
+        self._weight = None
+        self._reading.cancel()
+        self.view.hide()
+        self.literal.hide()
 
     def _refuse(self, message: str) -> None:
         self.refusal.setText(message)

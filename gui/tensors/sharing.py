@@ -18,7 +18,8 @@ class SharingDialog(QDialog):
         self.setWindowTitle("Shared weight")
         self.setFixedWidth(480)
         self.reader: tuple[Site, Node] | None = None
-        self.choice = choice = QComboBox(accessibleName="Reader", minimumContentsLength=20)
+        self.choice = choice = QComboBox(minimumContentsLength=20)
+        choice.setAccessibleName("Reader")
         choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         choice.addItems([printable(f"{node}{site.where}") for site, node in readers])
         choice.setCurrentIndex(next((at for at, (_, node) in enumerate(readers) if node is current), 0))

@@ -30,8 +30,8 @@ class Sheet:
         self.is_wrapped = split is None or max(sides[split]) > _MAX_SIDE or not part.size
         if split is None or self.is_wrapped:
             wanted = 10 ** math.ceil(math.log10(max(_VECTOR_COLUMNS, part.size / _MAX_SIDE)))
-            self.columns = min(wanted, part.size)
-            self.rows = -(-part.size // wanted)
+            self.columns: int = min(wanted, part.size)
+            self.rows: int = -(-part.size // wanted)
         else:
             self.rows, self.columns = sides[split]
             self._row_axes, self._column_axes = free[: free.index(split)], free[free.index(split) :]
@@ -68,18 +68,19 @@ class Sheet:
         coordinates = self.coordinates(row, column)
         return ", ".join(str(coordinates[axis]) for axis in axes)
 
-    def peaks(self, rows: range, columns: range) -> np.ma.MaskedArray[tuple[int, ...], np.dtype[np.float64]]:
+    def peaks(self, rows: range, columns: range) -> Array:
         """One number for each patch of `step` by `step` cells: that of the largest magnitude, or NaN.
 
         So no outlier is lost from a picture that has fewer pixels than cells. Past the end is masked.
         """
         starts = np.arange(0, columns.stop - columns.start, columns.step)
-        found = np.ma.masked_all((len(rows), len(columns)))
+        found = np.ma.MaskedArray(np.zeros((len(rows), len(columns))), mask=True)
         for at, row in enumerate(rows):
             progress.pulse()
             band = self.flat[row * self.columns : min(row + rows.step, rows.stop) * self.columns]
             width = min(self.columns, len(band))
-            band = np.resize(band, (-(-len(band) // width), width)) if len(band) % width else band
+            if missing := -len(band) % width:  # a short last row is completed from the one above
+                band = np.concatenate([band, band[-width:][:missing]])
             band = as_numbers(band.reshape(-1, width)[:, columns.start : columns.stop])
             if len(inside := starts[starts < band.shape[1]]):
                 low = np.minimum.reduceat(band.min(axis=0), inside).astype(float)

@@ -17,6 +17,8 @@ from onnxgraft.model.files.literals import element_text
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
 MAX_CELLS = 100_000  # that are copied, pasted or filled at once
+_ANSWERED = {Role.DisplayRole, Role.EditRole, Role.ToolTipRole, Role.ForegroundRole, Role.TextAlignmentRole}
+_OWN_KEYS = [getattr(QKeySequence.StandardKey, name) for name in ("Copy", "Cut", "Paste", "SelectAll")]
 
 
 class _Cells(QAbstractTableModel):
@@ -54,13 +56,11 @@ class _Cells(QAbstractTableModel):
         if isinstance(value, str):
             return printable(text[:200]) if role == Role.DisplayRole else None
         if role == Role.ForegroundRole:
-            return theme.current().error if "n" in text else None if value else theme.current().muted
+            is_bad = "nan" in text or "inf" in text
+            return theme.current().error if is_bad else None if value else theme.current().muted
         if role == Role.TextAlignmentRole:
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
         return f"{float(text):.4g}" if len(text) > 8 and "." in text and "j" not in text else text
-
-
-_ANSWERED = {Role.DisplayRole, Role.EditRole, Role.ToolTipRole, Role.ForegroundRole, Role.TextAlignmentRole}
 
 
 class _Typing(QStyledItemDelegate):
@@ -78,7 +78,8 @@ class Table(QTableView):
     refused = Signal(str)
 
     def __init__(self, *, is_editable: bool) -> None:
-        super().__init__(wordWrap=False, cornerButtonEnabled=False, tabKeyNavigation=False)
+        super().__init__(wordWrap=False, cornerButtonEnabled=False)
+        self.setTabKeyNavigation(False)
         self.setAccessibleName("Values")
         self._cells, self._is_editable = _Cells(self, is_editable), is_editable
         self.setModel(self._cells)
@@ -98,33 +99,16 @@ class Table(QTableView):
 
     def show_sheet(self, sheet: Sheet) -> None:
         """Scrolling and selection stay, if the layout does."""
-        old = self.sheet
-        if (old.shape, old.rows, old.columns, old.flat.dtype) == (
-            sheet.shape,
-            sheet.rows,
-            sheet.columns,
-            sheet.flat.dtype,
-        ):
+        if _layout(sheet) == _layout(self.sheet):
             self._cells.sheet = sheet
-            for each in (
-                self.viewport(),
-                self.horizontalHeader().viewport(),
-                self.verticalHeader().viewport(),
-            ):
-                each.update()
+            for view in (self, self.horizontalHeader(), self.verticalHeader()):
+                view.viewport().update()
             return
         self._cells.beginResetModel()
         self._cells.sheet = sheet
         self._cells.endResetModel()
-        dtype = sheet.flat.dtype
-        sample = [sheet.column_label(sheet.columns - 1)] if sheet.columns else []
-        if dtype.kind in "iu":
-            sample += (
-                str(each) for each in (sheet.flat[:1000].min(initial=-0), sheet.flat[:1000].max(initial=0))
-            )
-        digits = 22 if dtype.kind in "Oc" else 9 if "float" in dtype.name else 5
-        width = self.fontMetrics().horizontalAdvance("0" * max([digits, *map(len, sample)]))
-        self.horizontalHeader().setDefaultSectionSize(width + 20)
+        digits = self.fontMetrics().horizontalAdvance("0" * _characters(sheet))
+        self.horizontalHeader().setDefaultSectionSize(digits + 20)
 
     def go_to(self, row: int, column: int) -> None:
         self.setCurrentIndex(index := self._cells.index(row, column))
@@ -132,7 +116,8 @@ class Table(QTableView):
         self.setFocus()
 
     def _selected(self) -> tuple[range, range] | None:
-        blocks = list(self.selectionModel().selection())
+        selection = self.selectionModel().selection()
+        blocks = list(map(selection.at, range(selection.count())))
         if not blocks:
             return None
         rows = range(min(it.top() for it in blocks), max(it.bottom() for it in blocks) + 1)
@@ -195,4 +180,13 @@ class Table(QTableView):
         """Qt would read every row to find the text."""
 
 
-_OWN_KEYS = [getattr(QKeySequence.StandardKey, name) for name in ("Copy", "Cut", "Paste", "SelectAll")]
+def _layout(sheet: Sheet) -> object:
+    return sheet.shape, sheet.rows, sheet.columns, sheet.flat.dtype
+
+
+def _characters(sheet: Sheet) -> int:
+    """How many a column needs, going by the type, the first values and the last heading."""
+    dtype = sheet.flat.dtype
+    texts = [sheet.column_label(sheet.columns - 1)] if sheet.columns else []
+    texts += map(str, sheet.flat[:1000].tolist()) if dtype.kind in "iu" else ()
+    return max([22 if dtype.kind in "Oc" else 9 if "float" in dtype.name else 5, *map(len, texts)])

@@ -85,9 +85,10 @@ class ArrayView(QWidget):
             widget.hide()
             widget.deleteLater()
         long = [axis for axis, size in enumerate(shape) if size > 1]
-        self.axes = {axis: QSpinBox(minimum=-1, specialValueText="all") for axis in long if long[1:]}
+        self.axes = {axis: QSpinBox(minimum=-1) for axis in long if long[1:]}
         for axis, box in self.axes.items():
             box.setMaximum(min(shape[axis], 2**31) - 1)
+            box.setSpecialValueText("all")
             box.setValue(-1)
             box.setFixedWidth(box.fontMetrics().horizontalAdvance(f"{box.maximum():03}") + 46)
             box.setAccessibleName(f"Axis {axis}")

@@ -6,58 +6,21 @@ make the list longer, and an empty list means that the models are the same but f
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from onnxgraft.model.analysis.contents import contents_change, outline
 from onnxgraft.model.analysis.correspondence import Match, matches
+from onnxgraft.model.analysis.difference import Difference, Place
 from onnxgraft.model.analysis.summary import attribute_text, operator_name, weight_text
-from onnxgraft.model.analysis.tensors import readers_of, tensors_in
+from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.analysis.vertices import INPUT, OUTER, OUTPUT, Vertex
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Opset, Weight
 from onnxgraft.model.graph.sites import Site, root_sites
-from onnxgraft.model.graph.words import counted, listed
-
-
-@dataclass(frozen=True)
-class Place:
-    """Something in one of the two models."""
-
-    name: str  # of a value, else of a node or, where that has none, of its output
-    site: Site = field(repr=False)
-    node: Node | None = field(default=None, repr=False)
-    is_value: bool = False
-
-    @property
-    def scope(self) -> str:
-        return self.site.label
-
-    def readers(self) -> list[Node]:
-        return [node for _, node in readers_of(self.site, self.name)] if self.is_value else []
-
-
-@dataclass(frozen=True)
-class Difference:
-    """One difference, with where it is in each model that has it.
-
-    `change` is added, removed, changed, renamed, or unread for weights that could not be compared. `subject`
-    is node, attribute, weight, input, output, value, function, opset, metadata or model.
-    """
-
-    change: str
-    subject: str
-    message: str
-    old: Place | None = None
-    new: Place | None = None
-    near: Place | None = field(default=None, repr=False)  # in the new model, next to what was removed
-
-    def __str__(self) -> str:
-        return self.message
+from onnxgraft.model.graph.words import listed
 
 
 def diff(old: Model, new: Model, *, names: bool = False) -> list[Difference]:
@@ -88,15 +51,6 @@ def diff(old: Model, new: Model, *, names: bool = False) -> list[Difference]:
         for fault, weights in comparison.unread.items()
     )
     return [each for each in found if names or each.change != "renamed"]
-
-
-def tally(differences: Iterable[Difference]) -> str:
-    """A sentence or two that count them."""
-    counts = Counter(each.change for each in differences)
-    renamed = counts.pop("renamed", 0)
-    parts = [f"{counts[each]:,} {each}" for each in ("added", "removed", "changed", "unread") if counts[each]]
-    said = f"{counted(counts.total(), 'difference')}: {', '.join(parts)}." if parts else "No differences."
-    return f"{said} Apart from that: {counted(renamed, 'inner name')} changed." if renamed else said
 
 
 def _headers(old: Model, new: Model) -> Iterator[Difference]:
@@ -276,15 +230,7 @@ class _Comparison:
                     if text := self._contents(*pair, f"{name} of {owner}"):
                         yield "changed", f"{name!r} {text}"
             else:
-                texts = [each and _attribute_text(each) for each in (was, now)]
-                if was and now and texts[0] == texts[1]:  # a long list, or a float's last digit
-                    items = zip(
-                        was.floats or was.ints or (was.f,), now.floats or now.ints or (now.f,), strict=False
-                    )
-                    texts = next(
-                        ([f"{a} at [{at}]", f"{b}"] for at, (a, b) in enumerate(items) if a != b), texts
-                    )
-                change, text = _told(*texts)
+                change, text = _told(*_attribute_texts(was, now))
                 yield change, f"{name!r} {text}"
 
     def _contents(self, old: Weight, new: Weight, name: str) -> str:
@@ -295,8 +241,17 @@ class _Comparison:
             return ""
 
 
-def _attribute_text(attribute: Attribute) -> str:
-    return repr(attribute_text(attribute)) if attribute.s is not None else attribute_text(attribute)
+def _attribute_texts(*pair: Attribute | None) -> list[str | None]:
+    """As they are usually shown, unless that hides the difference: in a long list, or in a last digit."""
+    texts = [
+        None if not it else attribute_text(it) if it.s is None else repr(attribute_text(it)) for it in pair
+    ]
+    if texts[0] == texts[1]:
+        items = (it.floats or it.ints or it.strings or (it.f,) for it in pair if it)
+        for at, (was, now) in enumerate(zip(*items, strict=False)):
+            if was != now:
+                return [f"{was!r}{f', at [{at}]' * bool(at)}", repr(now)]
+    return texts
 
 
 def _is_same_value(chain: list[Match], old: str, new: str) -> bool:

@@ -216,7 +216,8 @@ def converted(array: Array, code: int) -> Array:
             return result
         if back.dtype.kind in "fc":
             # Some narrow floats saturate, or have no NaN.
-            beyond = np.isfinite(array) & (abs(array) > np.float64(ml_dtypes.finfo(dtype).max) * 1.001)
+            largest = np.float64(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+            beyond = np.isfinite(array) & (abs(array) > largest * 1.001)
             lost = beyond | (np.isnan(array) != np.isnan(back)) | (np.isinf(array) != np.isinf(back))
         else:
             lost = back != array

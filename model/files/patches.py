@@ -46,7 +46,7 @@ def patched(base: bytes | wire.Payload, code: int, positions: Array, values: Arr
     """Raw data with some elements changed. It holds only those; the rest stays where it is."""
     earlier = (positions[:0], values[:0])
     if isinstance(base, _Patched):
-        base, earlier = base.base, (base.positions, base.values)
+        earlier, base = (base.positions, base.values), base.base
     return _Patched(base, code, *overlaid(earlier, (positions, values)), wire.size_of(base))
 
 
