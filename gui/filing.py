@@ -107,8 +107,10 @@ class Filing:
 
             document.run("Saving", lambda: save(model, path), saved, partial(self.complain, _NOT_SAVED))
 
-    def choose_guest(self, document: Document, then: Callable[[Path, Model], None]) -> None:
-        name, _ = QFileDialog.getOpenFileName(self._window, "Insert a model", str(self._folder()), _FILTERS)
+    def choose_guest(
+        self, document: Document, then: Callable[[Path, Model], None], title: str = "Insert a model"
+    ) -> None:
+        name, _ = QFileDialog.getOpenFileName(self._window, title, str(self._folder()), _FILTERS)
         if name:
             document.run(
                 "Opening", lambda: load(name), partial(then, Path(name)), partial(self.complain, _NOT_OPENED)

@@ -1,6 +1,5 @@
 """Putting in a node's place what it stands for: a function's body, or one branch of an If."""
 
-import graphlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -9,11 +8,10 @@ from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.pruning import without_newly_unused, without_uncalled
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed
-from onnxgraft.model.graph.calls import bound, reachable, references
+from onnxgraft.model.graph.calls import bound, reachable, references, runaway
 from onnxgraft.model.graph.codec import find_all, rewrite
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of
-from onnxgraft.model.graph.limits import MAX_NODES
 from onnxgraft.model.graph.lookup import find_functions, find_node
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.order import sorted_graph
@@ -145,18 +143,14 @@ def _refuse_lost_default(site: Site, call: Node, function: Function) -> None:
 
 
 def _refuse_runaway(model: Model, involved: Collection[FunctionKey], keys: Collection[FunctionKey]) -> None:
+    if reason := runaway(model, keys):
+        raise EditError(f"Cannot inline: {reason}.")
     functions = {each.key: each for each in model.functions}
     for key in involved:
         if key in reachable(model, [functions[key]]):
             raise EditError(
                 f"Cannot inline {functions[key].name}: it calls itself, directly or through others."
             )
-    inner = {key: [node.key for node in find_all(functions[key], Node)] for key in keys}
-    sizes: dict[FunctionKey, int] = {}
-    for key in graphlib.TopologicalSorter({key: inner.keys() & inner[key] for key in inner}).static_order():
-        sizes[key] = sum(sizes.get(each, 1) for each in inner[key])
-    if (total := sum(sizes.get(node.key, 1) for node in find_all(model.graph, Node))) > MAX_NODES:
-        raise EditError(f"Inlining would make {total:,} nodes, and the limit is {MAX_NODES:,}.")
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import MAX_DEPTH, Decoder, Record, slots_leading_to
 from onnxgraft.model.graph.constants import DATA_FIELDS
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.limits import MAX_FILE, MAX_NODES
-from onnxgraft.model.graph.records import NO_GRAPH, Model, Node, Tensor
+from onnxgraft.model.graph.limits import MAX_ELEMENTS, MAX_ENTRIES, MAX_FILE, MAX_NODES, MAX_RANK
+from onnxgraft.model.graph.records import NO_GRAPH, Attribute, Model, Node, Tensor
 from onnxgraft.model.graph.wire import WireError
 
 LARGE = 1024  # bytes; a payload of this size stays on disk
+_BLOCK = 2048  # bytes that are read at once while looking for such payloads
 
 
 class _CutShortError(WireError):
@@ -60,7 +61,7 @@ def read(path: Path, located: Mapping[str, Path]) -> Model:
         if not source.size:
             raise FileError(f"{path} is empty.")
         try:
-            return _Reader(path, source).model(SideFiles(path, located))
+            return _Reader(path, source, SideFiles(path, located)).model()
         except (WireError, text.TextError) as error:
             cause = diagnose(path, cut_short=isinstance(error, _CutShortError))
             raise FileError(f"{path} {cause or f'is not an ONNX model: {error}'}.") from error
@@ -71,65 +72,78 @@ def read(path: Path, located: Mapping[str, Path]) -> Model:
 
 
 class _Reader:
-    def __init__(self, path: Path, source: Source) -> None:
-        self._path, self._source = path, source
+    def __init__(self, path: Path, source: Source, sides: SideFiles) -> None:
+        self._path, self._source, self._sides = path, source, sides
         # The walk passes most nodes long before they are decoded, but not those inside small messages.
-        self._passed, self._decoded = itertools.count(1), itertools.count(1)
+        self._passed, self._decoded, self._entries = (itertools.count(1) for _ in range(3))
 
-    def model(self, sides: SideFiles) -> Model:
+    def model(self) -> Model:
         message: wire.Message
         if not (syntax := text.syntax_of(self._path)):
             self._file = self._source.hold()
             message = self._walk(Model, 0, self._source.size, 0)
         elif self._source.size > MAX_FILE:
-            raise text.TextError("it is past the limit of 2 GiB for text")
+            raise self._past(MAX_FILE, "bytes of text")
         else:
             message = text.parse(self._path, syntax)
-        model = Decoder({Tensor: sides.bind, Node: self._counted}).decode(Model, message)
+        model = Decoder({Tensor: self._tensor, Node: self._node}).decode(Model, message)
         if not self._source.is_in_place():
             raise FileError(f"{self._path} is being written by another program. Open it once that is done.")
         if model.graph is NO_GRAPH:
             raise WireError("it holds no graph")
         return replace(model, opened=model.graph)
 
-    def _counted(self, node: Node) -> Node:
+    def _node(self, node: Node) -> Node:
         if next(self._decoded) > MAX_NODES:
-            raise self._too_many()
+            raise self._past(MAX_NODES, "nodes")
         return node
 
-    def _too_many(self) -> FileError:
-        return FileError(f"{self._path} has more than {MAX_NODES:,} nodes, which is the limit.")
+    def _tensor(self, tensor: Tensor) -> Tensor:
+        if len(tensor.dims) > MAX_RANK:
+            raise self._past(MAX_RANK, f"dimensions in the tensor {tensor.name!r}")
+        if abs(tensor.count) > MAX_ELEMENTS:
+            raise self._past(MAX_ELEMENTS, f"elements in the tensor {tensor.name!r}")
+        return self._sides.bind(tensor)
+
+    def _past(self, limit: int, what: str) -> FileError:
+        return FileError(f"{self._path} has more than {limit:,} {what}, which is the limit.")
 
     def _walk(self, cls: type[Record], at: int, end: int, depth: int) -> wire.Message:
         """Read one message, leaving holes. Only large fields that can lead to a tensor are looked into."""
         if depth > MAX_DEPTH:
             raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
         leads = {slot.number: slot.record for slot in slots_leading_to(Tensor, cls)}
+        holds_numbers = cls in (Tensor, Attribute)  # tree ensembles have tens of millions
         rope: list[bytes | wire.Field] = []
-        unread, file = at, self._file
+        unread = at
+        block, origin, refill_at = b"", at, at
         while at < end:
-            file.seek(at)
-            head = file.read(wire.MAX_HEAD)
-            if not head:
-                raise _CutShortError("it ends early")
-            tag, start, stop = wire.read_head(head, 0)
-            if at + stop > end:
+            if at >= refill_at:
+                block, origin = self._take(at, at + _BLOCK + wire.MAX_HEAD), at
+                refill_at = at + min(_BLOCK, len(block))
+                if not block:
+                    raise _CutShortError("it ends early")
+            tag, start, stop = wire.read_head(block, at - origin)
+            if origin + stop > end:
                 error = WireError if depth else _CutShortError
                 raise error("a field is longer than the message that holds it")
             inner = leads.get(tag >> 3)
-            if inner is Node and next(self._passed) > MAX_NODES:
-                raise self._too_many()
-            body: wire.Body = b""
+            if inner is Node:
+                if next(self._passed) > MAX_NODES:
+                    raise self._past(MAX_NODES, "nodes")
+            elif not holds_numbers and next(self._entries) > MAX_ENTRIES:
+                raise self._past(MAX_ENTRIES, "entries besides its nodes")
             if stop - start >= LARGE:
                 progress.report(at, self._source.size)
+                body: wire.Body = b""
                 if cls is Tensor and tag >> 3 in DATA_FIELDS:
-                    body = Span(self._source, at + start, stop - start)
+                    body = Span(self._source, origin + start, stop - start)
                 elif inner:
-                    body = self._walk(inner, at + start, at + stop, depth + 1)
-            if body:
-                rope += self._take(unread, at), (tag, head[:start], body)
-                unread = at + stop
-            at += stop
+                    body = self._walk(inner, origin + start, origin + stop, depth + 1)
+                if body:
+                    rope += self._take(unread, at), (tag, block[at - origin : start], body)
+                    unread = origin + stop
+            at = origin + stop
         rest = self._take(unread, end)
         return (*rope, rest) if rope else rest
 

@@ -1,9 +1,11 @@
 """Which functions call which, and what a call's attributes mean inside."""
 
-from collections.abc import Callable, Iterable, Mapping
+import graphlib
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from onnxgraft.model.graph.codec import R, find_all, rewrite, updated
+from onnxgraft.model.graph.limits import MAX_CALL_DEPTH, MAX_NODES
 from onnxgraft.model.graph.records import Attribute, Function, FunctionKey, Graph, Model, Node
 
 
@@ -17,6 +19,32 @@ def reachable(model: Model, graphs: Iterable[Graph]) -> set[FunctionKey]:
         found |= called
         todo += (functions[key] for key in called)
     return found
+
+
+def runaway(model: Model, keys: Collection[FunctionKey] | None = None) -> str:
+    """Why expanding these functions, by default all, would pass a limit. Recursion is left aside."""
+    inner = {
+        each.key: [node.key for node in find_all(each, Node)]
+        for each in model.functions
+        if keys is None or each.key in keys
+    }
+    if not inner:
+        return ""
+    sizes: dict[FunctionKey, int] = {}
+    depths: dict[FunctionKey, int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(
+            {key: inner.keys() & inner[key] for key in inner}
+        ).static_order():
+            sizes[key] = sum(sizes.get(each, 1) for each in inner[key])
+            depths[key] = 1 + max((depths.get(each, 0) for each in inner[key]), default=0)
+            if depths[key] > MAX_CALL_DEPTH:
+                return f"functions call each other more than {MAX_CALL_DEPTH} deep, which is the limit"
+    except graphlib.CycleError:
+        return ""
+    if (total := sum(sizes.get(node.key, 1) for node in find_all(model.graph, Node))) > MAX_NODES:
+        return f"functions expand to {total:,} nodes, and the limit is {MAX_NODES:,}"
+    return ""
 
 
 def training_graphs(model: Model) -> list[Graph]:
