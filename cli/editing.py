@@ -113,8 +113,8 @@ def pairs(given: list[list[str]]) -> dict[Any, str]:
     return found
 
 
-def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] = warn) -> None:
-    """`tell` gets the edits' notes, once the model is saved."""
+def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] = warn) -> Model:
+    """Gives the saved model. `tell` gets the edits' notes."""
     model = opened = api.load(arguments.model)
     notes = []
     for edit in edits:
@@ -123,6 +123,7 @@ def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] 
     write(arguments, model)
     tell(notes)
     warn(raised_versions(opened, model))
+    return model
 
 
 def write(

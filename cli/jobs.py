@@ -5,6 +5,7 @@ from argparse import Namespace
 from onnxgraft.cli.editing import apply, pairs
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.model import Edit, EditError
+from onnxgraft.model.analysis.interface import interface_changes
 from onnxgraft.model.edits.adapting import AdaptInterface
 from onnxgraft.model.edits.annotating import WriteShapes
 from onnxgraft.model.edits.cleaning import Clean
@@ -51,7 +52,8 @@ def _set_input(arguments: Namespace) -> None:
         edits.append(AdaptInterface(types=pairs(arguments.dtype), layouts=pairs(arguments.layout)))
     if not edits:
         raise EditError("Nothing to change. Give --shape, --dim, --batch, --dtype or --layout.")
-    apply(arguments, *edits)
+    for change in interface_changes(apply(arguments, *edits)):
+        print(change)
 
 
 def _clean(arguments: Namespace) -> None:

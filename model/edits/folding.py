@@ -18,6 +18,7 @@ from onnxgraft.model.files.arrays import from_array
 from onnxgraft.model.files.spilling import Spill
 from onnxgraft.model.files.storage import embedded
 from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import decode, encode, kept, updated
 from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant
 from onnxgraft.model.graph.errors import FileError
@@ -169,8 +170,8 @@ def _evaluated(traced: Trace, site: Site, wanted: str) -> Tensor | None:
             weight := find_constant(reader, name) or (maker and _traced(traced, maker, name)), Tensor
         ):
             weights[name] = updated(weight, name=name)
-        elif not owner or not maker or maker.op_type in tracing.NEVER_FOLDED:
-            return None  # such as a function's input
+        elif not owner or not maker or references([maker]):
+            return None  # it differs between the calls of a function
         elif maker not in nodes:
             nodes[maker] = None
             todo += ((owner, each) for each in reads(maker))

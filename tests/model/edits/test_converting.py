@@ -1,0 +1,187 @@
+"""Element types, layouts, float16 and versions."""
+
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxgraft.model import (
+    AdaptInterface,
+    ConvertOpset,
+    ConvertToFloat16,
+    EditError,
+    SetIRVersion,
+    load,
+    save,
+)
+from support import oracle
+from support.models import BRANCHES, CALLS, CHAIN, applied, as_proto, operators, parse, proto, run, weighted
+from support.shared import case, real_model
+
+IMAGE = "g (float[n, 3, 4, 5] x) => (float[n, 3, 4, 5] y) <float[n, 3, 4, 5] x> { y = Neg(x) z = Abs(y) }"
+
+
+def test_uint8_nhwc_in_and_float16_nhwc_out():
+    edit = AdaptInterface(types={"x": "uint8", "y": "fp16"}, layouts={"x": "nhwc", "y": "NCHW:NHWC"})
+    after = applied(edit, parse(IMAGE))
+    assert [str(each.type) for each in (*after.graph.inputs, *after.graph.outputs)] == [
+        "uint8[n × 4 × 5 × 3]",
+        "float16[n × 4 × 5 × 3]",
+    ]
+    pixels = np.arange(120, dtype=np.uint8).reshape(2, 4, 5, 3)
+    oracle.assert_same(run(after, {"x": pixels}), {"y": -pixels.astype(np.float16)})
+
+
+def test_a_captured_input_is_cast_for_the_bodies_too():
+    model = parse(BRANCHES.replace("Add(h, w)", "Add(x, w)"))
+    after = applied(AdaptInterface(types={"x": "int32"}), model)
+    assert run(after, {"x": np.array([3, -4], np.int32), "c": np.array(True)})["y"].tolist() == [-4, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"types": {"z": "uint8"}}, "no input or output 'z'"),
+        ({"types": {"x": "unit8"}}, "not an element type"),
+        ({"types": {"x": "complex64"}}, "unsupported type"),
+        ({"layouts": {"x": "NHWW"}}, "not a layout"),
+        ({"layouts": {"x": "NTC"}}, "not of 3 axes"),
+    ],
+)
+def test_interface_refusals(options, message):
+    with pytest.raises(EditError, match=message):
+        AdaptInterface(**options).apply(parse(IMAGE))
+
+
+def elements(model):
+    graphs = list(oracle.graphs(as_proto(model)))
+    tensors = [each for graph in graphs for each in getattr(graph, "initializer", ())]
+    tensors += (it.t for graph in graphs for node in graph.node for it in node.attribute if it.HasField("t"))
+    return {onnx.TensorProto.DataType.Name(each.data_type) for each in tensors}
+
+
+@pytest.mark.parametrize("source", [BRANCHES, CALLS, weighted()], ids=["branches", "calls", "weights"])
+def test_float16_reaches_bodies_and_functions(source):
+    model = parse(source)
+    kept = applied(ConvertToFloat16(keep_io=True), model)
+    oracle.assert_same(run(kept), run(model), 2e-2)
+    assert "FLOAT" not in elements(kept)
+    whole = applied(ConvertToFloat16(), model)
+    assert operators(whole.graph) == operators(model.graph)
+    assert run(whole)["y"].dtype == np.float16
+
+
+def test_operators_that_need_float32_get_it():
+    model = parse("""g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y) <float[4] s = {1, 1, 2, 2}, int64 a = {3}> {
+        r = Resize(x, "", s) c = CumSum(r, a) y = Softmax(c) }""")
+    after = applied(ConvertToFloat16(), model)
+    assert operators(after.graph) == ["Resize", "Cast", "CumSum", "Cast", "Softmax"]
+    assert after.graph.initializers == model.graph.initializers
+    after = applied(ConvertToFloat16(keep=["Softmax"]), model)
+    assert operators(after.graph) == ["Resize", "Cast", "CumSum", "Softmax", "Cast"]
+
+
+def test_sizes_are_not_computed_in_float16():
+    model = parse("""g (float[4097] x) => (int64[1] y) <float one = {1}> {
+        s = Shape(x) f = Cast<to = 1>(s) m = Mul(f, one) y = Cast<to = 7>(m) }""")
+    assert run(applied(ConvertToFloat16(), model))["y"] == 4097
+
+
+def test_a_selection_is_converted_alone():
+    model = parse(CHAIN)
+    after = applied(ConvertToFloat16(nodes=["b"]), model)
+    assert operators(after.graph) == ["Relu", "Cast", "Neg", "Cast", "Abs"]
+    oracle.assert_same(run(after), run(model), 1e-2)
+
+
+def test_overflow_is_clipped_and_said_and_an_epsilon_survives():
+    model = parse("""g (float[2] x) => (float[2] y, float z) <float[2] big = {-1e30, 1}, float eps = {1e-12}> {
+        y = Min(x, big) z = Neg(eps) }""")
+    after = applied(edit := ConvertToFloat16(), model)
+    found = run(after)
+    assert found["y"][0] == -65504 and found["z"] < 0
+    (note,) = edit.notes(model, after)
+    assert "'big'" in note and "'eps'" not in note
+
+
+def test_a_function_that_is_called_with_two_types_stays_general():
+    model = parse("""g (float[2] x, int64[2] i) => (float[2] y, int64[2] k) { y = local.F(x) k = local.F(i) }
+        <domain: "local", opset_import: ["": 18]> F (a) => (b) { b = Add(a, a) }""")
+    after = applied(edit := ConvertToFloat16(), model)
+    assert run(after)["k"].tolist() == [2, 2]
+    assert "Functions were not converted" in edit.notes(model, after)[0]
+
+
+def test_minilm_halves_without_its_weights_in_memory(tmp_path):
+    model = load(real_model("minilm"))
+    ConvertToFloat16().apply(parse(CHAIN))  # the imports
+    tracemalloc.start()
+    save(ConvertToFloat16(keep_io=True).apply(model), path := tmp_path / "half.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15e6 and path.stat().st_size < 46e6
+    oracle.assert_same(oracle.run(path), oracle.run(real_model("minilm")), 2e-2)
+
+
+def at(opset, text):
+    return f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]> {text}'
+
+
+MODERN = """g (float[2, 3, 4] x) => (float[2, 1, 4] y, int64[2] s, float[2, 3, 2] p, float[2, 3, 8] r)
+    <int64[1] one = {1}, float[4] w = {1, 2, 3, 4}, float[3] scales = {1, 1, 2}> {
+    n = LayerNormalization(x, w) e = Gelu(n) m = ReduceMean<keepdims = 0>(e, one) k = Softmax(m)
+    y = Unsqueeze(k, one) s = Shape<start = 1>(x) p, q = Split<axis = -1, num_outputs = 2>(x)
+    r = Resize(x, "", scales) }"""
+
+
+@pytest.mark.parametrize("version", [11, 13, 17, 21])
+def test_opsets_down_and_up_again(version):
+    model = parse(at(20, MODERN))
+    down = applied(ConvertOpset(version), model)
+    assert down.opsets[0].version == version
+    oracle.assert_same(run(down), run(model), 1e-5)
+    oracle.assert_same(run(applied(ConvertOpset(22), down)), run(model), 1e-5)
+
+
+def test_functions_metadata_and_annotations_survive():
+    source = proto("""<ir_version: 8, opset_import: ["": 12, "local": 1]>
+        g (float[2] x) => (float[1, 1, 2] y) { h = local.Lift(x) [lift] y = Unsqueeze<axes = [0]>(h) }
+        <domain: "local", opset_import: ["": 12]> Lift (a) => (b) { b = Unsqueeze<axes = [0]>(a) }""")
+    source.metadata_props.add(key="author", value="me")
+    source.graph.node[1].metadata_props.add(key="stack", value="f.py")
+    source.graph.quantization_annotation.add(tensor_name="h")
+    after = as_proto(applied(ConvertOpset(21), parse(source)))
+    assert [after.ir_version, after.functions[0].opset_import[0].version] == [10, 21]
+    assert after.metadata_props == source.metadata_props
+    assert after.graph.quantization_annotation == source.graph.quantization_annotation
+    assert after.graph.node[-1].metadata_props == source.graph.node[1].metadata_props
+    oracle.assert_same(oracle.run(after), oracle.run(source))
+
+
+@pytest.mark.parametrize(
+    ("version", "text", "message"),
+    [
+        (12, "(float[2, 2] x) => (float[2, 2] y) { y = Softmax<axis = 0>(x) }", "along one axis"),
+        (12, "(float[2] x, int64[1] a) => (float[?, ?] y) { y = Unsqueeze(x, a) }", "have to be constant"),
+        (13, "(float[2, 2] x) => (float[2, 2] y) { y = Trilu(x) }", "has no Trilu"),
+        (99, "(float[2] x) => (float[2] y) { y = Neg(x) }", "Give one from 7"),
+    ],
+)
+def test_what_has_no_form_at_the_opset_is_refused(version, text, message):
+    with pytest.raises(EditError, match=message):
+        ConvertOpset(version).apply(parse(at(18, f"g {text}")))
+
+
+def test_the_ir_version_goes_down_only_as_far_as_the_model_allows():
+    model = parse(CALLS)
+    assert as_proto(applied(SetIRVersion(8), model)).ir_version == 8
+    with pytest.raises(EditError, match=r"opset 18 \(IR 8\) and functions \(IR 8\)"):
+        SetIRVersion(7).apply(model)
+
+
+def test_weights_stay_constants_on_the_way_past_ir_3():
+    model = load(case("ir3_initializers_as_inputs"))
+    raised = applied(SetIRVersion(7), model)
+    assert len(raised.graph.inputs) < len(model.graph.inputs)
+    assert applied(SetIRVersion(3), raised).graph.input_names == model.graph.input_names

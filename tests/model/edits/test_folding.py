@@ -1,0 +1,140 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnxgraft.model import Clean, EditError, Fold, SetShapes, WriteShapes, load
+from support import oracle
+from support.models import CHAIN, applied, as_proto, operators, parse, proto, run, saved, weighted
+from support.shared import public_models
+
+
+def same_after(edit, source):
+    model = parse(source)
+    after = applied(edit, model)
+    oracle.assert_same(run(after), run(model), 1e-6)
+    return after
+
+
+def with_weights(text, **arrays):
+    source = proto(text)
+    source.graph.initializer.extend(onnx.numpy_helper.from_array(it, name) for name, it in arrays.items())
+    return source
+
+
+def test_clean_removes_what_is_unused_idle_or_there_twice():
+    text = """g (float[2] x) => (float[2] y) <float[2] a = {1, 2}, float[2] b = {1, 2}, float[2] c = {3, 4}> {
+        i = Identity(x) dead = Mul(i, c) d = Dropout(i) h = Add(d, a) k = Add(h, b) y = Identity(k) }
+        <domain: "local", opset_import: ["": 18]> Spare (p) => (q) { q = Neg(p) }"""
+    after = same_after(Clean(), text)
+    assert operators(after.graph) == ["Add", "Add"]
+    assert [each.name for each in after.graph.initializers] == ["a"]
+    assert not after.functions
+    assert Clean().notes(parse(text), after)[0].startswith("Nodes from 7 to 2, weights from 3 to 1")
+
+
+@pytest.mark.parametrize("edit", [Clean(), Fold()])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CHAIN,
+        "g (float[2] x) => (float[2] y) { y = Identity(x) }",
+        "g (float[2] x) => (float[2] h, float[2] y) { h = Neg(x) y = Identity(h) }",
+        "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { n = Neg(w) y = Add(x, n) }",
+        "g (float[2] x) => (float[2] y) { r = RandomNormal<shape = [2]>() s = RandomNormal<shape = [2]>() y = Sum(x, r, s) }",
+        "g () => (float[2] y) <float[2] w = {1, 2}> { r = RandomUniformLike(w) s = RandomUniformLike(w) y = Add(r, s) }",
+        "g () => (float[2] y) <int8[2] w = {1, 2}, float s = {0.5}> { y = DequantizeLinear(w, s) }",
+        "g () => (float[2] y) <int8[2] w = {1, 2}, float s = {0.5}> { f = Cast<to = 1>(w) y = Mul(f, s) }",
+        "g () => (float[100, 100] y) <int64[2] s = {100, 100}> { y = ConstantOfShape(s) }",
+        "g () => (int64 y) <int64 a = {1}, int64 b = {0}> { y = Div(a, b) }",
+    ],
+)
+def test_these_stay_as_they_are(edit, text):
+    model = parse(text)
+    assert edit.apply(model) is model
+
+
+def test_a_broken_graph_is_not_emptied():
+    with pytest.raises(EditError, match="Nothing produces 'gone'"):
+        Clean().apply(parse("g (float[2] x) => (float[2] y) { h = Neg(x) y = Abs(gone) }"))
+
+
+SHAPED = """g (float[n, 6] x) => (float[2, 3, n] y) <int64[1] first = {0}, int64[1] two = {2}, int64[1] one = {1}> {
+    s = Shape(x) rows = Gather(s, first) wide = Gather(s, one) half = Div(wide, two)
+    t = Concat<axis = 0>(rows, two, half) r = Reshape(x, t) y = Transpose<perm = [1, 2, 0]>(r) }"""
+
+
+def test_shape_arithmetic_folds_whether_or_not_the_batch_is_fixed():
+    for model in (parse(SHAPED), SetShapes(batch=2).apply(parse(SHAPED))):
+        assert operators(same_after(Fold(), as_proto(model)).graph) == ["Reshape", "Transpose"]
+
+
+def test_stale_declarations_and_shared_symbols_are_not_believed():
+    model = parse("""g (float[n] x, float[n] z) => (int64[1] a, bool[1] b) <float[7] h> {
+        h = Relu(x) a = Shape(h) c = Shape(z) b = Equal(a, c) }""")
+    found = run(Fold().apply(model), {"x": np.ones(2, np.float32), "z": np.ones(3, np.float32)})
+    assert [each.item() for each in found.values()] == [2, False]
+
+
+def test_a_known_condition_leaves_its_branch():
+    after = same_after(
+        Fold(),
+        """g (float[2] x) => (float[2] y) <int64 two = {2}> { n = Size(x) c = Equal(n, two)
+        y = If(c) <then_branch = t () => (float[2] p) { f = Cast<to = 1>(n) p = Mul(x, f) },
+                   else_branch = e () => (float[2] q) { q = Neg(x) }> }""",
+    )
+    assert operators(after.graph) == ["Mul"]
+
+
+def test_a_shape_that_grows_in_a_loop_is_not_folded():
+    same_after(
+        Fold(),
+        """g (float[1] x) => (float[?] y, int64[?, 1] sizes) <int64 n = {3}> {
+        y, sizes = Loop(n, "", x) <body = b (int64 i, bool c, float[?] a) => (bool k, float[?] o, int64[1] s) {
+            k = Identity(c) s = Shape(a) o = Concat<axis = 0>(a, x) }> }""",
+    )
+
+
+def test_a_function_keeps_what_differs_between_its_calls():
+    after = same_after(
+        Fold(),
+        """g (float[2] x) => (float[2] y) { h = local.Scale<by = 2>(x) y = local.Scale<by = 3>(h) }
+        <domain: "local", opset_import: ["": 18]>
+        Scale <by> (a) => (b) { k = Constant<value_int: int = @by>() f = Cast<to = 1>(k)
+            one = Constant<value_float = 1.0>() n = Neg(one) m = Mul(a, f) b = Add(m, n) }""",
+    )
+    assert operators(after.functions[0]) == ["Constant", "Cast", "Constant", "Mul", "Add"]
+
+
+def test_a_large_weight_folds_unless_the_file_would_grow():
+    weight = np.arange(300 * 300, dtype=np.float32).reshape(300, 300)
+    text = "g (float[1, 300] x) => (float[1, 300] y) { t = Transpose(w) n = Neg(t) y = MatMul(x, n) }"
+    assert operators(same_after(Fold(), with_weights(text, w=weight)).graph) == ["MatMul"]
+    tied = with_weights(text.replace("y = MatMul(x, n)", "h = MatMul(x, n) y = MatMul(h, w)"), w=weight)
+    assert operators(same_after(Fold(), tied).graph) == ["Transpose", "Neg", "MatMul", "MatMul"]
+
+
+def test_equal_nodes_become_one():
+    text = "g (float[2] x) => (float[2] y) { a = Relu(x) b = Relu(x) c = Neg(a) d = Neg(b) y = Add(c, d) }"
+    assert operators(same_after(Fold(), text).graph) == ["Relu", "Neg", "Add"]
+
+
+def test_weights_fold_in_every_place_where_they_hide():
+    assert "Cast" not in operators(same_after(Fold(), weighted()).graph)
+
+
+def test_shapes_are_written_on_request():
+    after = same_after(WriteShapes(), SHAPED)
+    assert {each.name: str(each.type) for each in after.graph.value_info}["r"] == "float32[n × 2 × 3]"
+    assert len(after.graph.value_info) == 6
+    assert WriteShapes().apply(after) is after
+
+
+@pytest.mark.parametrize("path", public_models(runnable=True, sample=15))
+def test_public_models_give_the_same_results(path):
+    if not oracle.passes_checker(path) or not (expected := oracle.try_run(path)):
+        pytest.skip("it does not run on guessed inputs")
+    model = load(path)
+    after = Fold().apply(model)
+    assert len(saved(after)) < len(saved(model)) * 1.05 + 8192
+    oracle.check(result := as_proto(WriteShapes().apply(after)))
+    oracle.assert_same(oracle.run(result, expected[0]), expected[1], 1e-5)
