@@ -87,7 +87,10 @@ class Plan:
     def _is_wanted(self, site: Site, node: Node) -> bool:
         around = [node, *(each.holder for each in site.outward() if each.holder)]
         is_chosen = self._chosen is None or any(each.id in self._chosen for each in around)
-        return is_chosen and node.op_type not in (*self._keep, *_NEED_FLOAT32) and not domain_key(node.domain)
+        # onnxruntime cannot add up scattered float16.
+        is_sum = node.op_type.startswith("Scatter") and (how := node.attribute("reduction")) and how.s != b"none"
+        is_kept = node.op_type in self._keep or node.op_type in _NEED_FLOAT32 or is_sum
+        return is_chosen and not is_kept and not domain_key(node.domain)
 
     def _allowed(self, site: Site, node: Node) -> Slots:
         if bodies := list(site.bodies(node)):

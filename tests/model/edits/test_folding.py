@@ -137,4 +137,6 @@ def test_public_models_give_the_same_results(path):
     after = Fold().apply(model)
     assert len(saved(after)) < len(saved(model)) * 1.05 + 8192
     oracle.check(result := as_proto(WriteShapes().apply(after)))
-    oracle.assert_same(oracle.run(result, expected[0]), expected[1], 1e-5)
+    # Between two float16 nodes onnxruntime computes in float32, so folding one shifts the rounding.
+    is_half = any(each.dtype == np.float16 for each in expected[0].values())
+    oracle.assert_same(oracle.run(result, expected[0]), expected[1], 1e-2 if is_half else 1e-5)
