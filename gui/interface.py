@@ -4,15 +4,17 @@ import re
 
 from onnxgraft.gui.document import Document
 from onnxgraft.model import Edit, EditError
-from onnxgraft.model.edits.declarations import DeclareType
+from onnxgraft.model.edits.declarations import DeclareType, RenameDimension
 from onnxgraft.model.edits.edit import Batch
 from onnxgraft.model.edits.freezing import ConstantToInput, InputToConstant
 from onnxgraft.model.edits.inputs import ArrangeInputs
 from onnxgraft.model.edits.metadata import SetImports
+from onnxgraft.model.edits.opsets import ConvertOpset
+from onnxgraft.model.edits.resizing import SetShapes
 from onnxgraft.model.graph.constants import FLOAT, constant_of, find_constant
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape
+from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape, parse_type
 from onnxgraft.model.graph.words import joined
 
 
@@ -92,13 +94,31 @@ def completed_type(text: str, old: Type | None) -> str:
 
 
 def retyping(site: Site, info: ValueInfo, text: str) -> Edit:
+    """A new shape for an input of the model reaches the nodes that hard-code the old one."""
     text = completed_type(text, info.type)
+    old, new = info.type and info.type.tensor, parse_type(text).tensor
+    if (
+        site.is_main
+        and info.name in site.index.inputs
+        and old
+        and new
+        and new.shape
+        and old.element == new.element
+    ):
+        return SetShapes({info.name: f"[{new.shape}]"})
     return DeclareType(info.name, text, scope=site.scope)
 
 
 def importing(site: Site, domain: str, text: str) -> Edit:
-    """No version drops the import."""
+    """No version drops the import. Standard operators are converted: their meaning depends on it."""
+    if text and not domain_key(domain) and site.opset("") is not None:
+        return ConvertOpset(whole(text))
     return SetImports({domain_key(domain): whole(text) if text else None}, scope=site.scope)
+
+
+def dimension(symbol: str, text: str) -> Edit:
+    """A number fixes its size, and anything else renames it."""
+    return SetShapes(dims={symbol: whole(text)}) if text.isdecimal() else RenameDimension(symbol, text)
 
 
 def whole(text: str) -> int:

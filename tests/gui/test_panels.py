@@ -1,4 +1,6 @@
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,6 +10,7 @@ from PySide6.QtGui import QTextDocument
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel, QTreeWidgetItemIterator, QWidget
 
+from onnxgraft.gui.panels import pages
 from onnxgraft.gui.panels.contents import PAGE
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis import schemas
@@ -261,6 +264,26 @@ def test_the_model_s_page_edits_dimensions_producer_imports_and_notes(user, writ
     assert oracle.session(model).get_outputs()[0].shape == ["batch", 2]
     assert oracle.session(model).get_modelmeta().custom_metadata_map == {"licence": "MIT"}
     assert (model.producer_name, model.doc_string, len(model.opset_import)) == ("me", "Subtracts.", 1)
+
+
+def test_a_typed_shape_or_opset_reaches_the_nodes(user, written):
+    text = (
+        "g (float[1, 2, 2] x) => (float[1, 4] y) <int64[2] s = {1, 4}> { h = Reshape(x, s) y = Softmax(h) }"
+    )
+    user.open(written(f'<ir_version: 7, opset_import: ["": 11]>{text}'))
+    enter(user, "Opsets", "ai.onnx", "17")
+    user.click("x")
+    enter(user, "", "Type", "3x2x2")
+    model = on_disk(user)
+    assert (oracle.run(model)["y"].shape, model.opset_import[0].version) == ((3, 4), 17)
+
+
+def test_the_links_open_the_viewer_and_name_real_actions(user, example):
+    user.open(example).click("stem")
+    user.push("View its weights")
+    assert any("stem_weight" in each for each in texts(user.tab.reports))
+    sources = "".join(each.read_text("utf-8") for each in Path(pages.__file__).parent.glob("*.py"))
+    assert set(re.findall(r'action\("(.+?)"\)', sources)) <= user.window.menus.actions.keys()
 
 
 def test_notes_that_are_not_touched_keep_their_bytes(user, written):

@@ -10,6 +10,7 @@ from onnxgraft.model.analysis import schemas, summary
 from onnxgraft.model.analysis.choices import choices, names_element
 from onnxgraft.model.analysis.entries import entry_text
 from onnxgraft.model.analysis.schemas import Parameter
+from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.edits.attributes import SetAttributes
 from onnxgraft.model.edits.bodies import AddBody
 from onnxgraft.model.graph.attributes import items_of, kind_name, kind_of
@@ -108,7 +109,7 @@ def _offers(form: Form, site: Site, node: Node, parameter: Parameter, kind: str,
 
     held = node.attribute(name)
     offers = {
-        "View": held and (held.t or held.sparse_tensor) and view,
+        "View": held and tensors_in(held) and view,
         "Replace…" if "tensor" in kind else "Edit…": not has_field
         and form.dialog(partial(attribute_dialog, nodes=[node], name=name)),
         "Remove": not has_field and not parameter.is_required and partial(_remove, form, site, node, name),

@@ -12,8 +12,8 @@ from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Edit
 from onnxgraft.model.analysis import summary
 from onnxgraft.model.analysis.entries import entry_text
-from onnxgraft.model.edits.declarations import RenameDimension
 from onnxgraft.model.edits.metadata import SetProperties
+from onnxgraft.model.edits.opsets import SetIRVersion
 from onnxgraft.model.edits.signatures import RenameFunction, SetFunctionAttributes
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.records import Function
@@ -39,9 +39,14 @@ def model(form: Form) -> None:
     _interface(form, [each.name for each in inputs])
     dims = (dim for each in (*inputs, *graph.outputs) for dim in find_all(each, Dim))
     for symbol in form.section("Dimensions", dict.fromkeys(dim.symbol for dim in dims if dim.symbol)):
-        form.field("Name", symbol, partial(RenameDimension, symbol))
+        form.field(
+            "Name",
+            symbol,
+            partial(interface.dimension, symbol),
+            tip="Type another name, or a number to fix the size",
+        )
     _imports(form, site)
-    form.row("IR version", str(model.ir_version))
+    form.field("IR version", str(model.ir_version), lambda text: SetIRVersion(interface.whole(text)))
     form.heading("Origin")
     form.field("Producer", model.producer, lambda text: SetProperties(producer=text), "a tool's name")
     form.field("", model.producer_version, lambda text: SetProperties(producer_version=text), "its version")

@@ -17,6 +17,7 @@ from onnxgraft.model.analysis.feeding import constant_for
 from onnxgraft.model.analysis.schemas import Slot
 from onnxgraft.model.edits.weights import AddWeight
 from onnxgraft.model.edits.wiring import Connect, SetNodeOutput
+from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.sites import Site
@@ -55,6 +56,8 @@ def one(form: Form, node: Node) -> None:
         rows.completing_values(field, site)
         if name:
             rows.under_slot(form, name)
+    if any(find_constant(site, name) for name in node.inputs[: form.limit]):
+        form.row("", form.link("View its weights", form.action("View tensor")))
     rows.values(form, form.section("Captured by its bodies", captures(node)))
     attributes.section(form, [node])
     for at, (slot, name) in form.section(

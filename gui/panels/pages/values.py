@@ -38,6 +38,8 @@ def one(form: Form, name: str) -> None:
             "Type", str(info.type or ""), partial(interface.retyping, site, info), "float32[batch, 3]"
         )
         declared.line.setCursorPosition(0)
+        if site.is_main:
+            form.row("", form.link("Cast or transpose…", form.action("Change element types and layouts")))
     else:
         form.row(
             "Type", form.live(Text(wrap=True), lambda: str(document.facts.types.of(site, name) or "unknown"))

@@ -1,0 +1,79 @@
+"""What the panels show and edit, on models that other people made."""
+
+import onnx
+import pytest
+
+from onnxgraft.model import EditError, load
+from onnxgraft.model.analysis.choices import choices
+from onnxgraft.model.analysis.entries import entry_text, parse_entry
+from onnxgraft.model.edits.attributes import make_attribute
+from onnxgraft.model.edits.declarations import RenameDimension, symbols
+from onnxgraft.model.edits.freezing import ConstantToInput, InputToConstant
+from onnxgraft.model.edits.inputs import ArrangeInputs
+from onnxgraft.model.edits.signatures import RenameFunction, SetFunctionAttributes
+from onnxgraft.model.files.arrays import to_array
+from onnxgraft.model.graph.attributes import items_of, kind_of
+from onnxgraft.model.graph.records import Function, Tensor
+from onnxgraft.model.graph.sites import all_sites
+from onnxgraft.model.graph.types import parse_type
+from support import oracle
+from support.models import as_proto
+from support.shared import public_models
+
+MODELS = public_models(runnable=True, sample=10)
+
+
+def held(attribute):
+    arrays = (to_array(it) if isinstance(it, Tensor) else None for it in items_of(attribute))
+    return [
+        repr(it) if array is None else (array.dtype, array.shape, array.tobytes())
+        for it, array in zip(items_of(attribute), arrays, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("path", MODELS)
+def test_whatever_is_shown_can_be_typed_back(path):
+    for site in all_sites(load(path)):
+        for node, attribute in ((it, each) for it in site.graph.nodes for each in it.attributes):
+            kind, text = kind_of(attribute), entry_text(attribute)
+            if text and not attribute.reference and not kind.startswith("type"):
+                assert held(make_attribute("a", parse_entry(text, kind), kind)) == held(attribute)
+                assert text in (choices(site, node, attribute.name) or [text])
+        for info in site.graph.inputs:
+            if info.type and info.type.is_complete:
+                assert str(parse_type(str(info.type))) == str(info.type).replace("-1", "?")
+
+
+def harmless_edits(model, feeds):
+    yield from (RenameDimension(symbol, "renamed") for symbol in symbols(model)[:1])
+    yield from (InputToConstant(name, feeds[name]) for name in list(feeds)[:1])
+    for site in list(all_sites(model))[:8]:
+        graph, scope = site.graph, site.scope
+        fixed = 2 * bool(site.holder)
+        yield ArrangeInputs([*graph.input_names[:fixed], *graph.input_names[fixed:][::-1]], scope=scope)
+        constants = [*site.index.weights, *(it.outputs[0] for it in graph.nodes if it.is_op("Constant"))]
+        yield from (ConstantToInput(name, keep_default=True, scope=scope) for name in constants[:1])
+        if isinstance(graph, Function):
+            yield RenameFunction(scope, "moved::Renamed")
+            yield SetFunctionAttributes(scope, names={name: f"{name}_2" for name in graph.parameters})
+
+
+@pytest.mark.parametrize("path", MODELS)
+def test_edits_of_the_interface_leave_the_numbers_alone(path):
+    model = load(path)
+    if not (ran := oracle.try_run(as_proto(model))):
+        pytest.skip("it does not run on guessed inputs")
+    feeds, expected = ran
+    for edit in harmless_edits(model, feeds):
+        try:
+            after = as_proto(edit.apply(model))
+        except EditError:
+            assert edit.scope.steps or edit.scope.function, f"{edit} was refused in the main graph"
+            continue
+        onnx.checker.check_model(after)
+        fed = {
+            name: it
+            for name, it in feeds.items()
+            if not (isinstance(edit, InputToConstant) and edit.name == name)
+        }
+        oracle.assert_same(oracle.run(after, fed), expected, 1e-5)
