@@ -97,6 +97,8 @@ class ConstantToInput(Edit):
         site = find_value(model, self.name, self.scope)
         if not (weight := find_constant(site, self.name)):
             raise EditError(f"{self.name!r} is neither a weight nor a constant.")
+        if site.parent and self.name in site.index.outputs:
+            raise EditError(f"The body returns {self.name!r} itself. Put an Identity in between first.")
         if self.keep_default and site.root.is_main:
             site = site.within(with_ir_version(model, 4))
         root = _without_constant(site, self.name).root

@@ -13,6 +13,7 @@ from onnxgraft.model.edits.inputs import ArrangeInputs
 from onnxgraft.model.edits.signatures import RenameFunction, SetFunctionAttributes
 from onnxgraft.model.files.arrays import to_array
 from onnxgraft.model.graph.attributes import items_of, kind_of
+from onnxgraft.model.graph.constants import FLOAT, find_constant
 from onnxgraft.model.graph.records import Function, Tensor
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.types import parse_type
@@ -51,7 +52,9 @@ def harmless_edits(model, feeds):
         graph, scope = site.graph, site.scope
         fixed = 2 * bool(site.holder)
         yield ArrangeInputs([*graph.input_names[:fixed], *graph.input_names[fixed:][::-1]], scope=scope)
-        constants = [*site.index.weights, *(it.outputs[0] for it in graph.nodes if it.is_op("Constant"))]
+        # Runtimes need some shapes and axes to be constant.
+        weights = ((name, find_constant(site, name)) for name in site.index.defined())
+        constants = [name for name, it in weights if it and it.element == FLOAT and it.count]
         yield from (ConstantToInput(name, keep_default=True, scope=scope) for name in constants[:1])
         if isinstance(graph, Function):
             yield RenameFunction(scope, "moved::Renamed")
@@ -61,8 +64,8 @@ def harmless_edits(model, feeds):
 @pytest.mark.parametrize("path", MODELS)
 def test_edits_of_the_interface_leave_the_numbers_alone(path):
     model = load(path)
-    if not (ran := oracle.try_run(as_proto(model))):
-        pytest.skip("it does not run on guessed inputs")
+    if not oracle.passes_checker(proto := as_proto(model)) or not (ran := oracle.try_run(proto)):
+        pytest.skip("it is not valid, or does not run on guessed inputs")
     feeds, expected = ran
     for edit in harmless_edits(model, feeds):
         try:
