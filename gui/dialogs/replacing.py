@@ -3,13 +3,12 @@
 import itertools
 from pathlib import Path
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QTreeWidgetItem, QWidget
+from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QTreeWidgetItem, QWidget
 
 from onnxgraft.gui.canvas.lettering import printable
-from onnxgraft.gui.dialogs.base import EditDialog, scrolling, table, value_picker
+from onnxgraft.gui.dialogs.base import EditDialog, table, value_picker
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import Edit, EditError, Model, load, save
 from onnxgraft.model.analysis import schemas
 from onnxgraft.model.analysis.entries import entry_text, guessed_kind, parse_entry
@@ -44,9 +43,10 @@ class AsFunction(ReplaceAll):
     def __init__(self, parent: QWidget, document: Document, survey: Survey) -> None:
         super().__init__(parent, document, survey)
         self.name = QLineEdit("Block", placeholderText="Name, or domain::Name")
-        self.name.selectAll()
         self.name.textEdited.connect(self.changed)
         self.form.addRow("Name", self.name)
+        self.name.setFocus()
+        self.name.selectAll()
         self.form.addRow("", Text("Each call is given its own weights and whatever is loosened.", "muted"))
 
     def edit(self) -> Edit:
@@ -100,19 +100,18 @@ class WithOperator(ReplaceAll):
         self.attributes: dict[str, QLineEdit] = {}
         self.operator = value_picker(self._schemas, "Gelu, or domain::Name")
         self.operator.textChanged.connect(self._choose)
-        self._grid = QGridLayout()
-        self._grid.setColumnStretch(1, 1)
         self.form.addRow("With", self.operator)
-        self.form.addRow(scrolling(self._grid))
-        self.resize(600, 460)
+        self._fixed_rows = self.form.rowCount()
+        self.setMinimumWidth(600)
+        self.operator.setFocus()
 
     def _choose(self, text: str) -> None:
         alike = (each for name, each in self._schemas.items() if name.casefold() == text.strip().casefold())
         if (schema := self._schemas.get(text.strip()) or next(alike, None)) is not self._shown:
-            while item := self._grid.takeAt(0):
-                if widget := item.widget():
-                    widget.deleteLater()
+            while self.form.rowCount() > self._fixed_rows:
+                self.form.removeRow(self._fixed_rows)
             self._shown, self.inputs, self.attributes = schema, [], {}
+            self._last: QWidget = self.operator
             if schema:
                 self._add_inputs(schema)
                 self._add_attributes(schema)
@@ -160,9 +159,10 @@ class WithOperator(ReplaceAll):
             self._add_row(parameter.name, parameter.doc, line)
 
     def _add_row(self, name: str, doc: str, field: QWidget) -> None:
-        row = self._grid.count() // 2
-        self._grid.addWidget(Link(name, None, doc), row, 0, Qt.AlignmentFlag.AlignVCenter)
-        self._grid.addWidget(field, row, 1)
+        field.setToolTip(tooltip(doc) if doc else "")
+        self.setTabOrder(self._last, field)
+        self._last = field
+        self.form.addRow(Text(printable(name)), field)
 
     def _loosened(self, name: str) -> Attribute | None:
         for term in self.survey.terms:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QColor, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
@@ -44,12 +44,13 @@ class Similar(Surface):
         self.survey: Survey | None = None
         self._query: Query | None = None
         self._replaced: Survey | None = None  # from just before the last Replace all, for when it is undone
+        self._rows: list[Match] = []
         self._overlay: Overlay | None = None
 
         self.summary, self.hint = Text(wrap=True), Text(role="muted", wrap=True)
-        self.places = table(["Place", ""], [400])
-        self.terms = table(["Must agree", ""], [120])
-        self.terms.setFixedWidth(270)
+        self.places = table(["Place", ""], [370])
+        self.terms = table(["Must agree", ""], [140])
+        self.terms.setFixedWidth(290)
         self.terms.setToolTip(tooltip("Untick one to let each place keep its own."))
         self._repeat = _button("Repeat my edit", self._repeat_edit, is_main=True)
         self._verify = _button("Verify", self._run_verify, is_main=True)
@@ -58,7 +59,6 @@ class Similar(Surface):
             _button("Model file…", lambda: self._ask(replacing.WithModel)),
             _button("One function…", lambda: self._ask(replacing.AsFunction)),
         ]
-        self._save = Link("Save pattern…", self._save_pattern, "For the replace command")
         words = QVBoxLayout()
         words.setSpacing(1)
         words.addWidget(self.summary)
@@ -69,13 +69,18 @@ class Similar(Surface):
         head.addLayout(words, 1)
         for button in (*self._ways, self._repeat, self._verify):
             head.addWidget(button)
-        side = QVBoxLayout()
+        self._terms_side = QWidget()
+        side = QVBoxLayout(self._terms_side)
         side.setContentsMargins(0, 0, 8, 6)
         side.addWidget(self.terms)
-        side.addWidget(self._save, 0, Qt.AlignmentFlag.AlignRight)
+        side.addWidget(
+            Link("Save pattern…", self._save_pattern, "For the replace command"),
+            0,
+            Qt.AlignmentFlag.AlignRight,
+        )
         lists = QHBoxLayout()
         lists.addWidget(self.places, 1)
-        lists.addLayout(side)
+        lists.addWidget(self._terms_side)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.addLayout(head)
@@ -134,58 +139,40 @@ class Similar(Surface):
         return None
 
     def _show_message(self, message: str) -> None:
-        self.summary.setText(message)
-        self.hint.setText("")
-        for each in (self.places, self.terms):
-            each.clear()
-        for button in (*self._ways, self._repeat, self._verify, self._save):
-            button.hide()
+        self._say(message, "")
+        self.places.clear()
         self._highlight(None)
 
     def _show(self, survey: Survey) -> None:
-        self.survey = survey
-        for view in (self.places, self.terms):
-            view.blockSignals(True)
-        shown = survey.matches[:_MAX_ROWS]
-        _resize(self.places, len(shown))
-        for row, match in enumerate(shown):
-            is_edited, is_unticked = survey.is_edited(match), match.anchor.id in survey.query.unticked
-            reason = "You edited this one." if is_edited else "" if is_unticked else _reason(match)
-            ticked = None if reason else not is_unticked
-            _fill(self.places, row, f"{match.node or match.anchor}{match.site.where}", reason, ticked)
-        _resize(self.terms, len(survey.terms))
-        for row, term in enumerate(survey.terms):
-            _fill(
-                self.terms, row, term.node.op_type, term.text, term.name not in survey.query.loose, term.name
-            )
-        for view in (self.places, self.terms):
-            view.blockSignals(False)
-        self._show_summary(survey)
-        self._highlight(_overlay(survey))
-
-    def _show_summary(self, survey: Survey) -> None:
-        count, edited, done = len(survey.usable), survey.edited, self._replacing_of(self._replaced)
-        others = len(survey.matches) - count - sum(map(survey.is_edited, survey.matches))
-        tally = counted(count, "other place" if edited else "place") + f", {others:,} skipped" * bool(others)
-        summary, hint = f"{operators_text(survey.pattern.model)}: {tally}", _HINT if count else ""
-        if len(survey.matches) > _MAX_ROWS:
-            summary += f" (the first {_MAX_ROWS:,} are listed)"
-        if done and self._replaced:
-            summary, hint = (
-                f"{done.describe()}: done in {counted(self._replaced.changed_in(survey.model), 'place')}",
-                "Verify compares the numbers with those of the original.",
-            )
-        elif edited:
+        self.survey, done = survey, self._replacing_of(self._replaced)
+        self._rows = self._replaced.changed_in(survey.model) if done and self._replaced else survey.matches
+        with QSignalBlocker(self.places), QSignalBlocker(self.terms):
+            _resize(self.places, min(len(self._rows), _MAX_ROWS))
+            for row, match in enumerate(self._rows[:_MAX_ROWS]):
+                reason = "Replaced." if done else _reason(survey, match)
+                ticked = None if reason else not match.obstacle
+                _fill(self.places, row, f"{match.node or match.anchor}{match.site.where}", reason, ticked)
+            _resize(self.terms, len(survey.terms))
+            for row, (name, node, text, _) in enumerate(survey.terms):
+                _fill(self.terms, row, node.op_type, text, name not in survey.query.loose, name)
+        if done:
+            summary = f"{done.describe()}: done in {counted(len(self._rows), 'place')}"
+            self._say(summary, "Verify compares the numbers with those of the original.", self._verify)
+        elif edited := survey.edited:
             now = edited.replacement
             hint = f"The one that you edited is now {operators_text(now)}." if now else edited.fault
+            self._say(_tally(survey), hint, self._repeat, self._terms_side)
+            self._repeat.setEnabled(bool(now and survey.usable))
+        else:
+            ways = self._ways if survey.usable else []
+            self._say(_tally(survey), _HINT if ways else "", *ways, self._terms_side)
+        self._highlight(None if done else _overlay(survey))
+
+    def _say(self, summary: str, hint: str, *offered: QWidget) -> None:
         self.summary.setText(printable(summary))
         self.hint.setText(printable(hint))
-        for button in self._ways:
-            button.setVisible(bool(count) and not edited and not done)
-        self._repeat.setVisible(bool(edited))
-        self._repeat.setEnabled(bool(count and edited and edited.replacement))
-        self._verify.setVisible(bool(done))
-        self._save.show()
+        for each in (*self._ways, self._repeat, self._verify, self._terms_side):
+            each.setVisible(each in offered)
 
     def _highlight(self, overlay: Overlay | None) -> None:
         """The canvas shows the places while this page is in front."""
@@ -202,13 +189,15 @@ class Similar(Surface):
             self._document.set_overlay(None)
 
     def _reveal(self, row: int) -> None:
-        if self.survey and (site := site_of(self._document.model, self.survey.matches[row].site.graph.id)):
-            ids = (node.id for node in self.survey.matches[row].nodes.values())
-            self._document.show(site, Selection.of(*filter(site.index.nodes.__contains__, ids)))
+        match = self._rows[row]
+        if site := site_of(self._document.model, match.site.graph.id):
+            kept = [node.id for node in match.nodes.values() if node.id in site.index.nodes]
+            heirs = [node.id for name in match.anchor.outputs for node in site.index.producers.get(name, ())]
+            self._document.show(site, Selection.of(*kept, *heirs))
 
     def _place_ticked(self, item: QTreeWidgetItem) -> None:
-        assert self.survey and self._query
-        anchor = self.survey.matches[self.places.indexOfTopLevelItem(item)].anchor
+        assert self._query
+        anchor = self._rows[self.places.indexOfTopLevelItem(item)].anchor
         self._query = replace(self._query, unticked=self._query.unticked ^ {anchor.id})
         self._search()
 
@@ -243,7 +232,22 @@ def _button(text: str, clicked: Callable[[], object], *, is_main: bool = False) 
     return button
 
 
-def _reason(match: Match) -> str:
+def _tally(survey: Survey) -> str:
+    usable, edited = len(survey.usable), sum(map(survey.is_edited, survey.matches))
+    words = [counted(usable, "other place" if survey.edited else "place")]
+    if skipped := len(survey.matches) - usable - edited:
+        words.append(f"{skipped:,} skipped")
+    if len(survey.matches) > _MAX_ROWS:
+        words.append(f"the first {_MAX_ROWS:,} listed")
+    return f"{operators_text(survey.pattern.model)}: {', '.join(words)}"
+
+
+def _reason(survey: Survey, match: Match) -> str:
+    """Why the place cannot be ticked."""
+    if survey.is_edited(match):
+        return "You edited this one."
+    if match.anchor.id in survey.query.unticked:
+        return ""
     return "It overlaps one that is unticked." if match.obstacle == LEFT_OUT else match.obstacle
 
 
@@ -261,9 +265,8 @@ def _fill(view: QTreeWidget, row: int, text: str, aside: str, ticked: bool | Non
         item.setText(column, printable(words))
         item.setToolTip(column, tooltip(tip or words) if words else "")
     item.setForeground(1, theme.current().muted)
-    checkable = Qt.ItemFlag.ItemIsUserCheckable
-    item.setFlags(item.flags() & ~checkable if ticked is None else item.flags() | checkable)
-    item.setCheckState(0, Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
+    state = {True: Qt.CheckState.Checked, False: Qt.CheckState.Unchecked, None: None}[ticked]
+    item.setData(0, Qt.ItemDataRole.CheckStateRole, state)
 
 
 def _overlay(survey: Survey) -> Overlay | None:

@@ -68,10 +68,10 @@ class Survey:
     def usable(self) -> list[Match]:
         return [match for match in self.matches if not match.obstacle]
 
-    def changed_in(self, model: Model) -> int:
-        """How many of the usable places a later version no longer has."""
+    def changed_in(self, model: Model) -> list[Match]:
+        """The usable places that a later version no longer has."""
         nodes = {node for site in all_sites(model) for node in site.graph.nodes}
-        return sum(match.anchor not in nodes for match in self.usable)
+        return [match for match in self.usable if match.anchor not in nodes]
 
     def is_edited(self, match: Match) -> bool:
         return bool(self.edited and any(node.id in self.edited.nodes for node in match.nodes.values()))
