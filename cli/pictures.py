@@ -31,9 +31,9 @@ def editor(arguments: Namespace) -> None:
     with _importing_qt():
         from onnxgraft.gui import app
     if arguments.screenshot:
-        app.screenshot(arguments.models, arguments.screenshot)
+        app.screenshot(arguments.models, arguments.screenshot, flat=arguments.flat)
     else:
-        app.run(arguments.models)
+        app.run(arguments.models, flat=arguments.flat)
 
 
 def _is_model(path: Path) -> bool:
@@ -53,8 +53,10 @@ def render(arguments: Namespace) -> None:
     with _importing_qt():
         from onnxgraft.gui import app
         from onnxgraft.gui.canvas.export import export
+        from onnxgraft.gui.canvas.folding import first_folding
         from onnxgraft.gui.canvas.lettering import lettering
         from onnxgraft.gui.canvas.scene import Scene
     app.application(headless=True)
     types = Types() if suffix == ".json" else infer_types(site.model)
-    warn(export(Scene(site, lettering()), types, arguments.out))
+    folding = first_folding(site.graph, may_group=not arguments.flat)
+    warn(export(Scene(site, lettering(), folding), types, arguments.out))

@@ -7,7 +7,7 @@ Opening, edits, undo and saving go through one queue, one at a time and off the 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -18,6 +18,7 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 from onnxgraft import resources
 from onnxgraft.gui.facts import Facts
 from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.layout import Pin, Pins
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
@@ -26,6 +27,7 @@ from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.graph.records import GraphId, Node
+from onnxgraft.model.graph.words import counted
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
 
 T = TypeVar("T")
@@ -36,6 +38,10 @@ class Snapshot(NamedTuple):
     model: Model
     trail: tuple[GraphId, ...]  # the graphs that the user went through, ending with the one that is shown
     selection: Selection
+    pins: Mapping[GraphId, Pins]  # never saved
+
+
+PinChanges = Mapping[Hashable, Pin | None]  # by the key of a box; None lets it go
 
 
 class Step(NamedTuple):
@@ -48,10 +54,10 @@ class _Swap(QUndoCommand):
     """The only command: no edit has an inverse of its own."""
 
     def __init__(
-        self, restore: Callable[[Snapshot], None], edit: Edit, before: Snapshot, after: Snapshot
-    ) -> None:
-        super().__init__(" ".join(edit.describe().split()))
-        self.step = Step(edit, before.model, after.model)
+        self, restore: Callable[[Snapshot], None], what: Edit | str, before: Snapshot, after: Snapshot) -> None:
+        """`what` is just words for a change to the drawing alone."""
+        super().__init__(what if isinstance(what, str) else " ".join(what.describe().split()))
+        self.step = None if isinstance(what, str) else Step(what, before.model, after.model)
         self._restore, self._before, self._after = restore, before, after
 
     def redo(self) -> None:
@@ -73,6 +79,7 @@ class Document(QObject):
     selection_changed = Signal()
     state_changed = Signal()  # the path, the modified marker, or the work in hand
     overlay_changed = Signal()
+    pins_changed = Signal()
     reveal_requested = Signal()
     noted = Signal(str)
 
@@ -89,6 +96,7 @@ class Document(QObject):
         self.overlay: Overlay | None = None
         self.trail = [main_site(self.model)]
         self.selection = Selection()
+        self._pins: Mapping[GraphId, Pins] = {}
         self.facts = Facts(self)
         self.job: Job | None = None
         self.activity = ""
@@ -112,7 +120,22 @@ class Document(QObject):
     def steps(self) -> list[Step]:
         """The edits that lead from the model as it was opened to this one."""
         commands = map(self.stack.command, range(self.stack.index()))
-        return [command.step for command in commands if isinstance(command, _Swap)]
+        return [command.step for command in commands if isinstance(command, _Swap) and command.step]
+
+    @property
+    def pins(self) -> Pins:
+        """Where the user has put boxes of the graph that is shown."""
+        return self._pins.get(self.site.graph.id, {})
+
+    def move(self, changes: PinChanges) -> None:
+        if changes:
+            after = self._snapshot()._replace(pins=self._pinned(changes))
+            words = f"Move {counted(len(changes), 'card')}" if any(changes.values()) else "Tidy the layout"
+            self.stack.push(_Swap(self._restore, words, self._snapshot(), after))
+
+    def _pinned(self, changes: PinChanges) -> Mapping[GraphId, Pins]:
+        pins = {key: pin for key, pin in {**self.pins, **changes}.items() if pin}
+        return {**self._pins, self.site.graph.id: pins} if changes else self._pins
 
     def set_overlay(self, overlay: Overlay | None) -> None:
         self.overlay = overlay
@@ -139,7 +162,7 @@ class Document(QObject):
         else:
             inward = [each.graph.id for each in site.outward()][::-1]
             trail = (trail[: trail.index(inward[0])] if inward[0] in trail else trail[:1]) + inward
-        self._restore(Snapshot(self.model, tuple(trail), selection or Selection()))
+        self._restore(Snapshot(self.model, tuple(trail), selection or Selection(), self._pins))
         if selection:
             self.reveal_requested.emit()
 
@@ -148,7 +171,7 @@ class Document(QObject):
         if any(each.graph is site.graph for each in self.trail):  # a function that calls itself
             self.show(site)
         else:
-            self._restore(Snapshot(self.model, (*self._snapshot().trail, site.graph.id), Selection()))
+            self._restore(Snapshot(self.model, (*self._snapshot().trail, site.graph.id), Selection(), self._pins))
 
     def leave(self) -> None:
         if len(self.trail) > 1:
@@ -160,7 +183,7 @@ class Document(QObject):
         def done(model: Model) -> None:
             self.is_open, self.opened = True, model
             self.has_file, self.saved = self.has_file and not made, None if made else model
-            self._restore(Snapshot(model, (model.graph.id,), Selection()))
+            self._restore(Snapshot(model, (model.graph.id,), Selection(), {}))
             opened()
 
         self._run(
@@ -171,9 +194,12 @@ class Document(QObject):
         )
 
     def apply(
-        self, edit: Edit, refused: Refused | None = None, tried: tuple[Model, Model] | None = None
+        self, edit: Edit, refused: Refused | None = None, tried: tuple[Model, Model] | None = None, *, pins: PinChanges | None = None, new_at: Sequence[Pin | None] | None = None
     ) -> None:
-        """`tried` is a model and what the edit made of it, which saves doing that again."""
+        """`tried` is a model and what the edit made of it, which saves doing that again.
+
+        With `new_at`, the nodes that the edit adds are selected, shown, and put at those places in turn.
+        """
 
         def start() -> None:
             model = self.model
@@ -187,7 +213,10 @@ class Document(QObject):
                 elif changed is model:
                     self.noted.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *notes]))
                 else:
-                    self.stack.push(_Swap(self._restore, edit, self._snapshot(), self._carried_to(changed)))
+                    after = self._carried_to(changed, pins or {}, new_at)
+                    self.stack.push(_Swap(self._restore, edit, self._snapshot(), after))
+                    if new_at is not None:
+                        self.reveal_requested.emit()
                     if notes:
                         self.noted.emit(" ".join(notes))
 
@@ -282,17 +311,23 @@ class Document(QObject):
             self.noted.emit(warnings[0] + more)
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self.model, tuple(site.graph.id for site in self.trail), self.selection)
+        return Snapshot(self.model, tuple(site.graph.id for site in self.trail), self.selection, self._pins)
 
-    def _carried_to(self, model: Model) -> Snapshot:
+    def _carried_to(self, model: Model, pins: PinChanges, new_at: Sequence[Pin | None] | None) -> Snapshot:
         site = site_of(model, self.site.graph.id)
         selection = self.selection.followed(self.site, site) if site else Selection()
-        return self._snapshot()._replace(model=model, selection=selection)
+        if site and new_at is not None:
+            added = sorted(site.index.nodes.keys() - self.site.index.nodes.keys())
+            selection, pins = Selection.of(*added), dict(zip(added, new_at, strict=False))
+        return Snapshot(model, self._snapshot().trail, selection, self._pinned(pins))
 
     def _restore(self, snapshot: Snapshot) -> None:
         moved = snapshot.model is not self.model or snapshot.trail != self._snapshot().trail
-        self.model, self.selection = snapshot.model, snapshot.selection
+        repinned = snapshot.pins is not self._pins
+        self.model, self.selection, self._pins = snapshot.model, snapshot.selection, snapshot.pins
         if moved:
             self.trail = [site for graph in snapshot.trail if (site := site_of(self.model, graph))]
             self.site_changed.emit()
+        elif repinned:
+            self.pins_changed.emit()
         self.selection_changed.emit()

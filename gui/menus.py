@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,14 @@ from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QWidget
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.actions import ACTIONS, Action
+from onnxgraft.gui.panels.search import Command
 from onnxgraft.gui.widgets import unmnemonic
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
+
+# Other keys belong to a text field or a list while that has the keyboard.
+_EVERYWHERE = re.compile(r"Alt|F\d|Shift\+F\d|Ctrl(?!\+[CDVX]$)")
 
 
 class Menus:
@@ -24,7 +29,7 @@ class Menus:
         self.actions = {action.name: self._made(action, canvases) for action in ACTIONS}
         self.recent = QMenu("Open &recent", window)
         self.recent.aboutToShow.connect(self._list_recent)
-        submenus = {"File1": self.recent, "View3": self._theme_menu()}
+        submenus = {"File1": self.recent, "View4": self._theme_menu()}
         menus: dict[str, QMenu] = {}
         for group, actions in itertools.groupby(ACTIONS, lambda action: action.menu):
             if (title := group[:-1]) in menus:
@@ -46,9 +51,7 @@ class Menus:
             f"{action.name}  {made.shortcut().toString(QKeySequence.SequenceFormat.NativeText)}".strip()
         )
         made.triggered.connect(lambda: action.run(self._window))
-        if not action.keys.startswith(
-            ("Ctrl", "Alt", "F2", "F5")
-        ):  # plain keys belong to a text field or list in focus
+        if not _EVERYWHERE.match(action.keys):
             made.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
             canvases.addAction(made)
         return made
@@ -93,6 +96,12 @@ class Menus:
         document = self._window.document
         for action in ACTIONS:
             self.actions[action.name].setEnabled(not action.when or bool(document and action.when(document)))
+
+    def commands(self) -> list[Command]:
+        """For the palette."""
+        native = QKeySequence.SequenceFormat.NativeText
+        made = ((action, self.actions[action.name]) for action in ACTIONS)
+        return [Command(action.menu[:-1], action.name, it.shortcut().toString(native), it) for action, it in made]
 
     def pop_up(self, position: QPoint) -> None:
         menu = QMenu(self._window)

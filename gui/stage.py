@@ -1,71 +1,145 @@
 """Keeps a canvas in step with a document: rebuilds the scene in the background, and holds the view still."""
 
-from PySide6.QtCore import QObject
+from collections.abc import Hashable
+from dataclasses import replace
+
+from PySide6.QtCore import QObject, Signal
 
 from onnxgraft.gui.canvas.camera import Camera
+from onnxgraft.gui.canvas.cards import Kind
+from onnxgraft.gui.canvas.folding import Arithmetic, Folding, first_folding
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import marks_for
 from onnxgraft.gui.canvas.scene import Hit, Scene
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.gui.layout import Layout
-from onnxgraft.model.graph.records import Graph, GraphId
+from onnxgraft.gui.selection import Selection
+from onnxgraft.model.analysis.hierarchy import modules_of
+from onnxgraft.model.graph.records import GraphId
 
-_REMEMBERED = 6  # layouts
+_REMEMBERED, _REMEMBERED_CARDS = 8, 250_000
 
 
 class Stage(QObject):
+    folding_changed = Signal()
+    weight_activated = Signal()
+
     def __init__(self, document: Document, canvas: Canvas) -> None:
         super().__init__(canvas)
         self._document, self._canvas = document, canvas
         self.drawing = Latest()
-        # Recent layouts, newest last, so that undo puts every box back where it was.
-        self._layouts: dict[Graph, Layout] = {}
+        self._recent: list[Scene] = []  # newest last, so that undo is instant and puts every box back
         self._left: dict[GraphId, tuple[Scene, Camera]] = {}
-        self._reveals = False
+        self._foldings: dict[GraphId, Folding] = {}
+        self._may_group = True
+        self._reveals = self._is_afresh = False
+        self._anchor: Hashable = None
         canvas.placeholder = f"Opening {document.path.name}…"
         canvas.picked.connect(document.select)
-        canvas.activated.connect(self._activate)
+        canvas.activated.connect(self.activate)
         canvas.painted.connect(self._analyse)
         document.site_changed.connect(self._redraw)
+        document.pins_changed.connect(self._redraw)
         document.selection_changed.connect(self._select)
         document.facts.types_changed.connect(lambda: canvas.set_types(document.facts.types))
         document.facts.problems_changed.connect(self._mark)
+        document.overlay_changed.connect(self._mark)
         document.reveal_requested.connect(self._reveal)
+
+    @property
+    def folding(self) -> Folding:
+        """That of the graph which is shown."""
+        return self._foldings.get(self._document.site.graph.id, Folding())
+
+    def fold(self, folding: Folding, anchor: Hashable = None) -> None:
+        """Show more or less. The card or frame with the key `anchor` stays where it is on the screen."""
+        if folding != self.folding:
+            self._foldings[self._document.site.graph.id] = folding
+            self._anchor, self._is_afresh = anchor, True
+            self._redraw()
+            self.folding_changed.emit()
+
+    def set_grouped(self, is_grouped: bool) -> None:
+        """For this graph, and for those that have not been shown yet."""
+        self._may_group = is_grouped
+        if self._canvas.scene:
+            opened = self.folding.opened or first_folding(self._document.site.graph, may_group=is_grouped).opened
+            self._reveals = bool(self._document.selection)
+            self.fold(replace(self.folding, is_grouped=is_grouped, opened=opened))
+
+    def toggle_focus(self) -> None:
+        """Only the neighbourhood of the selection, or the whole graph again."""
+        index, selection = self._document.site.index, self._document.selection
+        ends = (it.id for name in selection.values for table in (index.producers, index.readers) for it in table.get(name, ()))
+        self._reveals = bool(selection)
+        self.fold(replace(self.folding, focus=frozenset() if self.folding.focus else selection.nodes.union(ends)))
+
+    def cycle_arithmetic(self) -> None:
+        states = list(Arithmetic)
+        self.fold(replace(self.folding, arithmetic=states[(states.index(self.folding.arithmetic) + 1) % len(states)]))
+
+    def open_groups(self, is_open: bool) -> None:
+        """The selected groups, or all. Closing takes the groups around selected nodes too."""
+        root, nodes = modules_of(self._document.site.graph), self._document.selection.nodes
+        chosen = [it for it in root.walk() if it.path and (not nodes or all(node.id in nodes for node in it.nodes))]
+        opened = self.folding.opened
+        if is_open:  # one level at a time, unless it is for all
+            shut = [it.path for it in chosen if it.path not in opened]
+            paths = {path for path in shut if not nodes or not any(it.path in shut for it in root.around(path)[:-1])}
+        else:
+            paths = {it.path for it in chosen} & opened or {root.homes[id_].path for id_ in nodes} & opened
+        self.fold(replace(self.folding, opened=opened ^ paths), min(paths, key=len) if nodes and paths else None)
 
     def tidy(self) -> None:
         """Lay out afresh. Edits only make room, which can leave gaps."""
-        shown = self._document.site.graph.id
-        self._layouts = {graph: layout for graph, layout in self._layouts.items() if graph.id is not shown}
+        self._is_afresh, self._recent = True, []
+        self._document.move(dict.fromkeys(self._document.pins))
         self._redraw()
 
     def _redraw(self) -> None:
-        site, faces = self._document.site, lettering()
-        versions = [layout for graph, layout in self._layouts.items() if graph.id is site.graph.id]
-        previous = self._layouts.get(site.graph) or (versions[-1] if versions else None)
+        site, pins, faces, canvas = self._document.site, self._document.pins, lettering(), self._canvas
+        graph, may_group, is_afresh = site.graph, self._may_group, self._is_afresh
+        folding = self._foldings.get(graph.id)
         # A click on the graph that is being left would select something that is not there.
-        scene = self._canvas.scene
-        self._canvas.is_stale = not scene or scene.site.graph.id is not site.graph.id
-        self.drawing.request(lambda: Scene(site, faces, previous), self._show)
+        canvas.is_stale = not canvas.scene or canvas.scene.site.graph.id is not graph.id
+        versions = [each for each in self._recent if each.site.graph.id is graph.id]
+        twins = [each for each in versions if each.site.graph is graph and each.folding == folding]
+        if same := next((it for it in twins if it.site.model is site.model and it.pins == pins), None):
+            self.drawing.cancel()
+            self._show(same)
+            return
+        earlier = next(reversed(twins or versions), None)
+
+        def work() -> Scene:
+            chosen = folding or first_folding(graph, may_group=may_group)
+            return Scene(site, faces, chosen, pins, earlier, afresh=is_afresh and not twins)
+
+        self.drawing.request(work, self._show)
 
     def _show(self, scene: Scene) -> None:
         canvas, graph = self._canvas, scene.site.graph
-        self._layouts.pop(graph, None)
-        self._layouts = dict([*self._layouts.items(), (graph, scene.layout)][-_REMEMBERED:])
+        most = min(_REMEMBERED, max(2, _REMEMBERED_CARDS // max(1, len(scene.diagram.cards))))
+        self._recent = [*(each for each in self._recent if each is not scene), scene][-most:]
+        self._foldings[graph.id] = scene.folding
         if canvas.scene:
             self._left[canvas.scene.site.graph.id] = canvas.scene, canvas.camera
-        camera = None
-        if graph.id in self._left:
-            old, camera = self._left.pop(graph.id)
-            dx, dy = scene.shift_from(old, camera.area(canvas.size()))
-            camera = Camera(camera.x + dx, camera.y + dy, camera.zoom)
+        camera = self._followed(scene, *self._left.pop(graph.id)) if graph.id in self._left else None
+        self._anchor, self._is_afresh = None, False
         canvas.is_stale = False
         canvas.selection = self._document.selection
         canvas.set_scene(scene, camera)
         self._mark()
+        self.folding_changed.emit()
         if self._reveals:
             self._reveal()
+
+    def _followed(self, scene: Scene, old: Scene, camera: Camera) -> Camera | None:
+        if self._anchor is not None and self._anchor in old.places and self._anchor in scene.places:
+            shift = tuple((scene.places[self._anchor] - old.places[self._anchor]).tolist())
+        else:
+            shift = scene.shift_from(old, camera.area(self._canvas.size()))
+        return Camera(camera.x + shift[0], camera.y + shift[1], camera.zoom) if shift else None
 
     def _analyse(self) -> None:
         """Only once the drawing is up: threads that compete for the interpreter make the window stutter."""
@@ -74,22 +148,41 @@ class Stage(QObject):
 
     def _mark(self) -> None:
         if self._canvas.scene:
-            self._canvas.set_marks(marks_for(self._canvas.scene, self._document.facts.problems))
+            document = self._document
+            self._canvas.set_marks(marks_for(self._canvas.scene, document.facts.problems, document.overlay))
 
     def _select(self) -> None:
         if not self._canvas.is_stale:
             self._canvas.set_selection(self._document.selection)
 
     def _reveal(self) -> None:
-        scene = self._canvas.scene
-        self._reveals = not scene or scene.site.graph is not self._document.site.graph
-        if not self._reveals:
+        scene, site = self._canvas.scene, self._document.site
+        self._reveals = not scene or scene.site.graph is not site.graph or scene.folding != self.folding
+        if self._reveals:
+            return
+        if (folding := self.folding.showing(site, self._document.selection)) != self.folding:
+            self._reveals = True
+            self.fold(folding)
+        else:
             self._canvas.reveal()
 
-    def _activate(self, hit: Hit) -> None:
-        site = self._document.site
-        if isinstance(hit.item, str):
-            if (owner := site.owner(hit.item)) and owner is not site:
-                self._document.show(owner, self._document.selection)
-        elif (node := site.index.nodes.get(hit.item)) and (interiors := site.interiors(node)):
-            self._document.enter(interiors[(hit.row and hit.row.interior) or 0])
+    def activate(self, hit: Hit) -> None:
+        document, site = self._document, self._document.site
+        card = self._canvas.scene.diagram.cards[hit.card] if self._canvas.scene and hit.card is not None else None
+        if isinstance(hit.item, tuple):
+            self.fold(self.folding.toggled(hit.item), hit.item)
+        elif hit.row and hit.row.value:
+            document.select(Selection.of(hit.row.value))
+            self.weight_activated.emit()
+        elif isinstance(hit.item, int):
+            if (node := site.index.nodes.get(hit.item)) and (interiors := site.interiors(node)):
+                document.enter(interiors[(hit.row and hit.row.interior) or 0])
+            elif node and node.is_op("Constant"):
+                self.weight_activated.emit()
+        elif card and card.kind is Kind.BEYOND:
+            ends = (*site.index.producers.get(hit.item, ()), *site.index.readers.get(hit.item, ()))
+            self.fold(replace(self.folding, focus=self.folding.focus.union(node.id for node in ends)))
+        elif (owner := site.owner(hit.item)) and owner is not site:
+            document.show(owner, document.selection)
+        elif hit.item in site.index.weights:
+            self.weight_activated.emit()

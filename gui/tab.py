@@ -11,6 +11,8 @@ from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
 
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.hands import Hands
+from onnxgraft.gui.panels.legend import Legend
 from onnxgraft.gui.panels.banner import Banner
 from onnxgraft.gui.panels.breadcrumb import Breadcrumb
 from onnxgraft.gui.panels.history import History
@@ -29,6 +31,8 @@ class Tab:
         self.canvas = Canvas()
         self.stage = Stage(document, self.canvas)
         self.banner = Banner(self.canvas)
+        self.legend = Legend(self.canvas, document, self.stage)
+        self.hands = Hands(document, self.canvas)
         self.breadcrumb = Breadcrumb(document)
         self.inspector = Inspector(document)
         self.reports = Reports(document)
@@ -69,6 +73,7 @@ class Tab:
 
     def dispose(self) -> None:
         self.stage.drawing.cancel()
+        self.hands.palette.loading.cancel()
         self.document.close()
         for each in (*self.widgets, self.document):
             each.deleteLater()

@@ -9,11 +9,13 @@ from onnxgraft.gui import intents
 from onnxgraft.gui.actions.base import Action, dialog, editing, on_document, on_tab
 from onnxgraft.gui.dialogs.renaming import RenameMany
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.hands import Hands
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.graph.records import Node
 
 if TYPE_CHECKING:
-    pass
+    from onnxgraft.gui.window import Window
+
 
 
 def _selecting(text: str, keys: str, grow: Callable[[Document], Iterable[Node]]) -> Action:
@@ -21,8 +23,16 @@ def _selecting(text: str, keys: str, grow: Callable[[Document], Iterable[Node]])
         document.select(Selection(frozenset(node.id for node in grow(document))))
 
     return Action(
-        "Edit3", text, keys, on_document(run), lambda document: document.selection, in_context_menu=True
+        "Edit5", text, keys, on_document(run), lambda document: document.selection, in_context_menu=True
     )
+
+
+def _by_hand(run: Callable[[Hands], None]) -> Callable[[Window], object]:
+    return on_tab(lambda tab: run(tab.hands))
+
+
+def _on_nodes(menu: str, text: str, keys: str, run: Callable[[Hands], None]) -> Action:
+    return Action(menu, text, keys, _by_hand(run), lambda document: document.selection.nodes, in_context_menu=True)
 
 
 def _select_all(document: Document) -> None:
@@ -42,16 +52,23 @@ ACTIONS = (
            lambda d: d.stack.canUndo() or d.job, ":undo"),
     Action("Edit1", "&Redo", "Ctrl+Shift+Z; Ctrl+Y", on_document(Document.redo),
            lambda d: d.stack.canRedo() or d.job, ":redo"),
-    Action("Edit2", "Re&name", "F2", on_tab(lambda t: t.inspector.start_renaming()),
-           lambda d: len(d.selection) == 1, "Rename", in_context_menu=True),
-    Action("Edit2", "Rename &many…", "Ctrl+H", dialog(RenameMany)),
-    editing("Edit2", "&Delete", "Del; Backspace", intents.delete, "Delete"),
-    editing("Edit2", "Delete and re&connect", "Shift+Del; Shift+Backspace", intents.bypass),
-    Action("Edit3", "&Find…", "Ctrl+F; Ctrl+K", lambda w: w.search.start()),
-    Action("Edit3", "Select &all", "Ctrl+A", on_document(_select_all)),
+    _on_nodes("Edit2", "Cu&t", "Ctrl+X", Hands.cut),
+    _on_nodes("Edit2", "C&opy", "Ctrl+C", Hands.copy),
+    Action("Edit2", "&Paste", "Ctrl+V", _by_hand(Hands.paste), lambda d: Hands.clipboard, in_context_menu=True),
+    _on_nodes("Edit2", "Dup&licate", "Ctrl+D", Hands.duplicate),
+    Action("Edit3", "Add node…", "A", _by_hand(Hands.add_node), button="Add node", in_context_menu=True),
+    _on_nodes("Edit3", "C&hange operator…", "C", Hands.change_operator),
+    Action("Edit3", "Re&name", "F2", on_tab(lambda t: t.inspector.start_renaming()),
+           lambda d: len(d.selection) == 1, in_context_menu=True),
+    Action("Edit3", "Rename &many…", "Ctrl+H", dialog(RenameMany)),
+    editing("Edit3", "&Delete", "Del; Backspace", intents.delete),
+    editing("Edit3", "Delete and re&connect", "Shift+Del; Shift+Backspace", intents.bypass),
+    Action("Edit5", "&Find…", "Ctrl+F", lambda w: w.search.start()),
+    Action("Edit5", "Command palette…", "Ctrl+K; Ctrl+Shift+P", lambda w: w.search.start(w.menus.commands())),
+    Action("Edit5", "Select &all", "Ctrl+A", on_document(_select_all)),
     _selecting("Select &upstream", "U", intents.upstream_of),
     _selecting("Select do&wnstream", "D", intents.downstream_of),
     _selecting("Select &between", "B", intents.between_of),
-    Action("Edit3", "D&eselect", "Esc", on_document(_escape)),
+    Action("Edit5", "D&eselect", "Esc", on_document(_escape)),
 )
 # fmt: on

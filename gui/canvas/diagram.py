@@ -1,200 +1,128 @@
-"""What is drawn for one graph: cards, and the wires between them. Nothing has a place yet.
-
-Weights and constants are rows inside the cards that read them. They get a card of their own only where
-no row would show them.
-"""
+"""What is drawn for one graph: cards, frames around them, and wires between them. Nothing has a place yet."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from enum import Enum, auto
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from onnxgraft.gui import operators
+from onnxgraft.gui.canvas.cards import CHEVRON, PADDING, Card, Cards, Kind, Sized, Wire
+from onnxgraft.gui.canvas.folding import Arithmetic, Folding
 from onnxgraft.gui.canvas.lettering import Lettering
-from onnxgraft.gui.layout import Box, Link
-from onnxgraft.model.analysis.summary import contents_text
-from onnxgraft.model.graph.constants import constant_of, find_constant
-from onnxgraft.model.graph.index import captures
-from onnxgraft.model.graph.records import Node, ValueInfo, Weight
+from onnxgraft.gui.layout import OUTSIDE, Box, Frame, Link
+from onnxgraft.model.analysis.hierarchy import Module, modules_of
+from onnxgraft.model.analysis.surroundings import neighbourhood, shape_arithmetic
+from onnxgraft.model.graph.index import reads
+from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import shape_text
-from onnxgraft.model.graph.words import counted
-
-HEADER, ROW, PADDING, TALL_PILL = 26, 18, 10, 40
-_MAX_ROWS = 8
-_MIN_WIDTH, _MAX_TITLE, _PORT = 72, 240, 8
-
-
-class Kind(Enum):
-    NODE = auto()
-    INPUT = auto()
-    OUTPUT = auto()
-    WEIGHT = auto()
-    OUTER = auto()  # a captured value, seen from inside the body
-    MISSING = auto()
-
-
-class Row(NamedTuple):
-    label: str
-    text: str
-    value: str = ""  # the weight that it shows
-    interior: int | None = None  # or which of the node's bodies it leads into
-
-
-class Card(NamedTuple):
-    kind: Kind
-    item: int | str  # what selecting it selects: a node's id, or a value's name
-    title: str
-    detail: str = ""
-    category: str = ""
-    rows: tuple[Row, ...] = ()
-
-
-class Wire(NamedTuple):
-    value: str
-    is_capture: bool
 
 
 class Diagram:
-    """`cards` and `boxes` correspond by position, and so do `wires` and `links`."""
+    """`cards`, `boxes` and `homes` correspond by position; so do `wires` and `links`; `frames` and `framed`."""
 
-    def __init__(self, site: Site, lettering: Lettering) -> None:
-        self.site = site
+    def __init__(self, site: Site, lettering: Lettering, folding: Folding, earlier: Diagram | None = None) -> None:
+        self.site, self.folding, self._lettering = site, folding, lettering
+        self.maker: Cards = Cards(site, lettering, earlier.maker if earlier else None)
         self.cards: list[Card] = []
         self.boxes: list[Box] = []
+        self.homes: list[int] = []
+        self.frames: list[Frame] = []
+        self.framed: list[Module] = []
         self.wires: list[Wire] = []
         self.links: list[Link] = []
-        self._lettering = lettering
-        self._index = site.index
-        self._constants = self._inlined_constants()
-        self._sources: dict[str, list[tuple[int, int]]] = {}
-        self._targets: list[tuple[Wire, int, int]] = []
-        self._rows: dict[tuple[str, str], Row] = {}
-        self._widths: dict[tuple[str, tuple[Row, ...]], float] = {}
-        self._add_cards()
-        for wire, target, port in self._targets:
-            for source in self._sources[wire.value]:
-                self.wires.append(wire)
-                self.links.append(Link(*source, target, port))
+        self.groups: dict[int, Module] = {}  # the shut ones, by card
+        self.arithmetic = shape_arithmetic(site) if folding.arithmetic is not Arithmetic.SHOWN else set()
+        self._hidden = self.arithmetic if folding.arithmetic is Arithmetic.HIDDEN else set()
+        centre = [site.index.nodes[id_] for id_ in folding.focus if id_ in site.index.nodes]
+        if centre:
+            self._add_near(neighbourhood(site.index, centre, folding.reach) - self._hidden)
+        else:
+            self._add_sources(None)
+            root = modules_of(site.graph) if folding.is_grouped else Module((), own=list(site.graph.nodes))
+            self._add_module(root, OUTSIDE)
+            self._add_outputs(site.graph.outputs)
+            self._add_group_ports()
+        self._link()
 
-    def _inlined_constants(self) -> dict[str, Weight]:
-        index = self._index
-        found = (
-            (name, find_constant(self.site, name)) for name in index.readers if name not in index.outputs
-        )
-        return {name: weight for name, weight in found if weight}
+    def _add(self, made: Iterable[Sized], home: int = OUTSIDE) -> None:
+        for card, box in made:
+            self.cards.append(card)
+            self.boxes.append(box)
+        self.homes += [home] * (len(self.cards) - len(self.homes))
 
-    def _add_cards(self) -> None:
-        site, index, graph = self.site, self._index, self.site.graph
-        for info in graph.inputs:
-            if info.name not in index.weights:
-                self._add_pill(Kind.INPUT, (Kind.INPUT, info.id), info)
-        for name, weight in index.weights.items():
-            if name not in self._constants:
-                self._add_pill(Kind.WEIGHT, (Kind.WEIGHT, name), ValueInfo(name, weight.type))
-        for name in index.free:
-            if name not in self._constants:
-                kind = Kind.OUTER if site.owner(name) else Kind.MISSING
-                self._add_pill(kind, (kind, name), ValueInfo(name))
-        for node in graph.nodes:
-            if not (node.op_type == "Constant" and constant_of(node) and node.outputs[0] in self._constants):
-                self._add_node(node)
-        for info in graph.outputs:
-            self._add_pill(Kind.OUTPUT, (Kind.OUTPUT, info.id), info)
-
-    def _add_pill(self, kind: Kind, key: Hashable, info: ValueInfo) -> None:
-        faces, at = self._lettering, len(self.cards)
-        title = faces.title.fitted(info.name, _MAX_TITLE)
-        detail = {Kind.OUTER: "outer", Kind.MISSING: "missing"}.get(kind) or str(info.type or "")
-        detail = faces.detail.fitted(detail, 260)
-        widths = faces.title.width(title), faces.detail.width(f"  {detail}" if detail else "")
-        width, height = (sum(widths), HEADER) if sum(widths) < 190 or not detail else (max(widths), TALL_PILL)
-        is_output = kind is Kind.OUTPUT
-        self.cards.append(Card(kind, info.name, title, detail))
-        self.boxes.append(
-            Box(
-                key,
-                _even(width + 2 * PADDING + 8),
-                height,
-                int(is_output),
-                int(not is_output),
-                kind is Kind.INPUT,
-            )
-        )
-        if not is_output:
-            self._sources.setdefault(info.name, []).append((at, 0))
-        elif info.name:
-            self._targets.append((Wire(info.name, False), at, 0))
-
-    def _add_node(self, node: Node) -> None:
-        at, constants = len(self.cards), self._constants
-        captured = captures(node)
-        wires = [Wire(name, False) for name in node.inputs if name and name not in constants]
-        wires += [Wire(name, True) for name in captured if name not in constants]
-        self._targets += [(wire, at, port) for port, wire in enumerate(wires)]
-        outputs = [name for name in node.outputs if name]
-        for port, name in enumerate(outputs):
-            self._sources.setdefault(name, []).append((at, port))
-        interiors = self.site.interiors(node)
-        rows = self._node_rows(node, captured, interiors)
-        is_call = bool(interiors) and not interiors[-1].holder
-        title = self._lettering.title.fitted(node.op_type, _MAX_TITLE)
-        self.cards.append(
-            Card(Kind.NODE, node.id, title, "", "function" if is_call else operators.category(node), rows)
-        )
-        width = max(self._width(title, rows), _PORT * (max(len(wires), len(outputs)) + 2))
-        height = HEADER + (len(rows) * ROW + 4 if rows else 0)
-        self.boxes.append(Box(node.id, width, height, len(wires), len(outputs)))
-
-    def _node_rows(self, node: Node, captured: tuple[str, ...], interiors: list[Site]) -> tuple[Row, ...]:
-        constants = self._constants
-        rows = [
-            Row(
-                self._cell(inner.attribute or "function"),
-                counted(len(inner.graph.nodes), "node") + " ›",
-                interior=at,
-            )
-            for at, inner in enumerate(interiors)
+    def _add_sources(self, wanted: set[str] | None) -> None:
+        site, index, constants = self.site, self.site.index, self.maker.constants
+        pills: list[tuple[Kind, int | str, ValueInfo]] = [
+            (Kind.INPUT, info.id, info) for info in site.graph.inputs if info.name not in index.weights
         ]
-        if not constants.keys().isdisjoint(node.inputs):
-            slots = zip(operators.slot_names(self.site, node)[0], node.inputs, strict=True)
-            rows += [self._weight_row(label, name) for label, name in slots if name in constants]
-        rows += [self._weight_row(name, name) for name in captured if name in constants]
-        if held := node.op_type == "Constant" and constant_of(node):
-            rows.append(Row("value", self._cell(_weight_text(held))))
-        if len(rows) > _MAX_ROWS:
-            rows[_MAX_ROWS - 1 :] = [Row(f"{len(rows) - _MAX_ROWS + 1} more", "")]
-        return tuple(rows)
+        pills += ((Kind.WEIGHT, name, ValueInfo(name, it.type)) for name, it in index.weights.items() if name not in constants)
+        for name in index.free:
+            if name not in constants:
+                pills.append((Kind.OUTER if site.owner(name) else Kind.MISSING, name, ValueInfo(name)))
+        self._add(self.maker.pill(*each) for each in pills if wanted is None or each[2].name in wanted)
 
-    def _weight_row(self, label: str, name: str) -> Row:
-        if (label, name) not in self._rows:
-            self._rows[label, name] = Row(
-                self._cell(label), self._cell(_weight_text(self._constants[name])), name
-            )
-        return self._rows[label, name]
+    def _add_outputs(self, outputs: Iterable[ValueInfo]) -> None:
+        self._add(self.maker.pill(Kind.OUTPUT, info.id, info, is_end=True) for info in outputs)
 
-    def _cell(self, text: str) -> str:
-        return text if len(text) < 12 and text.isprintable() else self._lettering.detail.fitted(text, 140)
+    def _drawn(self, nodes: Iterable[Node]) -> list[Node]:
+        is_row, hidden = self.maker.is_row, self._hidden
+        return [it for it in nodes if not (it.op_type == "Constant" and is_row(it)) and it not in hidden]
 
-    def _width(self, title: str, rows: tuple[Row, ...]) -> float:
-        if (title, rows) not in self._widths:
-            detail = self._lettering.detail
-            widths = [detail.width(row.label) + 14 + detail.width(row.text) for row in rows]
-            self._widths[title, rows] = _even(
-                max([self._lettering.title.width(title), *widths]) + 2 * PADDING
-            )
-        return self._widths[title, rows]
+    def _add_module(self, module: Module, home: int) -> None:
+        self._add(map(self.maker.node, self._drawn(module.own)), home)
+        for child in module.children:
+            if self._hidden and not self._drawn(child.nodes):
+                continue
+            if child.path in self.folding.opened:
+                width = self._lettering.title.width(child.label) + CHEVRON + 2 * PADDING
+                self.frames.append(Frame(child.path, home, min(width, 400)))
+                self.framed.append(child)
+                self._add_module(child, len(self.frames) - 1)
+            else:
+                self.groups[len(self.cards)] = child
+                self._add([(Card(Kind.GROUP, child.path, ""), Box(None, 0, 0, 0, 0))], home)
 
+    def _add_near(self, near: set[Node]) -> None:
+        """Just these nodes, with a pill wherever the graph goes on."""
+        index = self.site.index
+        nodes = self._drawn(sorted(near, key=lambda node: index.positions[node.id]))
+        read = dict.fromkeys(name for node in nodes for name in reads(node) if name not in self.maker.constants)
+        made = dict.fromkeys(name for node in nodes for name in node.outputs)
+        self._add_sources(set(read))
+        self._add(map(self.maker.node, nodes))
+        self._add_outputs(info for info in self.site.graph.outputs if info.name in made)
+        for is_end, names, others in ((False, read, index.producers), (True, made, index.readers)):
+            beyond = [name for name in names if set(others.get(name, ())) - near - self._hidden]
+            self._add(self.maker.pill(Kind.BEYOND, (it, is_end), ValueInfo(it), is_end=is_end) for it in beyond)
 
-def _weight_text(weight: Weight) -> str:
-    """A few numbers are written out after an equals sign, so that they cannot be taken for a shape."""
-    contents = contents_text(weight, limit=6, digits=4)
-    if contents is None:
-        return shape_text(weight.dims)
-    return "= " + contents.replace(str(2**63 - 1), "max").replace(str(-(2**63)), "-max")  # Slice's open ends
+    def _add_group_ports(self) -> None:
+        """One port for each value that crosses a group's edge, but one wire at most between two groups."""
+        if not self.groups:
+            return
+        members = {at: self._drawn(module.nodes) for at, module in self.groups.items()}
+        makers = {name: at for at, nodes in members.items() for node in nodes for name in node.outputs}
+        offered = {name for card in self.cards for name in card.outputs}
+        inputs: dict[int, tuple[Wire, ...]] = {}
+        for at, nodes in members.items():
+            bundles: dict[int | str, list[str]] = {}
+            for name in dict.fromkeys([name for node in nodes for name in reads(node)]):
+                if makers.get(name, at) != at or name in offered:
+                    bundles.setdefault(makers.get(name, name), []).append(name)
+            inputs[at] = tuple(Wire(names[0], others=len(names) - 1) for names in bundles.values())
+        outputs: dict[int, dict[str, None]] = {at: {} for at in members}
+        for wires in (*inputs.values(), *(card.inputs for card in self.cards)):
+            for wire in wires:
+                if wire.value and wire.value in makers:
+                    outputs[makers[wire.value]][wire.value] = None
+        for at, module in self.groups.items():
+            self.cards[at], self.boxes[at] = self.maker.group(module, inputs[at], tuple(outputs[at]))
 
-
-def _even(width: float) -> float:
-    """So that a centred box has its sides on whole pixels."""
-    return max(_MIN_WIDTH, (width + 2) // 2 * 2)
+    def _link(self) -> None:
+        sources: dict[str, list[tuple[int, int]]] = {}
+        for at, card in enumerate(self.cards):
+            for port, name in enumerate(card.outputs):
+                sources.setdefault(name, []).append((at, port))
+        sources.pop("", None)
+        for at, card in enumerate(self.cards):
+            for port, wire in enumerate(card.inputs):
+                for source, source_port in sources.get(wire.value, ()):
+                    self.wires.append(wire)
+                    self.links.append(Link(source, source_port, at, port))

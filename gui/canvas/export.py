@@ -10,7 +10,7 @@ from PySide6.QtGui import QImage, QPageSize, QPaintDevice, QPainter, QPdfWriter
 from PySide6.QtSvg import QSvgGenerator
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.diagram import Kind
+from onnxgraft.gui.canvas.cards import Card
 from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.painting import Painting
@@ -42,10 +42,9 @@ def export(scene: Scene, types: Types, path: Path) -> list[str]:
 
 def geometry(scene: Scene) -> dict[str, list[dict[str, object]]]:
     diagram, origin = scene.diagram, scene.bounds[:2]
-    nodes = scene.site.index.nodes
     boxes: list[dict[str, object]] = [
         {
-            "label": nodes[int(card.item)].op_type if card.kind is Kind.NODE else card.item,
+            "label": _label(scene, card),
             "x": x - origin[0],
             "y": y - origin[1],
             "width": width,
@@ -59,6 +58,12 @@ def geometry(scene: Scene) -> dict[str, list[dict[str, object]]]:
         for points in scene.layout.route(link)
     ]
     return {"boxes": boxes, "edges": edges}
+
+
+def _label(scene: Scene, card: Card) -> str:
+    if isinstance(card.item, int):
+        return scene.site.index.nodes[card.item].op_type
+    return card.item if isinstance(card.item, str) else "/".join(card.item)
 
 
 class _Picture:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QMouseEvent, QPainter
+from PySide6.QtCore import QPointF, QRectF, Qt, QTimer
+from PySide6.QtGui import QColor, QMouseEvent, QPen
 from PySide6.QtWidgets import QApplication
 
-from onnxgraft.gui import theme
+from onnxgraft.gui.canvas.brushes import Brush, wash
+from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.selection import Selection
 
 if TYPE_CHECKING:
     from onnxgraft.gui.canvas.view import Canvas
 
-_ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
+_SCROLL_EVERY = 25  # ms
+ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
 
 
 class Gesture:
@@ -36,8 +38,16 @@ class Gesture:
     def click(self) -> None:
         """The button was released where it was pressed."""
 
-    def paint(self, painter: QPainter) -> None:
-        """Feedback, in the widget's coordinates."""
+    def drop(self) -> None:
+        """The button was released after a drag."""
+
+    def paint(self, brush: Brush) -> None:
+        """Feedback, in the scene's coordinates."""
+
+    @property
+    def point(self) -> tuple[float, float]:
+        """Where the pointer is in the scene."""
+        return self.canvas.camera.to_scene(self.position)
 
 
 class Pan(Gesture):
@@ -55,36 +65,66 @@ class Select(Gesture):
 
     def __init__(self, canvas: Canvas, press: QMouseEvent) -> None:
         super().__init__(canvas, press)
-        self._kept = canvas.selection if press.modifiers() & _ADDING else Selection()
-        self._corner = QPointF(*canvas.camera.to_scene(press.position()))
-
-    def _band(self, position: QPointF) -> QRectF:
-        return QRectF(self._corner, QPointF(*self.canvas.camera.to_scene(position))).normalized()
+        self._kept = canvas.selection if press.modifiers() & ADDING else Selection()
+        self.start = self.point
 
     def drag(self, position: QPointF) -> None:
         band, scene = self._band(position), self.canvas.scene
         assert scene
         cards = scene.cards_in((band.left(), band.top(), band.right(), band.bottom())).tolist()
-        self.canvas.picked.emit(self._kept | Selection.of(*(scene.diagram.cards[at].item for at in cards)))
-        self.canvas.update()
+        self.canvas.picked.emit(self._kept | scene.selection_of(cards))
+
+    def _band(self, position: QPointF) -> QRectF:
+        return QRectF(QPointF(*self.start), QPointF(*self.canvas.camera.to_scene(position))).normalized()
 
     def click(self) -> None:
-        hit = self.canvas.hit(self.position)
-        item = (
-            ()
-            if not hit
-            else (hit.row.value,)
-            if hit.row and hit.row.value and not self._kept
-            else (hit.item,)
-        )
-        self.canvas.picked.emit(self._kept ^ Selection.of(*item))
+        canvas, hit = self.canvas, self.canvas.hit(self.position)
+        if hit and hit.is_on_chevron:
+            canvas.activated.emit(hit)
+        elif hit and hit.row and hit.row.value and not self._kept:
+            canvas.picked.emit(Selection.of(hit.row.value))
+        else:
+            canvas.picked.emit(self._kept ^ canvas.selection_at(hit))
         if hit and hit.link is not None:
-            self.canvas.follow_stub(hit.link, self.position)
+            canvas.follow_stub(hit.link, self.position)
 
-    def paint(self, painter: QPainter) -> None:
+    def paint(self, brush: Brush) -> None:
         if self.is_drag:
-            wash = QColor(theme.current().accent)
-            wash.setAlpha(28)
-            painter.setPen(theme.current().accent)
-            painter.setBrush(wash)
-            painter.drawRect(self.canvas.camera.transform().mapRect(self._band(self.position)))
+            brush.shape(self._band(self.position), 0, wash(brush.theme.accent, 28), QPen(brush.theme.accent, 0))
+
+
+class Carry(Select):
+    """Takes something across the canvas, which scrolls when it gets near an edge. A click still selects."""
+
+    def __init__(self, canvas: Canvas, press: QMouseEvent) -> None:
+        super().__init__(canvas, press)
+        assert canvas.scene
+        self.scene = canvas.scene
+        QTimer.singleShot(_SCROLL_EVERY, canvas, self._scroll)
+
+    def _scroll(self) -> None:
+        if self.canvas.gesture is not self:
+            return
+        inner, x, y = QRectF(self.canvas.rect()).adjusted(16, 16, -16, -16), self.position.x(), self.position.y()
+        step = QPointF((x < inner.left()) - (x > inner.right()), (y < inner.top()) - (y > inner.bottom()))
+        if self.is_drag and not step.isNull():
+            self.canvas.look(self.canvas.camera.panned(step * 18))
+            self.drag(self.position)
+        QTimer.singleShot(_SCROLL_EVERY, self.canvas, self._scroll)
+
+    def light_edge(self, brush: Brush, link: int | None) -> None:
+        brush.painter.setPen(QPen(brush.theme.accent, 4))
+        for points in () if link is None else self.scene.layout.route(link):
+            brush.painter.drawPolyline([QPointF(x, y) for x, y in points.tolist()])
+
+    def say(self, brush: Brush, text: str, colour: QColor) -> None:
+        """Beside the pointer, at its size on the screen."""
+        if not text:
+            return
+        face = lettering().detail
+        text = face.fitted(text, 460)
+        left = min(self.position.x() + 14, self.canvas.width() - face.width(text) - 20)
+        rect = QRectF(left, self.position.y() + 16, face.width(text) + 14, 22)
+        brush.painter.resetTransform()
+        brush.shape(rect, 6, brush.theme.card, QPen(colour, 1))
+        brush.text(face, colour, text, left + 7, rect.center().y())

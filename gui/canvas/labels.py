@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.canvas.diagram import Kind
+from onnxgraft.gui.canvas.areas import Area
+from onnxgraft.gui.canvas.cards import Kind
 from onnxgraft.gui.canvas.lettering import Face, printable
-from onnxgraft.gui.canvas.scene import Area, Scene
+from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.layout import flatten
 from onnxgraft.model.analysis.shapes import Types
 from onnxgraft.model.graph.types import Type, element
@@ -28,6 +29,8 @@ class Label(NamedTuple):
     x: float
     y: float  # the middle of the line
     value: str
+    link: int
+    is_crossed: bool  # by a lane
 
 
 class Labels:
@@ -48,7 +51,7 @@ class Labels:
 
     def _place_rank(self, top: float) -> list[Label]:
         scene, placed = self._scene, list[Label]()
-        wires, layout = scene.diagram.wires, scene.layout
+        layout = scene.layout
         leaving = np.flatnonzero(self._source_tops == top)
         spots = {tuple(layout.starts[link] + (0, 12)): link for link in leaving.tolist()}
         spots |= {
@@ -60,7 +63,7 @@ class Labels:
         for (x, y), link in sorted(spots.items()):
             if y not in obstacles:
                 obstacles[y] = self._obstacles(y)
-            if label := self._place(list(self._wordings(link)), x, y, wires[link].value, obstacles[y], ports):
+            if label := self._place(list(self._wordings(link)), x, y, link, obstacles[y], ports):
                 placed.append(label)
                 for line, spans in obstacles.items():
                     if abs(line - y) < 2 * _HALF:
@@ -74,7 +77,9 @@ class Labels:
         source = scene.diagram.cards[scene.link_cards[link, 0]]
         if scene.layout.stubs[link]:
             yield from (self._face.fitted(value, width) for width in (200, 100, 50))
-        elif source.kind is not Kind.MISSING and not (
+        elif others := scene.diagram.wires[link].others:
+            yield f"{others + 1:,} values"
+        elif source.kind is not Kind.MISSING and not scene.is_faded[scene.link_cards[link, 0]] and not (
             source.detail and source.kind in (Kind.INPUT, Kind.WEIGHT)
         ):
             yield from _type_wordings(self._types.of(scene.site, value))
@@ -93,8 +98,9 @@ class Labels:
         ]
 
     def _place(
-        self, texts: list[str], x: float, y: float, value: str, spans: list[_Span], ports: set[int]
+        self, texts: list[str], x: float, y: float, link: int, spans: list[_Span], ports: set[int]
     ) -> Label | None:
+        value = self._scene.diagram.wires[link].value
         own = [span for span in spans if span[0] - _CLEAR <= x <= span[1] + _CLEAR] or [(x, x)]
         start, end = min(left for left, _ in own), max(right for _, right in own)
         # As a last resort a label may lie over lanes that only pass by.
@@ -108,9 +114,9 @@ class Labels:
                 width = self._face.width(text)
                 # Far from its port, or tight against another edge, a label could be taken for that one's.
                 if end - x < 30 and width + 3 * _CLEAR < min(REACH, right_wall - end):
-                    return Label(text, end + _CLEAR, y, value)
+                    return Label(text, end + _CLEAR, y, value, link, walls is solid)
                 if x - start < 30 and width + 3 * _CLEAR < min(REACH, start - left_wall):
-                    return Label(text, start - _CLEAR - width, y, value)
+                    return Label(text, start - _CLEAR - width, y, value, link, walls is solid)
         return None
 
 

@@ -1,136 +1,210 @@
 """A diagram with its geometry: what is where.
 
-There is no Qt item per node. At 100k nodes items cost seconds and a gigabyte; arrays are culled with one
-mask. A scene is built off the window's thread and never changes.
+There is no Qt item per node. At 100k nodes items cost seconds and a gigabyte; arrays are culled in bulk.
+A scene is built off the window's thread and never changes.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.canvas.diagram import HEADER, ROW, Diagram, Row
+from onnxgraft.gui.canvas.areas import Area, Areas, areas_of, bounds_of, corners, distances
+from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, Item, Row, Wire
+from onnxgraft.gui.canvas.diagram import Diagram
+from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import Lettering
-from onnxgraft.gui.layout import Layout, flatten, lay_out
-from onnxgraft.gui.layout.graph import Bools, Floats, Ints
+from onnxgraft.gui.layout import Layout, Pin, Pins, flatten, lay_out_nested, pinned
+from onnxgraft.gui.layout.graph import Bools, Floats, Ints, link_columns, port_offsets
+from onnxgraft.gui.layout.pinning import tops
 from onnxgraft.gui.selection import Selection
+from onnxgraft.model.analysis.hierarchy import Module
 from onnxgraft.model.graph.sites import Site
-
-Area = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 class Hit(NamedTuple):
-    item: int | str
+    item: Item
     card: int | None = None
     row: Row | None = None
     link: int | None = None
+    module: Module | None = None  # a shut group, or the title of an open one
+    is_on_chevron: bool = False
+
+
+class Port(NamedTuple):
+    card: int
+    is_input: bool
+    wire: Wire
+    x: float
+    y: float
 
 
 class Highlight(NamedTuple):
     """A selection as masks over a scene's arrays."""
 
     cards: Bools
+    partly: Bools  # groups with some of it inside
+    frames: Bools
     links: Bools
     curves: Floats  # of those links
     values: frozenset[str]
 
 
 class Scene:
-    def __init__(self, site: Site, lettering: Lettering, previous: Layout | None = None) -> None:
-        self.site = site
-        self.diagram = diagram = Diagram(site, lettering)
-        self.layout = layout = lay_out(diagram.boxes, diagram.links, previous)
-        self.card_areas = np.hstack([layout.rects[:, :2], layout.rects[:, :2] + layout.rects[:, 2:]])
-        self.curve_areas = areas_of(layout.curves)
-        self.bounds = bounds_of(np.vstack([self.card_areas, self.curve_areas]))
-        self.link_cards = np.array([(link.source, link.target) for link in diagram.links], int).reshape(-1, 2)
+    def __init__(
+        self,
+        site: Site,
+        lettering: Lettering,
+        folding: Folding | None = None,
+        pins: Pins | None = None,
+        earlier: Scene | None = None,
+        *,
+        afresh: bool = False,
+    ) -> None:
+        """What an `earlier` version of the graph shows stays where it was, unless it is laid out `afresh`."""
+        self.site, self.folding, self.pins = site, folding or Folding(), pins or {}
+        self.diagram: Diagram = Diagram(site, lettering, self.folding, earlier.diagram if earlier else None)
+        diagram, before = self.diagram, earlier.unpinned if earlier and not afresh else None
+        self.unpinned: Layout = lay_out_nested(diagram.boxes, diagram.links, diagram.frames, diagram.homes, before)
+        self.link_cards = link_columns(diagram.links)[::2].T
+        self.layout = layout = pinned(self.unpinned, diagram.boxes, self.link_cards, self.pins)
+        self.card_areas, self.frame_areas = corners(layout.rects), corners(layout.frames)
+        curve_areas = areas_of(layout.curves)
+        self.bounds = bounds_of(np.vstack([self.card_areas, self.frame_areas, curve_areas]))
+        self.cards_in, self.curves_in = Areas(self.card_areas).within, Areas(curve_areas).within
+        self.ends_in = Areas(np.tile(layout.ends, 2)).within
+        self.junctions_in = Areas(np.tile(layout.junctions, 2)).within
         self.is_capture = np.array([wire.is_capture for wire in diagram.wires], bool)
-        self.categories = sorted({card.category for card in diagram.cards})
+        categories = [card.category for card in diagram.cards]
+        self.categories = sorted(set(categories))
         codes = {category: code for code, category in enumerate(self.categories)}
-        self.category_codes = np.array([codes[card.category] for card in diagram.cards], int)
-        self.cards_by_item: dict[int | str, list[int]] = {}
+        self.category_codes = np.array([codes[category] for category in categories], int)
+        arithmetic = {node.id for node in diagram.arithmetic}
+        self.is_faded = np.zeros(len(diagram.cards), bool)
+        if arithmetic:
+            self.is_faded[:] = [card.item in arithmetic for card in diagram.cards]
+        # A node inside a shut group counts as that group's card.
+        self.node_cards = {node.id: at for at, module in diagram.groups.items() for node in module.nodes}
+        self._value_cards: dict[str, list[int]] = {}
         for at, card in enumerate(diagram.cards):
-            self.cards_by_item.setdefault(card.item, []).append(at)
+            if isinstance(card.item, int):
+                self.node_cards[card.item] = at
+            elif isinstance(card.item, str):
+                self._value_cards.setdefault(card.item, []).append(at)
 
-    def cards_in(self, area: Area) -> Ints:
-        return np.flatnonzero(touching(self.card_areas, area))
+    @cached_property
+    def places(self) -> dict[Hashable, Floats]:
+        """The middle of each card's and each frame's top edge, by key."""
+        keys = [each.key for each in self.diagram.boxes] + [each.key for each in self.diagram.frames]
+        return dict(zip(keys, tops(np.vstack([self.layout.rects, self.layout.frames])), strict=True))
 
-    def curves_in(self, area: Area) -> Ints:
-        return np.flatnonzero(touching(self.curve_areas, area))
+    def cards_of(self, item: int | str) -> list[int]:
+        """A node's card or group. For a value: its pills, else the cards that make it or show it as a row."""
+        if isinstance(item, int):
+            return [self.node_cards[item]] if item in self.node_cards else []
+        index = self.site.index
+        is_row = item in self.diagram.maker.constants
+        nodes = (index.readers if is_row else index.producers).get(item, ())
+        return self._value_cards.get(item) or [at for node in nodes for at in self.cards_of(node.id)]
+
+    def selection_of(self, cards: Iterable[int]) -> Selection:
+        items: list[int | str] = []
+        for at in cards:
+            item = self.diagram.cards[at].item
+            items += (node.id for node in self.diagram.groups[at].nodes) if isinstance(item, tuple) else [item]
+        return Selection.of(*items)
 
     def hit(self, x: float, y: float, reach: float) -> Hit | None:
-        """The card or row at a point, else the nearest edge within reach."""
-        for at in self.cards_in((x, y, x, y)).tolist():
+        """The card or row at a point, else the nearest edge within reach, else a frame's title."""
+        for at in self.cards_in((x, y, x, y))[-1:].tolist():
             card = self.diagram.cards[at]
             line = int((y - self.card_areas[at, 1] - HEADER - 2) // ROW)
-            return Hit(card.item, at, card.rows[line] if 0 <= line < len(card.rows) else None)
+            row = card.rows[line] if 0 <= line < len(card.rows) else None
+            module = self.diagram.groups.get(at)
+            return Hit(card.item, at, row, None, module, bool(module) and x < self.card_areas[at, 0] + PADDING + CHEVRON)
+        if (link := self.link_at(x, y, reach)) is not None:
+            return Hit(self.diagram.wires[link].value, link=link)
+        for module, (left, top, right, _) in zip(self.diagram.framed, self.frame_areas.tolist(), strict=True):
+            if left <= x <= right and top <= y <= top + HEADER:
+                return Hit(module.path, module=module, is_on_chevron=x < left + PADDING + CHEVRON)
+        return None
+
+    def link_at(self, x: float, y: float, reach: float) -> int | None:
         near = self.curves_in((x - reach, y - reach, x + reach, y + reach))
-        if not len(near):
-            return None
-        distances = _distances(flatten(self.layout.curves[near], 16), np.array([x, y]))
-        link = int(self.layout.curve_links[near[distances.argmin()]])
-        return Hit(self.diagram.wires[link].value, link=link) if distances.min() <= reach else None
+        away = distances(flatten(self.layout.curves[near], 16), np.array([x, y]))
+        return int(self.layout.curve_links[near[away.argmin()]]) if (away <= reach).any() else None
+
+    def ports(self, at: int) -> list[Port]:
+        card, (left, top, width, height) = self.diagram.cards[at], self.layout.rects[at].tolist()
+        sides = (True, card.inputs, top), (False, tuple(map(Wire, card.outputs)), top + height)
+        return [
+            Port(at, is_input, wire, left + width / 2 + offset, y)
+            for is_input, wires, y in sides
+            for wire, offset in zip(wires, port_offsets(width, len(wires), np.arange(len(wires))).tolist(), strict=True)
+        ]
+
+    def port_at(self, x: float, y: float, reach: float) -> Port | None:
+        """An input also counts along its arrowhead."""
+
+        def away(port: Port) -> float:
+            return max(abs(port.x - x), abs(port.y - port.is_input * reach / 2 - y) / (1.5 if port.is_input else 1))
+
+        cards = self.cards_in((x - reach, y - reach, x + reach, y + 2 * reach)).tolist()
+        nearest = min((port for at in cards for port in self.ports(at)), key=away, default=None)
+        return nearest if nearest and away(nearest) <= reach else None
+
+    def pin(self, x: float, y: float, moving: Ints | None = None) -> Pin:
+        """A place for a box, tied to the nearest card that lies where the layout put it."""
+        is_fixed = (self.layout.rects == self.unpinned.rects).all(axis=1)
+        is_fixed[[] if moving is None else moving] = False
+        if not len(fixed := np.flatnonzero(is_fixed)):
+            return Pin(x, y)
+        places = tops(self.layout.rects[fixed])
+        nearest = np.linalg.norm(places - (x, y), axis=1).argmin()
+        return Pin(x, y, self.diagram.boxes[fixed[nearest]].key, *places[nearest].tolist())
 
     def highlight(self, selection: Selection) -> Highlight:
         """The selected cards, the edges that touch them, and the edges of the selected values."""
-        cards = np.zeros(len(self.diagram.cards), bool)
-        values = set(selection.values)
-        for item in (*selection.nodes, *selection.values):
-            if item in self.cards_by_item:
-                cards[self.cards_by_item[item]] = True
-            elif isinstance(item, int) and (constant := self.site.index.nodes.get(item)):
-                values.update(constant.outputs)  # it is drawn as rows
+        diagram, values = self.diagram, set(selection.values)
+        cards, partly = np.zeros((2, len(diagram.cards)), bool)
+        cards[[self.node_cards[id_] for id_ in selection.nodes if id_ in self.node_cards]] = True
+        cards[[at for name in values for at in self._value_cards.get(name, ())]] = True
+        for id_ in selection.nodes.difference(self.node_cards):
+            values.update(node.outputs if (node := self.site.index.nodes.get(id_)) else ())  # drawn as rows
+
+        def is_whole(module: Module) -> bool:
+            return len(module.nodes) <= len(selection.nodes) and all(it.id in selection.nodes for it in module.nodes)
+
+        for at, module in diagram.groups.items():
+            if cards[at] and not is_whole(module):
+                cards[at], partly[at] = False, True
         links = np.asarray(cards[self.link_cards].any(axis=1))
         if values:
-            links |= np.array([wire.value in values for wire in self.diagram.wires], bool)
-        return Highlight(cards, links, self.layout.curves_of(links), frozenset(values))
+            links |= np.array([wire.value in values for wire in diagram.wires], bool)
+        frames = np.array([is_whole(module) for module in diagram.framed], bool)
+        return Highlight(cards, partly, frames, links, self.layout.curves_of(links), frozenset(values))
 
     def area_of(self, selection: Selection) -> Area | None:
-        """Where to look for a selection: its cards, else where a value starts, else the rows that show it."""
+        """Where to look for a selection: its cards, else where its first value starts or is shown."""
         lit = self.highlight(selection)
-        if lit.cards.any():
-            return bounds_of(self.card_areas[lit.cards])
-        if lit.links.any():
-            return bounds_of(self.card_areas[self.link_cards[lit.links][:1, 0]])
-        readers = (node.id for name in lit.values for node in self.site.index.readers.get(name, ()))
-        cards = next(filter(None, map(self.cards_by_item.get, readers)), None)
-        return bounds_of(self.card_areas[cards]) if cards else None
+        if (lit.cards | lit.partly).any():
+            return bounds_of(np.vstack([self.card_areas[lit.cards | lit.partly], self.frame_areas[lit.frames]]))
+        cards = next(filter(None, map(self.cards_of, sorted(lit.values))), None)
+        return bounds_of(self.card_areas[cards[:1]]) if cards else None
 
-    def shift_from(self, old: Scene, area: Area) -> tuple[float, float]:
+    def shift_from(self, old: Scene, area: Area) -> tuple[float, float] | None:
         """How far the cards at the top of an area of the old scene have moved, by their median."""
-        places = {box.key: at for at, box in enumerate(self.diagram.boxes)}
+        if self.unpinned is old.unpinned:
+            return 0, 0
         seen = old.cards_in(area)
         seen = seen[old.card_areas[seen, 1].argsort()][:200].tolist()
-        pairs = [(at, places.get(old.diagram.boxes[at].key)) for at in seen]
-        moves = [_anchor(self, new) - _anchor(old, at) for at, new in pairs if new is not None][:3]
-        dx, dy = np.sort(moves, axis=0)[(len(moves) - 1) // 2] if moves else (0, 0)
+        keys = [old.diagram.boxes[at].key for at in seen]
+        steady = [key for key in keys if self.pins.get(key) == old.pins.get(key)]
+        moves = [self.places[key] - old.places[key] for key in steady if key in self.places][:3]
+        if not moves:
+            return (0, 0) if self.folding == old.folding else None
+        dx, dy = np.sort(moves, axis=0)[(len(moves) - 1) // 2]
         return float(dx), float(dy)
-
-
-def _anchor(scene: Scene, card: int) -> Floats:
-    left, top, width, _ = scene.layout.rects[card]
-    return np.array([left + width / 2, top])
-
-
-def areas_of(curves: Floats) -> Floats:
-    return np.hstack([curves.min(axis=1), curves.max(axis=1)])
-
-
-def touching(areas: Floats, area: Area) -> Bools:
-    left, top, right, bottom = area
-    return (areas[:, 1] <= bottom) & (areas[:, 3] >= top) & (areas[:, 0] <= right) & (areas[:, 2] >= left)
-
-
-def bounds_of(areas: Floats) -> Area:
-    if not len(areas):
-        return 0.0, 0.0, 1.0, 1.0
-    (left, top), (right, bottom) = areas[:, :2].min(axis=0).tolist(), areas[:, 2:].max(axis=0).tolist()
-    return left, top, right, bottom
-
-
-def _distances(polylines: Floats, point: Floats) -> Floats:
-    starts, steps = polylines[:, :-1], np.diff(polylines, axis=1)
-    along = ((point - starts) * steps).sum(axis=2) / np.maximum((steps**2).sum(axis=2), 1e-9)
-    nearest = starts + along.clip(0, 1)[..., None] * steps
-    return np.asarray(np.linalg.norm(nearest - point, axis=2).min(axis=1))

@@ -1,6 +1,8 @@
 """Runs the stages and holds their result: plain arrays, which a canvas can cull and paint in bulk."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,21 +40,35 @@ class Layout:
     junction_links: Ints
     stubs: Bools
     """The links that are drawn only as a short piece at either port."""
-    _pieces: Ints = field(repr=False)
-    _arrangement: Arrangement = field(repr=False)
+    pieces: Ints = field(repr=False)
+    """(legs, 4): the drop, entry, bend and tip of each leg. A link has a leg in each frame that it passes."""
+    leg_links: Ints = field(repr=False)
+    """Ascending, and for one link from its source to its target."""
+    frames: Floats = field(default_factory=lambda: np.zeros((0, 4)))
+    """(frames, 4), like `rects`."""
+    arrangement: Arrangement | None = field(default=None, repr=False)
+    parts: Mapping[Hashable, Layout] = field(default_factory=dict, repr=False)
+    """What is inside each frame, to start from after an edit."""
 
     def curves_of(self, links: Bools | Ints) -> Floats:
         """The pieces of just these links, each lane only as far as they follow it."""
-        pieces = self._pieces[links]
-        laned = pieces[pieces[:, ENTRY] != NO_PIECE]
-        taps = np.where(laned[:, BEND] != NO_PIECE, laned[:, BEND], laned[:, TIP])
-        starts, ends = self.curves[laned[:, ENTRY], 3], self.curves[taps, 0]
-        lanes = np.stack([starts, starts, ends, ends], axis=1)
-        return np.concatenate([self.curves[np.unique(pieces[pieces != NO_PIECE])], lanes])
+        chosen = np.zeros(len(self.starts), bool)
+        chosen[links] = True
+        pieces = self.pieces[chosen[self.leg_links]]
+        return np.concatenate([self.curves[np.unique(pieces[pieces != NO_PIECE])], self.lanes_of(pieces)[1]])
+
+    def lanes_of(self, pieces: Ints) -> tuple[Ints, Floats]:
+        """Of these legs, the one that follows each lane farthest, and the line along which it does."""
+        laned = np.flatnonzero(pieces[:, ENTRY] != NO_PIECE)
+        taps = np.where(pieces[laned, BEND] != NO_PIECE, pieces[laned, BEND], pieces[laned, TIP])
+        starts, ends = self.curves[pieces[laned, ENTRY], 3], self.curves[taps, 0]
+        order = np.argsort(-abs(ends[:, 1] - starts[:, 1]))
+        farthest = order[np.unique(pieces[laned[order], ENTRY], return_index=True)[1]]
+        return laned[farthest], np.stack([starts, starts, ends, ends], axis=1)[farthest]
 
     def route(self, link: int) -> list[Floats]:
-        """A link's path from port to port as (k, 2) points: one polyline, or two for a stub. O(1)."""
-        pieces = self._pieces[link]
+        """A link's path from port to port as (k, 2) points: one polyline, or several if it is a stub."""
+        pieces = self.pieces[slice(*np.searchsorted(self.leg_links, [link, link + 1]))]
         curves = self.curves[pieces[pieces != NO_PIECE]]
         parts = [
             points[::ROUTE_STEPS] if points[0, 0] == points[-1, 0] else points
@@ -70,10 +86,10 @@ def lay_out(boxes: Sequence[Box], links: Sequence[Link], previous: Layout | None
 
     Boxes whose keys were in `previous` stay where they were, unless most boxes are new.
     """
-    graph = Graph(boxes, links)
-    if previous and graph.looks_like(previous._arrangement.graph):
+    graph, before = Graph(boxes, links), previous.arrangement if previous else None
+    if previous and before and graph.looks_like(before.graph):
         return previous
-    arrangement = (previous and settle(graph, previous._arrangement)) or _arrange(graph)
+    arrangement = (before and settle(graph, before)) or _arrange(graph)
     routes = Routes(graph, arrangement.grid, arrangement.x, arrangement.gaps)
     return Layout(
         rects=routes.rects,
@@ -84,8 +100,9 @@ def lay_out(boxes: Sequence[Box], links: Sequence[Link], previous: Layout | None
         junctions=routes.junctions,
         junction_links=routes.junction_links,
         stubs=arrangement.grid.stubs,
-        _pieces=routes.pieces,
-        _arrangement=arrangement,
+        pieces=routes.pieces,
+        leg_links=np.arange(len(links)),
+        arrangement=arrangement,
     )
 
 

@@ -32,7 +32,8 @@ def rank_boxes(graph: Graph) -> Ints:
     _sink([box for box in reversed(order) if box not in on_top], rank, producers, consumers)
     _lift(order, rank, producers, consumers)
     _stack(_components(producers, consumers), rank, on_top)
-    return np.unique(ints(rank), return_inverse=True)[1]
+    ranks = np.where(graph.side, graph.side * 4 * graph.size, ints(rank))
+    return np.unique(ranks, return_inverse=True)[1]
 
 
 def _flow_order(graph: Graph) -> list[int]:

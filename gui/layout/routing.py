@@ -107,7 +107,7 @@ class Routes:
 
     def _add_lanes(self, grid: Grid) -> None:
         links = grid.lane_link
-        self._add(links, _lines(self._joins[links], self._taps[links]))
+        self._add(links, lines(self._joins[links], self._taps[links]))
         entries = self._add(links, _bends(self._exits[links], self._joins[links], grid.rising[links], 1))
         in_lane = grid.link_lane != NO_LANE
         self.pieces[in_lane, ENTRY] = entries[grid.link_lane[in_lane] - grid.boxes]
@@ -115,23 +115,23 @@ class Routes:
     def _add_ends(self, graph: Graph, grid: Grid) -> None:
         dropping = ~grid.stubs & (self.starts[:, 1] < self._exits[:, 1])
         links, shared = _one_each(dropping, graph.value)
-        self.pieces[dropping, DROP] = self._add(links, _lines(self.starts[links], self._exits[links]))[shared]
+        self.pieces[dropping, DROP] = self._add(links, lines(self.starts[links], self._exits[links]))[shared]
 
         straight = ~grid.rising & (self._taps[:, 0] == self.ends[:, 0])
         links = np.flatnonzero(~grid.stubs & straight)
-        self.pieces[links, TIP] = self._add(links, _lines(self._taps[links], self.ends[links]))
+        self.pieces[links, TIP] = self._add(links, lines(self._taps[links], self.ends[links]))
 
         links = np.flatnonzero(~grid.stubs & ~straight)
         bends = _bends(self._taps[links], self._necks[links], grid.rising[links], -1)
         self.pieces[links, BEND] = self._add(links, bends)
-        self.pieces[links, TIP] = self._add(links, _lines(self._necks[links], self.ends[links]))
+        self.pieces[links, TIP] = self._add(links, lines(self._necks[links], self.ends[links]))
 
     def _add_stubs(self, graph: Graph, grid: Grid) -> None:
         links, shared = _one_each(grid.stubs, graph.value)
         starts, ends = self.starts[links], self.ends[grid.stubs]
         length = np.array([0.0, STUB_LENGTH])
-        self.pieces[grid.stubs, DROP] = self._add(links, _lines(starts, starts + length))[shared]
-        self.pieces[grid.stubs, TIP] = self._add(np.flatnonzero(grid.stubs), _lines(ends - length, ends))
+        self.pieces[grid.stubs, DROP] = self._add(links, lines(starts, starts + length))[shared]
+        self.pieces[grid.stubs, TIP] = self._add(np.flatnonzero(grid.stubs), lines(ends - length, ends))
 
 
 def _one_each(chosen: Bools, keys: Ints) -> tuple[Ints, Ints]:
@@ -144,7 +144,7 @@ def _points(x: Floats, y: Floats) -> Floats:
     return np.stack([x, y], axis=1)
 
 
-def _lines(starts: Floats, ends: Floats) -> Floats:
+def lines(starts: Floats, ends: Floats) -> Floats:
     third = (ends - starts) / 3
     return np.stack([starts, starts + third, ends - third, ends], axis=1)
 
@@ -155,4 +155,14 @@ def _bends(starts: Floats, ends: Floats, turning: Bools, bulge: int) -> Floats:
     handle = (ends[:, 1] - starts[:, 1]) * 0.6
     curves[:, 1, 1] += np.where(turning, bulge * TURN_HANDLE, handle)
     curves[:, 2, 1] += np.where(turning, bulge * TURN_HANDLE, -handle)
+    return curves
+
+
+def free_curves(starts: Floats, ends: Floats) -> Floats:
+    """Curves between any two points that leave downwards and arrive from above."""
+    curves = np.stack([starts, starts, ends, ends], axis=1)
+    drop = ends[:, 1] - starts[:, 1]
+    handle = np.where(drop > 0, np.maximum(drop * 0.6, TIP_LENGTH), np.minimum(40 - drop / 3, 160))
+    curves[:, 1, 1] += handle
+    curves[:, 2, 1] -= handle
     return curves

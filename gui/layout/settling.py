@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.gui.layout.columns import Columns, Margins, chained
-from onnxgraft.gui.layout.graph import Bools, Floats, Graph, Ints, ints
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Bools, Floats, Graph, Ints, ints
 from onnxgraft.gui.layout.lanes import Grid, build_grid, find_hops
 from onnxgraft.gui.layout.placing import MARGINS
 from onnxgraft.gui.layout.routing import GAP_STEP, gap_heights
@@ -46,7 +46,11 @@ def settle(graph: Graph, before: Arrangement) -> Arrangement | None:
 
     producers, consumers = graph.neighbours()
     old_rank = np.where(old_box == NEW, inf, before.grid.top[old_box])
-    levels, rank = np.unique(_levels(old_rank.tolist(), producers, consumers), return_inverse=True)
+    level = np.array(_levels(old_rank.tolist(), producers, consumers))
+    inner = level[graph.side == 0]
+    level[graph.side == TOP] = min(0, ceil(inner.min(initial=1)) - 1)
+    level[graph.side == BOTTOM] = max(before.grid.ranks - 1, floor(inner.max(initial=0)) + 1)
+    levels, rank = np.unique(level, return_inverse=True)
     grid = build_grid(graph, rank)
     inserted = (levels % 1 != 0) | (levels < 0) | (levels >= before.grid.ranks)
 

@@ -1,10 +1,11 @@
-"""The search field, and the list of results that drops from it."""
+"""The search field and command palette, and the list of results that drops from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from PySide6.QtCore import QPoint, QSize, Qt, Signal
-from PySide6.QtGui import QFocusEvent, QIcon, QKeyEvent
-from PySide6.QtWidgets import QLineEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtGui import QAction, QFocusEvent, QIcon, QKeyEvent
+from PySide6.QtWidgets import QHeaderView, QLineEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
@@ -18,24 +19,42 @@ from onnxgraft.model.graph.sites import site_of
 _LIMIT, _ROWS, _WIDTH = 200, 12, 560
 
 
+class Command(NamedTuple):
+    menu: str
+    name: str
+    keys: str
+    action: QAction
+
+
+def _fitting(commands: Sequence[Command], query: str) -> list[Command]:
+    """Those that can be used now come first, and among them those that start with the query."""
+    words = query.casefold().split()
+    found = [it for it in commands if all(word in f"{it.menu} {it.name}".casefold() for word in words)]
+    return sorted(found, key=lambda it: (not it.action.isEnabled(), not it.name.casefold().startswith(" ".join(words))))
+
+
 class Search(QLineEdit):
     finished = Signal()
 
     def __init__(self, window: QWidget, document: Callable[[], Document | None]) -> None:
-        super().__init__(placeholderText="Search nodes, values and operators")
+        super().__init__(placeholderText="Search (Ctrl+F) or run a command (Ctrl+K)")
         self.setMinimumWidth(90)
-        self.setMaximumWidth(320)
+        self.setMaximumWidth(330)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.addAction(QIcon(str(theme.ICONS / "search.svg")), QLineEdit.ActionPosition.LeadingPosition)
         self._document = document
-        self._matches: list[Match] = []
+        self._matches: list[Match | Command] = []
+        self._commands: Sequence[Command] = ()
         self._goes_when_found = False
         self.searching = Latest()
-        self.results = QTreeWidget(columnCount=2)
+        self.results = QTreeWidget(columnCount=3)
         self.results.setHeaderHidden(True)
         self.results.setRootIsDecorated(False)
         self.results.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.results.setColumnWidth(0, 150)
+        self.results.setColumnWidth(0, 130)
+        self.results.header().setStretchLastSection(False)
+        self.results.header().setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self.results.header().setSectionResizeMode(2, QHeaderView.ResizeMode.ResizeToContents)
         self.results.setFocusProxy(self)
         self.results.itemClicked.connect(self._go)
         self._count = Text(role="muted")
@@ -55,22 +74,31 @@ class Search(QLineEdit):
             90, super().sizeHint().height()
         )  # it grows; asking for more would hide it in a narrow window
 
-    def start(self) -> None:
+    def start(self, commands: Sequence[Command] = ()) -> None:
+        """With commands, those are listed ahead of what is found in the model."""
+        self._commands = commands
+        if commands:
+            self.clear()
         self.setFocus()
         self.selectAll()
+        self._search()
 
     def _search(self) -> None:
         document, query = self._document(), self.text()
-        if document and query.strip():
+        if document and (query.strip() or self._commands):
             model = document.model
             self.searching.request(lambda: search(model, query, _LIMIT), self._list)
         else:
             self._dismiss()
 
     def _list(self, found: tuple[list[Match], int]) -> None:
-        self._matches, total = found
+        commands = _fitting(self._commands, self.text())
+        self._matches, total = [*commands, *found[0]], len(commands) + found[1]
         self.results.clear()
-        for site, item in self._matches:
+        for command in commands:
+            row = QTreeWidgetItem(self.results, [command.menu, command.name, command.keys])
+            row.setDisabled(not command.action.isEnabled())
+        for site, item in found[0]:
             kind, name = (
                 ("value", item)
                 if isinstance(item, str)
@@ -105,7 +133,13 @@ class Search(QLineEdit):
         self._goes_when_found = self.searching.is_busy
         document = self._document()
         if document and self._matches and self._popup.isVisible() and not self._goes_when_found:
-            found, item = self._matches[self.results.currentIndex().row()]
+            if isinstance(match := self._matches[self.results.currentIndex().row()], Command):
+                if match.action.isEnabled():
+                    self.clear()
+                    self.finished.emit()
+                    match.action.trigger()
+                return
+            found, item = match
             site = site_of(document.model, found.graph.id)
             if site and (isinstance(item, str) or item.id in site.index.nodes):
                 document.show(site, Selection.of(item if isinstance(item, str) else item.id))
@@ -133,4 +167,5 @@ class Search(QLineEdit):
 
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
+        self._commands = ()
         self._dismiss()

@@ -7,7 +7,7 @@ from onnxgraft.model.graph.index import Index, reads, writes
 from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.sites import Site
 
-_STEPS, _MOST_READERS = 3, 12
+_MOST_READERS = 12
 _MAX_RANK = 16  # a longer constant is data
 # Given short lists of numbers, these give a short list.
 _SIZE_KEEPING = {
@@ -17,11 +17,11 @@ _SIZE_KEEPING = {
 }  # fmt: skip
 
 
-def neighbourhood(index: Index, centre: Iterable[Node]) -> set[Node]:
-    """The nodes, and those a few steps before and after them."""
+def neighbourhood(index: Index, centre: Iterable[Node], steps: int) -> set[Node]:
+    """The nodes, and those up to so many steps before and after them."""
     found = set(centre)
     above, below = set(found), set(found)
-    for _ in range(_STEPS):
+    for _ in range(steps):
         above = {it for node in above for name in reads(node) for it in index.producers.get(name, ())}
         below = {it for node in below for name in writes(node) for it in index.readers.get(name, ())[:_MOST_READERS]}
         found |= above | below

@@ -5,7 +5,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.diagram import Kind
+from onnxgraft.gui.canvas.cards import Kind
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.graph.sites import all_sites
 from support.driver import CTRL, LEFT, MIDDLE, RIGHT, SHIFT, texts

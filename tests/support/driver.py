@@ -44,8 +44,10 @@ class Driver:
         self.window.windowHandle().requestActivate()
         wait_until(lambda: QApplication.activeWindow() is self.window)
 
-    def open(self, path):
-        self.window.filing.open(path)
+    def open(self, path, flat=False):
+        tab = self.window.filing.open(path)
+        if flat:
+            tab.stage.set_grouped(False)
         self.settle()
         return self
 
@@ -84,6 +86,8 @@ class Driver:
         """The card of the node with this name or output, or else the pill of this value."""
         index, cards = self.document.site.index, self.canvas.scene.diagram.cards
         items = [card.item for card in cards]
+        if isinstance(name, tuple):  # a group's path
+            return items.index(name)
         nodes = index.named.get(name) or (name not in items and index.producers[name])
         return items.index(nodes[0].id if nodes else name)
 
@@ -93,6 +97,29 @@ class Driver:
         assert self.canvas.rect().contains(point), f"{name} is not on screen"
         return point
 
+    def port(self, name, slot=None):
+        """The input with this slot number of a card, or without one its first output."""
+        ports = self.canvas.scene.ports(self.card(name))
+        port = next(it for it in ports if (it.is_input and it.wire.slot == slot) or (slot is None and not it.is_input))
+        point = self.on_screen(port.x, port.y)
+        assert self.canvas.rect().contains(point), f"{name} is not on screen"
+        return point
+
+    def add_node(self, operator, key="A"):
+        """Pick from the palette, and give the node that is then selected."""
+        if key:
+            self.press(key)
+        self.type(operator)
+        wait_until(lambda: not self.tab.hands.palette.loading.is_busy)
+        self.press("Return")
+        return self.document.selected_nodes()[0]
+
+    def command(self, text):
+        """Run the first that the command palette finds."""
+        self.press("Ctrl+K")
+        self.type(text)
+        self.press("Return")
+
     def edge_point(self, value):
         scene = self.canvas.scene
         x, y = scene.layout.ends[[wire.value for wire in scene.diagram.wires].index(value)]
@@ -100,7 +127,7 @@ class Driver:
 
     def click(self, target, modifier=PLAIN, button=LEFT):
         QTest.mouseClick(
-            self.canvas, button, modifier, self.point(target) if isinstance(target, str) else target
+            self.canvas, button, modifier, self.point(target) if isinstance(target, str | tuple) else target
         )
         self.settle()
 

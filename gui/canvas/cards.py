@@ -1,0 +1,198 @@
+"""What one node, value or group looks like, and how large it is.
+
+Weights and constants are rows inside the cards that read them. They get a card of their own only where
+no row would show them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from onnxgraft.gui import operators
+from onnxgraft.gui.canvas.lettering import Lettering
+from onnxgraft.gui.layout import Box
+from onnxgraft.model.analysis.hierarchy import Module, Path, weight_count
+from onnxgraft.model.analysis.summary import contents_text, count_text
+from onnxgraft.model.graph.constants import constant_of, find_constant
+from onnxgraft.model.graph.index import captures
+from onnxgraft.model.graph.records import Node, ValueInfo, Weight
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.types import shape_text
+from onnxgraft.model.graph.words import counted
+
+HEADER, ROW, PADDING, TALL_PILL, GROUP_HEIGHT, CHEVRON = 26, 18, 10, 40, 44, 14
+NO_SLOT = -1  # a capture, or a value that goes into a group
+_MAX_ROWS = 8
+_MIN_WIDTH, _MAX_TITLE, _PORT = 72, 240, 8
+
+Item = int | str | Path  # a node's id, a value's name or a group's path
+
+
+class Kind(Enum):
+    NODE = auto()
+    GROUP = auto()
+    INPUT = auto()
+    OUTPUT = auto()
+    WEIGHT = auto()
+    OUTER = auto()  # a captured value, seen from inside the body
+    MISSING = auto()
+    BEYOND = auto()  # where the graph goes on, out of focus
+
+
+class Row(NamedTuple):
+    label: str
+    text: str
+    value: str = ""  # the weight that it shows
+    interior: int | None = None  # or which of the node's bodies it leads into
+    slot: int = NO_SLOT
+
+
+class Wire(NamedTuple):
+    value: str  # nothing, for an open slot
+    slot: int = NO_SLOT
+    is_capture: bool = False
+    others: int = 0  # how many more values run along it, from one group to another
+
+
+class Card(NamedTuple):
+    """`inputs` and `outputs` are its ports."""
+
+    kind: Kind
+    item: Item
+    title: str
+    detail: str = ""
+    category: str = ""
+    rows: tuple[Row, ...] = ()
+    inputs: tuple[Wire, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+Sized = tuple[Card, Box]
+
+
+class Cards:
+    """Makes the cards of one graph, and takes over those of an earlier version that still hold."""
+
+    def __init__(self, site: Site, lettering: Lettering, earlier: Cards | None = None) -> None:
+        self.site, self._lettering = site, lettering
+        self._held: dict[Node, Weight | None] = {}
+        self._nodes: dict[Node, Sized] = {}
+        self._rows: dict[tuple[str, str, int], Row] = {}
+        self._widths: dict[tuple[str, tuple[Row, ...]], float] = {}
+        self.constants: dict[str, Weight] = self._inlined_constants(earlier._held if earlier else {})
+        if earlier and earlier.site.model.functions is site.model.functions and earlier.site.opsets is site.opsets:
+            self._nodes = dict(earlier._nodes) if len(earlier._nodes) <= 2 * len(site.graph.nodes) else {}
+            for name, _ in self.constants.items() ^ earlier.constants.items():
+                for reader in (*site.index.readers.get(name, ()), *earlier._readers.get(name, ())):
+                    self._nodes.pop(reader, None)
+        self._readers = site.index.readers
+
+    def _inlined_constants(self, held: dict[Node, Weight | None]) -> dict[str, Weight]:
+        index = self.site.index
+        found = {name: it for name, it in index.weights.items() if name not in index.producers}
+        found |= {name: it for name in index.free if (it := find_constant(self.site, name))}
+        for node in self.site.graph.nodes:
+            if node.op_type == "Constant":
+                weight = self._held[node] = held.get(node) or constant_of(node)
+                if weight and len(index.producers.get(node.outputs[0], ())) == 1:
+                    found[node.outputs[0]] = weight
+        return {name: it for name, it in found.items() if name in index.readers and name not in index.outputs}
+
+    def is_row(self, node: Node) -> bool:
+        return bool(self._held.get(node)) and node.outputs[0] in self.constants
+
+    def pill(self, kind: Kind, key: Hashable, info: ValueInfo, *, is_end: bool = False) -> Sized:
+        faces = self._lettering
+        title = faces.title.fitted(info.name, _MAX_TITLE)
+        words = {Kind.OUTER: "outer", Kind.MISSING: "missing", Kind.BEYOND: "…"}
+        detail = faces.detail.fitted(words.get(kind) or str(info.type or ""), 260)
+        widths = faces.title.width(title), faces.detail.width(f"  {detail}" if detail else "")
+        width, height = (sum(widths), HEADER) if sum(widths) < 190 or not detail else (max(widths), TALL_PILL)
+        inputs = (Wire(info.name, 0 if kind is Kind.OUTPUT else NO_SLOT),) * is_end
+        card = Card(kind, info.name, title, detail, inputs=inputs, outputs=(info.name,) * (not is_end))
+        width = _even(width + 2 * PADDING + 8)
+        return card, Box((kind, key), width, height, int(is_end), int(not is_end), kind is Kind.INPUT)
+
+    def group(self, module: Module, inputs: tuple[Wire, ...], outputs: tuple[str, ...]) -> Sized:
+        faces, weights = self._lettering, weight_count(self.site.index, module.nodes)
+        title = faces.title.fitted(module.label, _MAX_TITLE)
+        detail = counted(len(module.nodes), "node") + f" · {count_text(weights)} weights" * bool(weights)
+        width = max(faces.title.width(title), faces.detail.width(detail), 130) + CHEVRON + 2 * PADDING
+        width = _even(max(width, _PORT * (max(len(inputs), len(outputs)) + 2)))
+        card = Card(Kind.GROUP, module.path, title, detail, "group", (), inputs, outputs)
+        return card, Box(module.path, width, GROUP_HEIGHT, len(inputs), len(outputs))
+
+    def node(self, node: Node) -> Sized:
+        if not (made := self._nodes.get(node)):
+            made = self._nodes[node] = self._node(node)
+        return made
+
+    def _node(self, node: Node) -> Sized:
+        constants, captured = self.constants, captures(node)
+        wires = [Wire(name, slot) for slot, name in enumerate(node.inputs) if name not in constants]
+        wires += [Wire(name, is_capture=True) for name in captured if name not in constants]
+        outputs = tuple(filter(None, node.outputs))
+        interiors = self.site.interiors(node) if node.attributes or self.site.model.functions else []
+        rows = self._node_rows(node, captured, interiors)
+        category = "function" if interiors and not interiors[-1].holder else operators.category(node)
+        title = self._title(node.op_type)
+        width = max(self._width(title, rows), _PORT * (max(len(wires), len(outputs)) + 2))
+        height = HEADER + (len(rows) * ROW + 4 if rows else 0)
+        card = Card(Kind.NODE, node.id, title, "", category, rows, tuple(wires), outputs)
+        return card, Box(node.id, width, height, len(wires), len(outputs))
+
+    def _title(self, text: str) -> str:
+        return text if len(text) < 18 and text.isprintable() else self._lettering.title.fitted(text, _MAX_TITLE)
+
+    def _node_rows(self, node: Node, captured: tuple[str, ...], interiors: list[Site]) -> tuple[Row, ...]:
+        constants = self.constants
+        rows = [
+            Row(
+                self._cell(inner.attribute or "function"),
+                counted(len(inner.graph.nodes), "node") + " ›",
+                interior=at,
+            )
+            for at, inner in enumerate(interiors)
+        ]
+        if not constants.keys().isdisjoint(node.inputs):
+            slots = enumerate(zip(operators.slot_names(self.site, node)[0], node.inputs, strict=True))
+            rows += [self._weight_row(label, name, slot) for slot, (label, name) in slots if name in constants]
+        rows += [self._weight_row(name, name, NO_SLOT) for name in captured if name in constants]
+        if held := node.op_type == "Constant" and constant_of(node):
+            rows.append(Row("value", self._cell(_weight_text(held))))
+        if len(rows) > _MAX_ROWS:
+            rows[_MAX_ROWS - 1 :] = [Row(f"{len(rows) - _MAX_ROWS + 1} more", "")]
+        return tuple(rows)
+
+    def _weight_row(self, label: str, name: str, slot: int) -> Row:
+        if (key := (label, name, slot)) not in self._rows:
+            text = self._cell(_weight_text(self.constants[name]))
+            self._rows[key] = Row(self._cell(label), text, name, slot=slot)
+        return self._rows[key]
+
+    def _cell(self, text: str) -> str:
+        return text if len(text) < 12 and text.isprintable() else self._lettering.detail.fitted(text, 140)
+
+    def _width(self, title: str, rows: tuple[Row, ...]) -> float:
+        if (title, rows) not in self._widths:
+            detail = self._lettering.detail
+            widths = [detail.width(row.label) + 14 + detail.width(row.text) for row in rows]
+            self._widths[title, rows] = _even(
+                max([self._lettering.title.width(title), *widths]) + 2 * PADDING
+            )
+        return self._widths[title, rows]
+
+
+def _weight_text(weight: Weight) -> str:
+    """A few numbers are written out after an equals sign, so that they cannot be taken for a shape."""
+    contents = contents_text(weight, limit=6, digits=4)
+    if contents is None:
+        return shape_text(weight.dims)
+    return "= " + contents.replace(str(2**63 - 1), "max").replace(str(-(2**63)), "-max")  # Slice's open ends
+
+
+def _even(width: float) -> float:
+    """So that a centred box has its sides on whole pixels."""
+    return max(_MIN_WIDTH, (width + 2) // 2 * 2)

@@ -1,0 +1,117 @@
+"""A widget that looks at a scene through a camera: scrolling, zooming and the minimap."""
+
+from __future__ import annotations
+
+import numpy as np
+from PySide6.QtCore import QEvent, QPointF, Qt, Signal
+from PySide6.QtGui import QNativeGestureEvent, QResizeEvent, QWheelEvent
+from PySide6.QtWidgets import QWidget
+
+from onnxgraft.gui.canvas.areas import Area, bounds_of, contains
+from onnxgraft.gui.canvas.brushes import LABELS_FROM
+from onnxgraft.gui.canvas.camera import MARGIN, MAX_ZOOM, Camera
+from onnxgraft.gui.canvas.cards import Kind
+from onnxgraft.gui.canvas.minimap import Minimap
+from onnxgraft.gui.canvas.scene import Scene
+
+
+class Viewport(QWidget):
+    camera_changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setMinimumSize(240, 160)
+        self.scene: Scene | None = None
+        self.camera = Camera()
+        self.minimap = Minimap(self)
+        self.minimap.hide()
+        self.minimap.pointed.connect(lambda point: self.centre_on(point.x(), point.y()))
+
+    def look(self, camera: Camera) -> None:
+        if self.scene:
+            self._set_camera(camera.kept_near(self.scene.bounds, self.size()))
+
+    def _set_camera(self, camera: Camera) -> None:
+        assert self.scene
+        self.camera = camera
+        area = camera.area(self.size())
+        self.minimap.set_view(area)
+        self.minimap.setVisible(not contains(area, self.scene.bounds))
+        self.camera_changed.emit()
+        self.update()
+
+    def centre_on(self, x: float, y: float) -> None:
+        self.look(Camera.centred(x, y, self.camera.zoom, self.size()))
+
+    def zoom_by(self, factor: float, about: QPointF | None = None) -> None:
+        self.zoom_to(self.camera.zoom * factor, about)
+
+    def zoom_to(self, zoom: float, about: QPointF | None = None) -> None:
+        if self.scene:
+            least = min(0.1, Camera.fitting(self.scene.bounds, self.size()).zoom)
+            zoom = min(MAX_ZOOM, max(least, zoom))
+            self.look(self.camera.zoomed(zoom, QPointF(self.rect().center()) if about is None else about))
+
+    def fit(self) -> None:
+        if self.scene:
+            self.look(Camera.fitting(self.scene.bounds, self.size()))
+
+    def look_at_end(self, kind: Kind) -> None:
+        """The top or the bottom, at a readable size: a deep model fitted to the window is a sliver."""
+        if not (scene := self.scene):
+            return
+        camera = Camera.fitting(scene.bounds, self.size())
+        if camera.zoom < 0.65:
+            size, at_top = self.size(), kind is Kind.INPUT
+            y = scene.bounds[1] - MARGIN if at_top else scene.bounds[3] + MARGIN - size.height()
+            areas = scene.card_areas[scene.cards_in((-np.inf, y, np.inf, y + size.height()))]
+            left, _, right, _ = bounds_of(areas)
+            zoom = min(1.0, (size.width() - 2 * MARGIN) / (right - left))
+            if zoom < 0.65 and len(areas):  # too wide to read at once: start where the cards are densest
+                left = right = float(np.sort(areas[:, 0] + areas[:, 2])[len(areas) // 2]) / 2
+                zoom = 0.8
+            y = (
+                scene.bounds[1] - MARGIN / zoom
+                if at_top
+                else scene.bounds[3] + (MARGIN - size.height()) / zoom
+            )
+            camera = Camera.centred((left + right) / 2, 0, zoom, size)._replace(y=y)
+        self.look(camera)
+
+    def show_area(self, area: Area) -> None:
+        """Move only if it cannot be read where it is, and no farther than it takes."""
+        camera, view = self.camera, self.camera.area(self.size())
+        fitted = Camera.fitting(area, self.size(), camera.zoom if camera.zoom >= LABELS_FROM else 1.0)
+        room = 2 * MARGIN / camera.zoom
+        dx, dy = (min(area[at] - room - view[at], max(0, area[at + 2] + room - view[at + 2])) for at in (0, 1))
+        if fitted.zoom != camera.zoom or abs(dx) > (view[2] - view[0]) / 3 or abs(dy) > (view[3] - view[1]) / 3:
+            self.look(fitted)
+        elif not contains(view, area):
+            self.look(camera._replace(x=camera.x + dx, y=camera.y + dy))
+
+    def follow_stub(self, link: int, position: QPointF) -> None:
+        if self.scene and self.scene.layout.stubs[link]:
+            here = np.array(self.camera.to_scene(position))
+            ends = self.scene.layout.starts[link], self.scene.layout.ends[link]
+            self.centre_on(*max(ends, key=lambda end: float(np.linalg.norm(end - here))).tolist())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.minimap.move(
+            self.width() - self.minimap.width() - 12, self.height() - self.minimap.height() - 12
+        )
+        self.look(self.camera)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        delta = QPointF(event.pixelDelta() if not event.pixelDelta().isNull() else event.angleDelta())
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.zoom_by(1.0018 ** event.angleDelta().y(), event.position())
+        elif event.modifiers() & Qt.KeyboardModifier.ShiftModifier and not delta.x():
+            self.look(self.camera.panned(QPointF(delta.y(), 0)))
+        else:
+            self.look(self.camera.panned(delta))
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
+            self.zoom_by(1 + event.value(), event.position())
+            return True
+        return super().event(event)

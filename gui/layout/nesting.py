@@ -1,0 +1,160 @@
+"""Boxes inside frames, to any depth.
+
+Each frame is laid out on its own, with a gate on its top or bottom edge for each value that enters or
+leaves, and then stands in the frame around it as one large box. So nothing foreign gets into a frame, frames
+that feed each other are just a cycle, and an edit costs only the frames that it touches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxgraft.gui.layout.drawing import Layout, lay_out
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Ints, Link, ints
+from onnxgraft.gui.layout.routing import NO_PIECE
+
+OUTSIDE = -1
+TITLE_HEIGHT, PADDING = 36.0, 18.0
+
+_End = tuple[int, int]  # a box of one level, and its port
+
+
+class Frame(NamedTuple):
+    key: Hashable
+    parent: int  # an earlier frame, or OUTSIDE
+    least_width: float
+
+
+class _Level:
+    """What lies directly in one frame, or outside all."""
+
+    def __init__(self, parent: _Level | None) -> None:
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.boxes: list[Box] = []
+        self.legs: dict[Link, int] = {}
+        self.gates: dict[int, dict[Hashable, _End]] = {TOP: {}, BOTTOM: {}}  # a value's box here, and port outside
+        self.place = parent.add(Box(None, 0, 0, 0, 0)) if parent else 0
+        self.origin = np.zeros(2)
+
+    def add(self, box: Box) -> int:
+        self.boxes.append(box)
+        return len(self.boxes) - 1
+
+    def gate(self, side: int, value: Hashable) -> tuple[_End, _End]:
+        """Where the value meets the frame: seen from inside, and from outside."""
+        gates = self.gates[side]
+        if value not in gates:
+            gates[value] = self.add(Box((side, value), 0, 0, 1, 1, side=side)), len(gates)
+        box, port = gates[value]
+        return (box, 0), (self.place, port)
+
+    def leg(self, start: _End, end: _End) -> tuple[_Level, int]:
+        return self, self.legs.setdefault(Link(*start, *end), len(self.legs))
+
+    def framed(self, frame: Frame, layout: Layout) -> Box:
+        """This level as a box. Its origin is then from that box's top left corner."""
+        rects, xs = layout.rects, layout.curves[:, :, 0]
+        left = min(rects[:, 0].min(), xs.min(initial=np.inf))
+        right = max((rects[:, 0] + rects[:, 2]).max(), xs.max(initial=-np.inf))
+        width = 2 * np.ceil(max(right - left + 2 * PADDING, frame.least_width) / 2)
+        middle = np.round((left + right) / 2)
+        self.origin = np.array([width / 2 - middle, 0 if self.gates[TOP] else TITLE_HEIGHT])
+        height = self.origin[1] + (rects[:, 1] + rects[:, 3]).max() + (0 if self.gates[BOTTOM] else PADDING)
+        above, below = (tuple(rects[box, 0] - middle for box, _ in self.gates[side].values()) for side in (TOP, BOTTOM))
+        return Box(frame.key, width, height, len(above), len(below), offsets=(above, below))
+
+
+def lay_out_nested(
+    boxes: Sequence[Box],
+    links: Sequence[Link],
+    frames: Sequence[Frame],
+    homes: Sequence[int],
+    previous: Layout | None = None,
+) -> Layout:
+    """As `lay_out`, with each box in the frame that `homes` gives. No frame may be empty."""
+    parts = dict(previous.parts or {None: previous}) if previous else {}
+    if not frames:
+        return lay_out(boxes, links, parts.get(None))
+    levels = {OUTSIDE: _Level(None)}
+    for at, frame in enumerate(frames):
+        levels[at] = _Level(levels[frame.parent])
+    places = [(levels[home], levels[home].add(box)) for box, home in zip(boxes, homes, strict=True)]
+    routes = [_legs(link, (boxes[link.source].key, link.source_port), places) for link in links]
+
+    drawn: dict[_Level, Layout] = {}
+    for at, level in reversed(levels.items()):
+        key = frames[at].key if level.parent else None
+        drawn[level] = parts[key] = lay_out(level.boxes, list(level.legs), parts.get(key))
+        if level.parent:
+            level.parent.boxes[level.place] = level.framed(frames[at], drawn[level])
+    outlines = []
+    for level in levels.values():
+        if level.parent:
+            outlines.append(drawn[level.parent].rects[level.place] + (*level.parent.origin, 0, 0))
+            level.origin += outlines[-1][:2]
+    kept = {key: parts[key] for key in (None, *(frame.key for frame in frames))}
+    return _joined(drawn, places, routes, np.array(outlines), kept)
+
+
+def _legs(link: Link, value: Hashable, places: list[tuple[_Level, int]]) -> list[tuple[_Level, int]]:
+    """Out of the frames around the source, across, and into those around the target."""
+    (upper, source), (lower, target) = places[link.source], places[link.target]
+    start, end = (source, link.source_port), (target, link.target_port)
+    leaving, entering = [], []
+    while upper is not lower:
+        if upper.parent and upper.depth >= lower.depth:
+            inside, outside = upper.gate(BOTTOM, value)
+            leaving.append(upper.leg(start, inside))
+            upper, start = upper.parent, outside
+        elif lower.parent:
+            inside, outside = lower.gate(TOP, value)
+            entering.append(lower.leg(inside, end))
+            lower, end = lower.parent, outside
+    return [*leaving, upper.leg(start, end), *entering[::-1]]
+
+
+def _joined(
+    drawn: dict[_Level, Layout],
+    places: list[tuple[_Level, int]],
+    routes: list[list[tuple[_Level, int]]],
+    outlines: Floats,
+    parts: dict[Hashable, Layout],
+) -> Layout:
+    def firsts(field: str) -> dict[_Level, int]:
+        counts = np.cumsum([0, *(len(getattr(layout, field)) for layout in drawn.values())])
+        return dict(zip(drawn, counts.tolist(), strict=False))
+
+    def placed(field: str) -> Floats:
+        return np.concatenate([getattr(layout, field) + level.origin for level, layout in drawn.items()])
+
+    first_box, first_leg, first_curve = firsts("rects"), firsts("starts"), firsts("curves")
+    legs = ints([first_leg[level] + leg for route in routes for level, leg in route])
+    lengths = ints([len(route) for route in routes])
+    leg_links, last = np.repeat(np.arange(len(routes)), lengths), np.cumsum(lengths) - 1
+    link_of = np.zeros(sum(len(level.legs) for level in drawn), np.intp)
+    link_of[legs] = leg_links
+
+    def owners(field: str) -> Ints:
+        return link_of[np.concatenate([getattr(it, field) + first_leg[level] for level, it in drawn.items()])]
+
+    rects = np.concatenate([layout.rects + (*level.origin, 0, 0) for level, layout in drawn.items()])
+    pieces = [np.where(it.pieces == NO_PIECE, NO_PIECE, it.pieces + first_curve[level]) for level, it in drawn.items()]
+    stubs = np.concatenate([layout.stubs for layout in drawn.values()])[legs]
+    return Layout(
+        rects=rects[[first_box[level] + box for level, box in places]],
+        curves=placed("curves"),
+        curve_links=owners("curve_links"),
+        starts=placed("starts")[legs[last - lengths + 1]],
+        ends=placed("ends")[legs[last]],
+        junctions=placed("junctions"),
+        junction_links=owners("junction_links"),
+        stubs=np.bincount(leg_links, stubs, len(routes)) > 0,
+        pieces=np.concatenate(pieces)[legs],
+        leg_links=leg_links,
+        frames=outlines,
+        parts=parts,
+    )
