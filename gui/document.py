@@ -27,8 +27,8 @@ from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.graph.records import GraphId, Node
-from onnxgraft.model.graph.words import counted
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
+from onnxgraft.model.graph.words import counted
 
 T = TypeVar("T")
 Refused = Callable[[str], None]
@@ -54,7 +54,8 @@ class _Swap(QUndoCommand):
     """The only command: no edit has an inverse of its own."""
 
     def __init__(
-        self, restore: Callable[[Snapshot], None], what: Edit | str, before: Snapshot, after: Snapshot) -> None:
+        self, restore: Callable[[Snapshot], None], what: Edit | str, before: Snapshot, after: Snapshot
+    ) -> None:
         """`what` is just words for a change to the drawing alone."""
         super().__init__(what if isinstance(what, str) else " ".join(what.describe().split()))
         self.step = None if isinstance(what, str) else Step(what, before.model, after.model)
@@ -171,13 +172,21 @@ class Document(QObject):
         if any(each.graph is site.graph for each in self.trail):  # a function that calls itself
             self.show(site)
         else:
-            self._restore(Snapshot(self.model, (*self._snapshot().trail, site.graph.id), Selection(), self._pins))
+            self._restore(
+                Snapshot(self.model, (*self._snapshot().trail, site.graph.id), Selection(), self._pins)
+            )
 
     def leave(self) -> None:
         if len(self.trail) > 1:
             self.show(self.trail[-2])
 
-    def open(self, opened: Callable[[], None], refused: Refused, made: Model | None = None, side_files: Mapping[str, Path] | None = None) -> None:
+    def open(
+        self,
+        opened: Callable[[], None],
+        refused: Refused,
+        made: Model | None = None,
+        side_files: Mapping[str, Path] | None = None,
+    ) -> None:
         """Read the file, or else take a model that was `made` and has no file yet."""
 
         def done(model: Model) -> None:
@@ -188,13 +197,21 @@ class Document(QObject):
 
         self._run(
             "Opening",
-            lambda: _indexed(replace(made, opened=made.graph) if made else load(self.path, side_files=side_files)),
+            lambda: _indexed(
+                replace(made, opened=made.graph) if made else load(self.path, side_files=side_files)
+            ),
             done,
             refused,
         )
 
     def apply(
-        self, edit: Edit, refused: Refused | None = None, tried: tuple[Model, Model] | None = None, *, pins: PinChanges | None = None, new_at: Sequence[Pin | None] | None = None
+        self,
+        edit: Edit,
+        refused: Refused | None = None,
+        tried: tuple[Model, Model] | None = None,
+        *,
+        pins: PinChanges | None = None,
+        new_at: Sequence[Pin | None] | None = None,
     ) -> None:
         """`tried` is a model and what the edit made of it, which saves doing that again.
 
@@ -297,7 +314,9 @@ class Document(QObject):
         def failed(error: Exception) -> None:
             self._queue.clear()  # what was queued counted on this step
             is_expected = isinstance(error, OnnxgraftError)
-            finish(lambda: refused(str(error) if is_expected and not isinstance(error, CancelledError) else ""))
+            finish(
+                lambda: refused(str(error) if is_expected and not isinstance(error, CancelledError) else "")
+            )
             if not is_expected:
                 raise error
 

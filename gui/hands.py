@@ -16,9 +16,11 @@ from onnxgraft.gui.canvas.moving import Move
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.canvas.wiring import Wiring, connection
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.layout import Pin
 from onnxgraft.gui.panels.palette import Palette
 from onnxgraft.model import AddNode, Batch, ChangeOperator, Model, Paste
+from onnxgraft.model.analysis import schemas
 from onnxgraft.model.analysis.operator_search import Offer
 from onnxgraft.model.edits.pasting import copied
 from onnxgraft.model.graph.names import FreshNames
@@ -47,7 +49,10 @@ class _Placing(Carry):
         edge, (x, y) = self.canvas.edge_at(self.position), self.point
         self.light_edge(brush, edge)
         width = lettering().title.width(self.offer.name) + 20
-        brush.card(Card(Kind.NODE, 0, self.offer.name, category="other"), QRectF(x - width / 2, y - HEADER / 2, width, HEADER))
+        brush.card(
+            Card(Kind.NODE, 0, self.offer.name, category="other"),
+            QRectF(x - width / 2, y - HEADER / 2, width, HEADER),
+        )
         self.say(brush, "Splice into this edge" * (edge is not None), brush.theme.accent)
 
 
@@ -56,14 +61,23 @@ class Hands:
 
     def __init__(self, document: Document, canvas: Canvas) -> None:
         self._document, self._canvas = document, canvas
+        self._fetching = Latest()
         self.palette = Palette(canvas)
         self.palette.dragged.connect(self._carry)
         canvas.grab_at = self._grab
+        # Wiring needs the schemas at once, so they are fetched when the first checks are done.
+        document.facts.problems_changed.connect(
+            lambda: schemas.is_ready() or self._fetching.request(schemas.catalogue, lambda _: None)
+        )
 
     def _grab(self, press: QMouseEvent) -> Gesture | None:
         canvas, document = self._canvas, self._document
         # What is on the screen can be a moment behind the model.
-        if press.modifiers() & ADDING or not canvas.scene or canvas.scene.site.graph is not document.site.graph:
+        if (
+            press.modifiers() & ADDING
+            or not canvas.scene
+            or canvas.scene.site.graph is not document.site.graph
+        ):
             return None
         port = canvas.port_at(press.position())
         if port and not (port.is_input and port.wire.slot == NO_SLOT):
@@ -81,23 +95,38 @@ class Hands:
         return self._canvas.scene.pin(x, y - HEADER / 2) if self._canvas.scene else None
 
     def add_node(self) -> None:
-        """Into the selected value, after the selected nodes, into the edge under the pointer, or just there."""
+        """Into the selected value, after the selected nodes, into the edge under the pointer, or there."""
         document, canvas, at = self._document, self._canvas, self._pointer
         site, selection = document.site, document.selection
-        values = [*sorted(selection.values), *(it for node in document.selected_nodes()[:8] for it in node.outputs[:1] if it)]
+        values = [
+            *sorted(selection.values),
+            *(it for node in document.selected_nodes()[:8] for it in node.outputs[:1] if it),
+        ]
         if len(selection) == 1 and selection.values and site.index.is_read(values[0]):
             purpose, add = f"Splice a node into {values[0]}", partial(self._add, values, None, splice=True)
         elif values:
-            purpose, add = f"Add a node that reads {joined(values, 2)}", partial(self._add, values, self._under(values[-1]))
+            purpose, add = (
+                f"Add a node that reads {joined(values, 2)}",
+                partial(self._add, values, self._under(values[-1])),
+            )
         elif canvas.pointer and canvas.scene and (link := canvas.edge_at(at)) is not None:
-            purpose, add = f"Splice a node into {canvas.scene.diagram.wires[link].value}", partial(self._splice, *self._edge(link))
+            purpose, add = (
+                f"Splice a node into {canvas.scene.diagram.wires[link].value}",
+                partial(self._splice, *self._edge(link)),
+            )
         else:
             purpose, add = "Add a node, or drag one onto an edge", partial(self._add, [], self._pin(at))
         self.palette.start(site, at.toPoint(), purpose, add, can_drag=True)
 
     def _add_reader(self, value: str) -> None:
         add = partial(self._add, [value], self._pin(self._pointer))
-        self.palette.start(self._document.site, self._pointer.toPoint(), f"Add a node that reads {value}", add, can_drag=False)
+        self.palette.start(
+            self._document.site,
+            self._pointer.toPoint(),
+            f"Add a node that reads {value}",
+            add,
+            can_drag=False,
+        )
 
     def _under(self, value: str) -> Pin | None:
         """A place, if the value's card was placed by hand; otherwise the layout finds one."""
@@ -110,7 +139,9 @@ class Hands:
 
     def _add(self, values: list[str], pin: Pin | None, offer: Offer, *, splice: bool = False) -> None:
         inputs = values[: offer.most_inputs]
-        edit = AddNode(offer.operator, inputs, splice=splice and bool(inputs), scope=self._document.site.scope)
+        edit = AddNode(
+            offer.operator, inputs, splice=splice and bool(inputs), scope=self._document.site.scope
+        )
         self._document.apply(edit, new_at=[pin])
 
     def _edge(self, link: int) -> tuple[str, object, int]:
@@ -126,7 +157,9 @@ class Hands:
         output = names.like(f"{(name := names.numbered(offer.name))}_output")
         add = AddNode(offer.operator, [value], outputs=[output], name=name, scope=site.scope)
         if not isinstance(reader, int) or reader in site.index.nodes:
-            self._document.apply(Batch([add, connection(site, reader, slot, output)], add.describe()), new_at=[])
+            self._document.apply(
+                Batch([add, connection(site, reader, slot, output)], add.describe()), new_at=[]
+            )
 
     def _carry(self, offer: Offer, event: QMouseEvent) -> None:
         canvas = self._canvas
@@ -158,7 +191,9 @@ class Hands:
         document, scene = self._document, self._canvas.scene
         nodes = document.selected_nodes()
         places = [scene.places.get(node.id) if scene else None for node in nodes[: _MOST_PLACED + 1]]
-        is_placed = len(nodes) <= _MOST_PLACED and all(it is not None or node.op_type == "Constant" for it, node in zip(places, nodes, strict=True))
+        is_placed = len(nodes) <= _MOST_PLACED and all(
+            it is not None or node.op_type == "Constant" for it, node in zip(places, nodes, strict=True)
+        )
         kept = [None if it is None else (float(it[0]), float(it[1])) for it in places] if is_placed else []
         return Clipping(copied(document.site, nodes, document.facts.types), kept)
 

@@ -1,6 +1,6 @@
 """From what is selected to the edit that the user means. Each gives nothing if it does not apply."""
 
-from onnxgraft.gui import operators
+from onnxgraft.gui import interface, operators
 from onnxgraft.gui.document import Document
 from onnxgraft.model import (
     ArrangeOutputs,
@@ -31,7 +31,7 @@ def delete(document: Document, *, reconnect: bool = False) -> Edit | None:
     if nodes := [site.reference(node) for node in document.selected_nodes()]:
         # A node's weights are drawn inside it, so they go with it.
         return Delete(nodes, reconnect=reconnect, with_weights=True, scope=site.scope)
-    return None if reconnect else remove_outputs(document)
+    return None if reconnect else remove_outputs(document) or interface.remove_inputs(document)
 
 
 def bypass(document: Document) -> Edit | None:

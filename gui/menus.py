@@ -101,7 +101,9 @@ class Menus:
         """For the palette."""
         native = QKeySequence.SequenceFormat.NativeText
         made = ((action, self.actions[action.name]) for action in ACTIONS)
-        return [Command(action.menu[:-1], action.name, it.shortcut().toString(native), it) for action, it in made]
+        return [
+            Command(action.menu[:-1], action.name, it.shortcut().toString(native), it) for action, it in made
+        ]
 
     def pop_up(self, position: QPoint) -> None:
         menu = QMenu(self._window)

@@ -42,7 +42,7 @@ class Stage(QObject):
         document.site_changed.connect(self._redraw)
         document.pins_changed.connect(self._redraw)
         document.selection_changed.connect(self._select)
-        document.facts.types_changed.connect(lambda: canvas.set_types(document.facts.types))
+        document.facts.types_changed.connect(lambda: canvas.set_types(document.facts.shown_types))
         document.facts.problems_changed.connect(self._mark)
         document.overlay_changed.connect(self._mark)
         document.reveal_requested.connect(self._reveal)
@@ -64,32 +64,53 @@ class Stage(QObject):
         """For this graph, and for those that have not been shown yet."""
         self._may_group = is_grouped
         if self._canvas.scene:
-            opened = self.folding.opened or first_folding(self._document.site.graph, may_group=is_grouped).opened
+            opened = (
+                self.folding.opened or first_folding(self._document.site.graph, may_group=is_grouped).opened
+            )
             self._reveals = bool(self._document.selection)
             self.fold(replace(self.folding, is_grouped=is_grouped, opened=opened))
 
     def toggle_focus(self) -> None:
         """Only the neighbourhood of the selection, or the whole graph again."""
         index, selection = self._document.site.index, self._document.selection
-        ends = (it.id for name in selection.values for table in (index.producers, index.readers) for it in table.get(name, ()))
+        ends = (
+            it.id
+            for name in selection.values
+            for table in (index.producers, index.readers)
+            for it in table.get(name, ())
+        )
         self._reveals = bool(selection)
-        self.fold(replace(self.folding, focus=frozenset() if self.folding.focus else selection.nodes.union(ends)))
+        self.fold(
+            replace(self.folding, focus=frozenset() if self.folding.focus else selection.nodes.union(ends))
+        )
 
     def cycle_arithmetic(self) -> None:
         states = list(Arithmetic)
-        self.fold(replace(self.folding, arithmetic=states[(states.index(self.folding.arithmetic) + 1) % len(states)]))
+        self.fold(
+            replace(
+                self.folding, arithmetic=states[(states.index(self.folding.arithmetic) + 1) % len(states)]
+            )
+        )
 
     def open_groups(self, is_open: bool) -> None:
         """The selected groups, or all. Closing takes the groups around selected nodes too."""
         root, nodes = modules_of(self._document.site.graph), self._document.selection.nodes
-        chosen = [it for it in root.walk() if it.path and (not nodes or all(node.id in nodes for node in it.nodes))]
+        chosen = [
+            it for it in root.walk() if it.path and (not nodes or all(node.id in nodes for node in it.nodes))
+        ]
         opened = self.folding.opened
         if is_open:  # one level at a time, unless it is for all
             shut = [it.path for it in chosen if it.path not in opened]
-            paths = {path for path in shut if not nodes or not any(it.path in shut for it in root.around(path)[:-1])}
+            paths = {
+                path
+                for path in shut
+                if not nodes or not any(it.path in shut for it in root.around(path)[:-1])
+            }
         else:
             paths = {it.path for it in chosen} & opened or {root.homes[id_].path for id_ in nodes} & opened
-        self.fold(replace(self.folding, opened=opened ^ paths), min(paths, key=len) if nodes and paths else None)
+        self.fold(
+            replace(self.folding, opened=opened ^ paths), min(paths, key=len) if nodes and paths else None
+        )
 
     def tidy(self) -> None:
         """Lay out afresh. Edits only make room, which can leave gaps."""
@@ -168,7 +189,11 @@ class Stage(QObject):
 
     def activate(self, hit: Hit) -> None:
         document, site = self._document, self._document.site
-        card = self._canvas.scene.diagram.cards[hit.card] if self._canvas.scene and hit.card is not None else None
+        card = (
+            self._canvas.scene.diagram.cards[hit.card]
+            if self._canvas.scene and hit.card is not None
+            else None
+        )
         if isinstance(hit.item, tuple):
             self.fold(self.folding.toggled(hit.item), hit.item)
         elif hit.row and hit.row.value:

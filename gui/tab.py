@@ -12,11 +12,11 @@ from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.hands import Hands
-from onnxgraft.gui.panels.legend import Legend
 from onnxgraft.gui.panels.banner import Banner
 from onnxgraft.gui.panels.breadcrumb import Breadcrumb
 from onnxgraft.gui.panels.history import History
 from onnxgraft.gui.panels.inspector import Inspector
+from onnxgraft.gui.panels.legend import Legend
 from onnxgraft.gui.panels.outline import Outline
 from onnxgraft.gui.panels.reports import Reports
 from onnxgraft.gui.stage import Stage

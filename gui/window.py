@@ -110,6 +110,8 @@ class Window(QMainWindow):
 
     def add_tab(self, path: Path) -> Tab:
         tab = Tab(path, self)
+        tab.stage.set_grouped(self.is_grouped)
+        tab.stage.weight_activated.connect(self.menus.actions["View tensor"].trigger)
         self.tabs.append(tab)
         for stack, widget in zip(self._stacks, tab.widgets, strict=True):
             stack.addWidget(widget)

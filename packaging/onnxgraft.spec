@@ -39,7 +39,11 @@ if sys.platform == "darwin":
             "LSBackgroundOnly": False,  # which a console program would get
             "NSHighResolutionCapable": True,
             "CFBundleDocumentTypes": [
-                {"CFBundleTypeName": "ONNX model", "CFBundleTypeExtensions": ["onnx"], "CFBundleTypeRole": "Editor"}
+                {
+                    "CFBundleTypeName": "ONNX model",
+                    "CFBundleTypeExtensions": ["onnx"],
+                    "CFBundleTypeRole": "Editor",
+                }
             ],
         },
     )

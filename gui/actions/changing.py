@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
 
-
 def _selecting(text: str, keys: str, grow: Callable[[Document], Iterable[Node]]) -> Action:
     def run(document: Document) -> None:
         document.select(Selection(frozenset(node.id for node in grow(document))))
@@ -32,7 +31,9 @@ def _by_hand(run: Callable[[Hands], None]) -> Callable[[Window], object]:
 
 
 def _on_nodes(menu: str, text: str, keys: str, run: Callable[[Hands], None]) -> Action:
-    return Action(menu, text, keys, _by_hand(run), lambda document: document.selection.nodes, in_context_menu=True)
+    return Action(
+        menu, text, keys, _by_hand(run), lambda document: document.selection.nodes, in_context_menu=True
+    )
 
 
 def _select_all(document: Document) -> None:
@@ -54,7 +55,8 @@ ACTIONS = (
            lambda d: d.stack.canRedo() or d.job, ":redo"),
     _on_nodes("Edit2", "Cu&t", "Ctrl+X", Hands.cut),
     _on_nodes("Edit2", "C&opy", "Ctrl+C", Hands.copy),
-    Action("Edit2", "&Paste", "Ctrl+V", _by_hand(Hands.paste), lambda d: Hands.clipboard, in_context_menu=True),
+    Action("Edit2", "&Paste", "Ctrl+V", _by_hand(Hands.paste), lambda d: Hands.clipboard,
+           in_context_menu=True),
     _on_nodes("Edit2", "Dup&licate", "Ctrl+D", Hands.duplicate),
     Action("Edit3", "Add node…", "A", _by_hand(Hands.add_node), button="Add node", in_context_menu=True),
     _on_nodes("Edit3", "C&hange operator…", "C", Hands.change_operator),

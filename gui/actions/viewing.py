@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 def _toggle_groups(window: Window) -> None:
     if tab := window.tab:
-        window.settings.is_grouped = not tab.stage.folding.is_grouped
-        tab.stage.set_grouped(window.settings.is_grouped)
+        window.is_grouped = window.settings.is_grouped = not tab.stage.folding.is_grouped
+        tab.stage.set_grouped(window.is_grouped)
 
 
 def _has_groups(document: Document) -> bool:
@@ -47,7 +47,7 @@ ACTIONS = (
     Action("View3", "Turn &groups on or off", "G", _toggle_groups, _has_groups),
     Action("View3", "Op&en groups", "]", on_tab(lambda t: t.stage.open_groups(True)), _has_groups),
     Action("View3", "&Close groups", "[", on_tab(lambda t: t.stage.open_groups(False)), _has_groups),
-    Action("View3", "Focus on the selection, or show all", "Shift+F", on_tab(lambda t: t.stage.toggle_focus()),
+    Action("View3", "Focus, or show all", "Shift+F", on_tab(lambda t: t.stage.toggle_focus()),
            in_context_menu=True),
     Action("View3", "Dim, hide or show shape arith&metic", "H", on_tab(lambda t: t.stage.cycle_arithmetic())),
     Action("View4", "&Next tab", "Ctrl+Tab; Ctrl+PgDown", lambda w: w.cycle_tabs(1)),

@@ -47,7 +47,12 @@ def contains(outer: Area, inner: Area) -> bool:
 def bounds_of(areas: Floats) -> Area:
     if not len(areas):
         return 0.0, 0.0, 1.0, 1.0
-    return float(areas[:, 0].min()), float(areas[:, 1].min()), float(areas[:, 2].max()), float(areas[:, 3].max())
+    return (
+        float(areas[:, 0].min()),
+        float(areas[:, 1].min()),
+        float(areas[:, 2].max()),
+        float(areas[:, 3].max()),
+    )
 
 
 def distances(polylines: Floats, point: Floats) -> Floats:

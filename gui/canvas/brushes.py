@@ -41,13 +41,21 @@ class Brush:
         self.shape(rect.adjusted(-3, -3, 3, 3), _radius(card, rect) + 3, None, pen)
 
     def frame(self, rect: QRectF, is_selected: bool) -> None:
-        pen = QPen(self.theme.accent, 2 / min(self.zoom, 1)) if is_selected else QPen(wash(self.theme.edge, 120), 0)
+        pen = (
+            QPen(self.theme.accent, 2 / min(self.zoom, 1))
+            if is_selected
+            else QPen(wash(self.theme.edge, 120), 0)
+        )
         self.shape(rect, 10, wash(self.theme.accent, 11), pen)
 
     def frame_title(self, title: str, rect: QRectF) -> None:
         face, middle = lettering().title, rect.top() + HEADER / 2 + 2
-        self._chevron(rect.left() + PADDING, middle, self.theme.muted, is_open=True)
         title = face.fitted(title, rect.width() - CHEVRON - PADDING)
+        tab = QRectF(
+            rect.left() + 4, middle - 10, face.width(title) + CHEVRON + 14, 20
+        )  # edges pass under it
+        self.shape(tab, RADIUS, self.theme.tint, None)
+        self._chevron(rect.left() + PADDING, middle, self.theme.muted, is_open=True)
         self.text(face, self.theme.muted, title, rect.left() + PADDING + CHEVRON, middle)
 
     def port(self, x: float, y: float, colour: QColor, radius: float = 3.5) -> None:
@@ -68,7 +76,9 @@ class Brush:
         self._chevron(left, rect.top() + 14, _WHITE if colour else theme.text, is_open=False)
         self.text(faces.title, _WHITE if colour else theme.text, card.title, left + CHEVRON, rect.top() + 14)
         if self.zoom >= ROWS_FROM:
-            self.text(faces.detail, _WHITE if colour else theme.muted, card.detail, left + CHEVRON, rect.top() + 31)
+            self.text(
+                faces.detail, _WHITE if colour else theme.muted, card.detail, left + CHEVRON, rect.top() + 31
+            )
 
     def _chevron(self, left: float, middle: float, colour: QColor, *, is_open: bool) -> None:
         corners = ((0, -2.5), (8, -2.5), (4, 3)) if is_open else ((1.5, -4), (7, 0), (1.5, 4))
@@ -79,7 +89,11 @@ class Brush:
     def _pill(self, card: Card, rect: QRectF, radius: float) -> None:
         theme, faces = self.theme, lettering()
         is_missing = card.kind is Kind.MISSING
-        style = Qt.PenStyle.DashLine if is_missing or card.kind in (Kind.OUTER, Kind.BEYOND) else Qt.PenStyle.SolidLine
+        style = (
+            Qt.PenStyle.DashLine
+            if is_missing or card.kind in (Kind.OUTER, Kind.BEYOND)
+            else Qt.PenStyle.SolidLine
+        )
         self.shape(rect, radius, theme.card, QPen(theme.error if is_missing else theme.edge, 1, style))
         title, detail = faces.title.width(card.title), faces.detail.width(card.detail)
         x, y = rect.center().x(), rect.center().y()

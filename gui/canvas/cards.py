@@ -82,7 +82,11 @@ class Cards:
         self._rows: dict[tuple[str, str, int], Row] = {}
         self._widths: dict[tuple[str, tuple[Row, ...]], float] = {}
         self.constants: dict[str, Weight] = self._inlined_constants(earlier._held if earlier else {})
-        if earlier and earlier.site.model.functions is site.model.functions and earlier.site.opsets is site.opsets:
+        if (
+            earlier
+            and earlier.site.model.functions is site.model.functions
+            and earlier.site.opsets is site.opsets
+        ):
             self._nodes = dict(earlier._nodes) if len(earlier._nodes) <= 2 * len(site.graph.nodes) else {}
             for name, _ in self.constants.items() ^ earlier.constants.items():
                 for reader in (*site.index.readers.get(name, ()), *earlier._readers.get(name, ())):
@@ -144,7 +148,9 @@ class Cards:
         return card, Box(node.id, width, height, len(wires), len(outputs))
 
     def _title(self, text: str) -> str:
-        return text if len(text) < 18 and text.isprintable() else self._lettering.title.fitted(text, _MAX_TITLE)
+        return (
+            text if len(text) < 18 and text.isprintable() else self._lettering.title.fitted(text, _MAX_TITLE)
+        )
 
     def _node_rows(self, node: Node, captured: tuple[str, ...], interiors: list[Site]) -> tuple[Row, ...]:
         constants = self.constants
@@ -158,7 +164,9 @@ class Cards:
         ]
         if not constants.keys().isdisjoint(node.inputs):
             slots = enumerate(zip(operators.slot_names(self.site, node)[0], node.inputs, strict=True))
-            rows += [self._weight_row(label, name, slot) for slot, (label, name) in slots if name in constants]
+            rows += [
+                self._weight_row(label, name, slot) for slot, (label, name) in slots if name in constants
+            ]
         rows += [self._weight_row(name, name, NO_SLOT) for name in captured if name in constants]
         if held := node.op_type == "Constant" and constant_of(node):
             rows.append(Row("value", self._cell(_weight_text(held))))

@@ -16,9 +16,11 @@ from onnxgraft.model.graph.sites import Site
 
 
 class Diagram:
-    """`cards`, `boxes` and `homes` correspond by position; so do `wires` and `links`; `frames` and `framed`."""
+    """These correspond by position: `cards`, `boxes`, `homes`; `wires`, `links`; `frames`, `framed`."""
 
-    def __init__(self, site: Site, lettering: Lettering, folding: Folding, earlier: Diagram | None = None) -> None:
+    def __init__(
+        self, site: Site, lettering: Lettering, folding: Folding, earlier: Diagram | None = None
+    ) -> None:
         self.site, self.folding, self._lettering = site, folding, lettering
         self.maker: Cards = Cards(site, lettering, earlier.maker if earlier else None)
         self.cards: list[Card] = []
@@ -53,7 +55,11 @@ class Diagram:
         pills: list[tuple[Kind, int | str, ValueInfo]] = [
             (Kind.INPUT, info.id, info) for info in site.graph.inputs if info.name not in index.weights
         ]
-        pills += ((Kind.WEIGHT, name, ValueInfo(name, it.type)) for name, it in index.weights.items() if name not in constants)
+        pills += (
+            (Kind.WEIGHT, name, ValueInfo(name, it.type))
+            for name, it in index.weights.items()
+            if name not in constants
+        )
         for name in index.free:
             if name not in constants:
                 pills.append((Kind.OUTER if site.owner(name) else Kind.MISSING, name, ValueInfo(name)))
@@ -84,14 +90,18 @@ class Diagram:
         """Just these nodes, with a pill wherever the graph goes on."""
         index = self.site.index
         nodes = self._drawn(sorted(near, key=lambda node: index.positions[node.id]))
-        read = dict.fromkeys(name for node in nodes for name in reads(node) if name not in self.maker.constants)
+        read = dict.fromkeys(
+            name for node in nodes for name in reads(node) if name not in self.maker.constants
+        )
         made = dict.fromkeys(name for node in nodes for name in node.outputs)
         self._add_sources(set(read))
         self._add(map(self.maker.node, nodes))
         self._add_outputs(info for info in self.site.graph.outputs if info.name in made)
         for is_end, names, others in ((False, read, index.producers), (True, made, index.readers)):
             beyond = [name for name in names if set(others.get(name, ())) - near - self._hidden]
-            self._add(self.maker.pill(Kind.BEYOND, (it, is_end), ValueInfo(it), is_end=is_end) for it in beyond)
+            self._add(
+                self.maker.pill(Kind.BEYOND, (it, is_end), ValueInfo(it), is_end=is_end) for it in beyond
+            )
 
     def _add_group_ports(self) -> None:
         """One port for each value that crosses a group's edge, but one wire at most between two groups."""

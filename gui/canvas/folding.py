@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from onnxgraft.model.analysis.hierarchy import Module, Path, modules_of
 from onnxgraft.gui.selection import Selection
+from onnxgraft.model.analysis.hierarchy import Module, Path, modules_of
 from onnxgraft.model.analysis.surroundings import neighbourhood, shape_arithmetic
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Graph
@@ -41,10 +41,14 @@ class Folding:
         for name in selection.values - index.outputs.keys():
             is_row = find_constant(site, name)
             nodes.update(it.id for it in (index.readers if is_row else index.producers).get(name, ())[:1])
-        if self.arithmetic is Arithmetic.HIDDEN and nodes and nodes <= {it.id for it in shape_arithmetic(site)}:
+        if (
+            self.arithmetic is Arithmetic.HIDDEN
+            and nodes
+            and nodes <= {it.id for it in shape_arithmetic(site)}
+        ):
             return replace(self, arithmetic=Arithmetic.DIMMED).showing(site, selection)
         if self.focus:
-            near = neighbourhood(index, filter(None, map(index.nodes.get, self.focus), self.reach))
+            near = neighbourhood(index, filter(None, map(index.nodes.get, self.focus)), self.reach)
             return self if nodes <= {node.id for node in near} else replace(self, focus=frozenset(nodes))
         if not self.is_grouped:
             return self

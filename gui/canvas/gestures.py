@@ -90,7 +90,9 @@ class Select(Gesture):
 
     def paint(self, brush: Brush) -> None:
         if self.is_drag:
-            brush.shape(self._band(self.position), 0, wash(brush.theme.accent, 28), QPen(brush.theme.accent, 0))
+            brush.shape(
+                self._band(self.position), 0, wash(brush.theme.accent, 28), QPen(brush.theme.accent, 0)
+            )
 
 
 class Carry(Select):
@@ -105,7 +107,11 @@ class Carry(Select):
     def _scroll(self) -> None:
         if self.canvas.gesture is not self:
             return
-        inner, x, y = QRectF(self.canvas.rect()).adjusted(16, 16, -16, -16), self.position.x(), self.position.y()
+        inner, x, y = (
+            QRectF(self.canvas.rect()).adjusted(16, 16, -16, -16),
+            self.position.x(),
+            self.position.y(),
+        )
         step = QPointF((x < inner.left()) - (x > inner.right()), (y < inner.top()) - (y > inner.bottom()))
         if self.is_drag and not step.isNull():
             self.canvas.look(self.canvas.camera.panned(step * 18))

@@ -79,8 +79,10 @@ class Labels:
             yield from (self._face.fitted(value, width) for width in (200, 100, 50))
         elif others := scene.diagram.wires[link].others:
             yield f"{others + 1:,} values"
-        elif source.kind is not Kind.MISSING and not scene.is_faded[scene.link_cards[link, 0]] and not (
-            source.detail and source.kind in (Kind.INPUT, Kind.WEIGHT)
+        elif (
+            source.kind is not Kind.MISSING
+            and not scene.is_faded[scene.link_cards[link, 0]]
+            and not (source.detail and source.kind in (Kind.INPUT, Kind.WEIGHT))
         ):
             yield from _type_wordings(self._types.of(scene.site, value))
 

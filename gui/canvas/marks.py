@@ -1,4 +1,4 @@
-"""What lies over a scene: a badge on each card with a problem, the edges of cycles, and an overlay's colours."""
+"""What lies over a scene: badges for problems, the edges of cycles, and an overlay's colours."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,7 +40,9 @@ def marks_for(scene: Scene, problems: Sequence[Problem], overlay: Overlay | None
             steps.update(zip(ring, ring[1:] + ring[:1], strict=True))
     pairs = enumerate(scene.link_cards.tolist() if steps else ())
     links = [at for at, (source, target) in pairs if (source, target) in steps]
-    return Marks(cards, links, scene.layout.curves_of(np.array(links, int)), overlay and _tints(scene, overlay))
+    return Marks(
+        cards, links, scene.layout.curves_of(np.array(links, int)), overlay and _tints(scene, overlay)
+    )
 
 
 def _tints(scene: Scene, overlay: Overlay) -> Tints:
@@ -57,7 +59,9 @@ def _tints(scene: Scene, overlay: Overlay) -> Tints:
     levels = np.full(len(scene.diagram.cards), -1)
     for node in scene.site.graph.nodes:
         if (found := level(scene.site, node)) >= 0:
-            for card in scene.cards_of(node.id) or [it for name in node.outputs for it in scene.cards_of(name)]:
+            for card in scene.cards_of(node.id) or [
+                it for name in node.outputs for it in scene.cards_of(name)
+            ]:
                 levels[card] = max(levels[card], found)
     return Tints([colour for _, colour in overlay.legend], levels, overlay.notes)
 

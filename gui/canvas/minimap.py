@@ -5,8 +5,8 @@ from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPix
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.painting import Painting
 from onnxgraft.gui.canvas.areas import Area
+from onnxgraft.gui.canvas.painting import Painting
 from onnxgraft.gui.canvas.scene import Highlight, Scene
 
 _INSET = 7

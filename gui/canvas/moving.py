@@ -30,7 +30,9 @@ class Move(Carry):
     def _loose_node(self) -> Node | None:
         index, item = self.scene.site.index, self.scene.diagram.cards[self._card].item
         node = index.nodes[item] if isinstance(item, int) and len(self._cards) == 1 else None
-        is_loose = node and node.inputs[:1] == ("",) and node.outputs and not any(map(index.is_read, node.outputs))
+        is_loose = (
+            node and node.inputs[:1] == ("",) and node.outputs and not any(map(index.is_read, node.outputs))
+        )
         return node if is_loose else None
 
     def drag(self, position: QPointF) -> None:
@@ -49,7 +51,9 @@ class Move(Carry):
         places = tops(scene.layout.rects[self._cards]) + np.subtract(self.point, self.start)
         pin = scene.pin(*places[0].tolist(), self._cards)
         keys = (diagram.boxes[at].key for at in self._cards.tolist())
-        self._document.move({key: pin._replace(x=x, y=y) for key, (x, y) in zip(keys, places.tolist(), strict=True)})
+        self._document.move(
+            {key: pin._replace(x=x, y=y) for key, (x, y) in zip(keys, places.tolist(), strict=True)}
+        )
 
     def paint(self, brush: Brush) -> None:
         if not self.is_drag:

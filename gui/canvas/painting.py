@@ -8,7 +8,17 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
 from onnxgraft.gui.canvas.areas import Area, areas_of, touching
-from onnxgraft.gui.canvas.brushes import CARDS_FROM, LABELS_FROM, NO_BRUSH, NO_PEN, ROWS_FROM, Brush, draw_badge, draw_lines, draw_rects
+from onnxgraft.gui.canvas.brushes import (
+    CARDS_FROM,
+    LABELS_FROM,
+    NO_BRUSH,
+    NO_PEN,
+    ROWS_FROM,
+    Brush,
+    draw_badge,
+    draw_lines,
+    draw_rects,
+)
 from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import Marks
@@ -74,7 +84,9 @@ class Painting:
         scene, theme, tints = self.scene, self.theme, self.marks.tints
         if tints:
             levels = tints.levels[cards]
-            yield from ((colour, cards[levels == at]) for at, colour in enumerate([theme.border, *tints.colours], -1))
+            yield from (
+                (colour, cards[levels == at]) for at, colour in enumerate([theme.border, *tints.colours], -1)
+            )
         else:
             codes, is_faded = scene.category_codes[cards], scene.is_faded[cards]
             yield theme.border, cards[is_faded]
@@ -173,5 +185,3 @@ def _distinct(shapes: Floats, scale: Floats) -> Floats:
         return shapes
     keys = (shapes * scale).astype(np.int64) @ np.array([1, 1 << 16, 1 << 32, 1 << 48])
     return shapes[np.unique(keys, return_index=True)[1]]
-
-

@@ -68,7 +68,9 @@ class Scene:
         self.site, self.folding, self.pins = site, folding or Folding(), pins or {}
         self.diagram: Diagram = Diagram(site, lettering, self.folding, earlier.diagram if earlier else None)
         diagram, before = self.diagram, earlier.unpinned if earlier and not afresh else None
-        self.unpinned: Layout = lay_out_nested(diagram.boxes, diagram.links, diagram.frames, diagram.homes, before)
+        self.unpinned: Layout = lay_out_nested(
+            diagram.boxes, diagram.links, diagram.frames, diagram.homes, before
+        )
         self.link_cards = link_columns(diagram.links)[::2].T
         self.layout = layout = pinned(self.unpinned, diagram.boxes, self.link_cards, self.pins)
         self.card_areas, self.frame_areas = corners(layout.rects), corners(layout.frames)
@@ -114,7 +116,9 @@ class Scene:
         items: list[int | str] = []
         for at in cards:
             item = self.diagram.cards[at].item
-            items += (node.id for node in self.diagram.groups[at].nodes) if isinstance(item, tuple) else [item]
+            items += (
+                (node.id for node in self.diagram.groups[at].nodes) if isinstance(item, tuple) else [item]
+            )
         return Selection.of(*items)
 
     def hit(self, x: float, y: float, reach: float) -> Hit | None:
@@ -124,7 +128,14 @@ class Scene:
             line = int((y - self.card_areas[at, 1] - HEADER - 2) // ROW)
             row = card.rows[line] if 0 <= line < len(card.rows) else None
             module = self.diagram.groups.get(at)
-            return Hit(card.item, at, row, None, module, bool(module) and x < self.card_areas[at, 0] + PADDING + CHEVRON)
+            return Hit(
+                card.item,
+                at,
+                row,
+                None,
+                module,
+                bool(module) and x < self.card_areas[at, 0] + PADDING + CHEVRON,
+            )
         if (link := self.link_at(x, y, reach)) is not None:
             return Hit(self.diagram.wires[link].value, link=link)
         for module, (left, top, right, _) in zip(self.diagram.framed, self.frame_areas.tolist(), strict=True):
@@ -143,14 +154,18 @@ class Scene:
         return [
             Port(at, is_input, wire, left + width / 2 + offset, y)
             for is_input, wires, y in sides
-            for wire, offset in zip(wires, port_offsets(width, len(wires), np.arange(len(wires))).tolist(), strict=True)
+            for wire, offset in zip(
+                wires, port_offsets(width, len(wires), np.arange(len(wires))).tolist(), strict=True
+            )
         ]
 
     def port_at(self, x: float, y: float, reach: float) -> Port | None:
         """An input also counts along its arrowhead."""
 
         def away(port: Port) -> float:
-            return max(abs(port.x - x), abs(port.y - port.is_input * reach / 2 - y) / (1.5 if port.is_input else 1))
+            return max(
+                abs(port.x - x), abs(port.y - port.is_input * reach / 2 - y) / (1.5 if port.is_input else 1)
+            )
 
         cards = self.cards_in((x - reach, y - reach, x + reach, y + 2 * reach)).tolist()
         nearest = min((port for at in cards for port in self.ports(at)), key=away, default=None)
@@ -176,7 +191,9 @@ class Scene:
             values.update(node.outputs if (node := self.site.index.nodes.get(id_)) else ())  # drawn as rows
 
         def is_whole(module: Module) -> bool:
-            return len(module.nodes) <= len(selection.nodes) and all(it.id in selection.nodes for it in module.nodes)
+            return len(module.nodes) <= len(selection.nodes) and all(
+                it.id in selection.nodes for it in module.nodes
+            )
 
         for at, module in diagram.groups.items():
             if cards[at] and not is_whole(module):
@@ -191,7 +208,9 @@ class Scene:
         """Where to look for a selection: its cards, else where its first value starts or is shown."""
         lit = self.highlight(selection)
         if (lit.cards | lit.partly).any():
-            return bounds_of(np.vstack([self.card_areas[lit.cards | lit.partly], self.frame_areas[lit.frames]]))
+            return bounds_of(
+                np.vstack([self.card_areas[lit.cards | lit.partly], self.frame_areas[lit.frames]])
+            )
         cards = next(filter(None, map(self.cards_of, sorted(lit.values))), None)
         return bounds_of(self.card_areas[cards[:1]]) if cards else None
 

@@ -6,7 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
-from PySide6.QtGui import QContextMenuEvent, QFocusEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtGui import (
+    QContextMenuEvent,
+    QFocusEvent,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+)
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from onnxgraft.gui import theme
@@ -28,7 +36,12 @@ from onnxgraft.model.analysis.shapes import Types
 
 _GRID = 24
 _PORT_REACH = 6  # pixels
-_ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
+_ARROWS = {
+    Qt.Key.Key_Left: (-1, 0),
+    Qt.Key.Key_Right: (1, 0),
+    Qt.Key.Key_Up: (0, -1),
+    Qt.Key.Key_Down: (0, 1),
+}
 _PAGES = {Qt.Key.Key_PageUp: 1, Qt.Key.Key_PageDown: -1}
 _EMPTY = "This graph is empty.\nPress A to add a node, or use the Model menu to add an input."
 
@@ -131,12 +144,16 @@ class Canvas(Viewport):
             painter.eraseRect(self.rect())
             if not self.scene or not self.lit or not self.scene.diagram.cards:
                 painter.setPen(colours.muted)
-                painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, _EMPTY if self.scene else self.placeholder)
+                painter.drawText(
+                    self.rect(), Qt.AlignmentFlag.AlignCenter, _EMPTY if self.scene else self.placeholder
+                )
             painter.setTransform(self.camera.transform())
             brush, area = Brush(painter, colours, self.camera.zoom), self.camera.area(self.size())
             if self.scene and self.lit:
                 self._paint_grid(painter, area)
-                painting = Painting(painter, self.scene, colours, self.lit, self.labels, self.marks, self.shows_order)
+                painting = Painting(
+                    painter, self.scene, colours, self.lit, self.labels, self.marks, self.shows_order
+                )
                 painting.paint(area, self.camera.zoom)
                 card, hovered = self._hovered
                 if self.gesture:
@@ -255,9 +272,15 @@ class Canvas(Viewport):
         if not hit or not self.scene:
             return ""
         item = hit.row.value if hit.row and hit.row.value else hit.item
-        notes = [] if hit.card is None else [problem.message for problem in self.marks.cards.get(hit.card, ())[:3]]
+        notes = (
+            []
+            if hit.card is None
+            else [problem.message for problem in self.marks.cards.get(hit.card, ())[:3]]
+        )
         if isinstance(item, tuple):
-            return tooltip("/".join(item), f"Double-click to {'close' if hit.card is None else 'open'}.", *notes)
+            return tooltip(
+                "/".join(item), f"Double-click to {'close' if hit.card is None else 'open'}.", *notes
+            )
         if isinstance(item, str):
             return tooltip(item, str(self.types.of(self.scene.site, item) or "type unknown"), *notes)
         if self.marks.tints and item in self.marks.tints.notes:

@@ -83,8 +83,14 @@ class Viewport(QWidget):
         camera, view = self.camera, self.camera.area(self.size())
         fitted = Camera.fitting(area, self.size(), camera.zoom if camera.zoom >= LABELS_FROM else 1.0)
         room = 2 * MARGIN / camera.zoom
-        dx, dy = (min(area[at] - room - view[at], max(0, area[at + 2] + room - view[at + 2])) for at in (0, 1))
-        if fitted.zoom != camera.zoom or abs(dx) > (view[2] - view[0]) / 3 or abs(dy) > (view[3] - view[1]) / 3:
+        dx, dy = (
+            min(area[at] - room - view[at], max(0, area[at + 2] + room - view[at + 2])) for at in (0, 1)
+        )
+        if (
+            fitted.zoom != camera.zoom
+            or abs(dx) > (view[2] - view[0]) / 3
+            or abs(dy) > (view[3] - view[1]) / 3
+        ):
             self.look(fitted)
         elif not contains(view, area):
             self.look(camera._replace(x=camera.x + dx, y=camera.y + dy))
@@ -111,7 +117,10 @@ class Viewport(QWidget):
             self.look(self.camera.panned(delta))
 
     def event(self, event: QEvent) -> bool:
-        if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
+        if (
+            isinstance(event, QNativeGestureEvent)
+            and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture
+        ):
             self.zoom_by(1 + event.value(), event.position())
             return True
         return super().event(event)

@@ -1,4 +1,4 @@
-"""Dragging a wire: from an output to an input, from an open input to an output, or an edge's end elsewhere."""
+"""Dragging a wire: from an output or an open input, or by the end of an edge."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ class Wiring(Carry):
     def _source_of(self, port: Port) -> Port:
         ends = self.scene.link_cards
         sources = (it for card in ends[ends[:, 1] == port.card, 0].tolist() for it in self.scene.ports(card))
-        return next((it for it in sources if not it.is_input and it.wire.value == port.wire.value), port._replace(is_input=False))
+        return next(
+            (it for it in sources if not it.is_input and it.wire.value == port.wire.value),
+            port._replace(is_input=False),
+        )
 
     def _node(self, port: Port) -> Node | None:
         item = self.scene.diagram.cards[port.card].item
@@ -105,7 +108,10 @@ class Wiring(Carry):
                 return Port(hit.card, True, Wire(hit.row.value, hit.row.slot), left, y)
             is_own = self._lifted and self._lifted.card == hit.card
             if not is_own and (slot := free_slot(self._site, self._site.index.nodes[hit.item])) is not None:
-                return next((it for it in ports if it.wire.slot == slot), Port(hit.card, True, Wire("", slot), right - 8, top))
+                return next(
+                    (it for it in ports if it.wire.slot == slot),
+                    Port(hit.card, True, Wire("", slot), right - 8, top),
+                )
         return min(ports, key=lambda it: abs(it.x - x), default=None)
 
     def drop(self) -> None:

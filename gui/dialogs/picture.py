@@ -27,9 +27,18 @@ def export_picture(parent: QWidget, tab: Tab, *, selected: bool) -> None:
     if path.suffix.lower()[1:] not in _FORMATS.values():
         document.noted.emit(f"Cannot write {path}: its name must end in .png, .svg or .pdf.")
         return
-    folding, types, faces = Folding(focus=document.selection.nodes, reach=0), document.facts.types, lettering()
+    folding, types, faces = (
+        Folding(focus=document.selection.nodes, reach=0),
+        document.facts.types,
+        lettering(),
+    )
 
     def work() -> list[str]:
         return export(Scene(shown.site, faces, folding) if selected else shown, types, path)
 
-    document.run("Drawing", work, lambda warnings: document.noted.emit(" ".join([f"Saved {path}.", *warnings])), document.noted.emit)
+    document.run(
+        "Drawing",
+        work,
+        lambda warnings: document.noted.emit(" ".join([f"Saved {path}.", *warnings])),
+        document.noted.emit,
+    )

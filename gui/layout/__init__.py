@@ -15,4 +15,16 @@ from onnxgraft.gui.layout.nesting import OUTSIDE, Frame, lay_out_nested
 from onnxgraft.gui.layout.pinning import Pin, Pins, pinned
 from onnxgraft.gui.layout.routing import flatten
 
-__all__ = ["OUTSIDE", "Box", "Frame", "Layout", "Link", "Pin", "Pins", "flatten", "lay_out", "lay_out_nested", "pinned"]
+__all__ = [
+    "OUTSIDE",
+    "Box",
+    "Frame",
+    "Layout",
+    "Link",
+    "Pin",
+    "Pins",
+    "flatten",
+    "lay_out",
+    "lay_out_nested",
+    "pinned",
+]

@@ -46,7 +46,9 @@ class Graph:
 
     def __init__(self, boxes: Sequence[Box], links: Sequence[Link]) -> None:
         self.size = len(boxes)
-        keys, width, height, inputs, outputs, is_input, side, offsets = zip(*boxes, strict=True) if boxes else [()] * 8
+        keys, width, height, inputs, outputs, is_input, side, offsets = (
+            zip(*boxes, strict=True) if boxes else [()] * 8
+        )
         self.keys = list(keys)
         self.inputs: list[int] = np.flatnonzero(is_input).tolist()
         self.width: Floats = np.array(width, np.float64)

@@ -36,7 +36,10 @@ class _Level:
         self.depth: int = parent.depth + 1 if parent else 0
         self.boxes: list[Box] = []
         self.legs: dict[Link, int] = {}
-        self.gates: dict[int, dict[Hashable, _End]] = {TOP: {}, BOTTOM: {}}  # a value's box here, and port outside
+        self.gates: dict[int, dict[Hashable, _End]] = {
+            TOP: {},
+            BOTTOM: {},
+        }  # a value's box here, and port outside
         self.place = parent.add(Box(None, 0, 0, 0, 0)) if parent else 0
         self.origin = np.zeros(2)
 
@@ -64,7 +67,9 @@ class _Level:
         middle = np.round((left + right) / 2)
         self.origin = np.array([width / 2 - middle, 0 if self.gates[TOP] else TITLE_HEIGHT])
         height = self.origin[1] + (rects[:, 1] + rects[:, 3]).max() + (0 if self.gates[BOTTOM] else PADDING)
-        above, below = (tuple(rects[box, 0] - middle for box, _ in self.gates[side].values()) for side in (TOP, BOTTOM))
+        above, below = (
+            tuple(rects[box, 0] - middle for box, _ in self.gates[side].values()) for side in (TOP, BOTTOM)
+        )
         return Box(frame.key, width, height, len(above), len(below), offsets=(above, below))
 
 
@@ -94,7 +99,7 @@ def lay_out_nested(
     outlines = []
     for level in levels.values():
         if level.parent:
-            outlines.append(drawn[level.parent].rects[level.place] + (*level.parent.origin, 0, 0))
+            outlines.append(drawn[level.parent].rects[level.place] + np.pad(level.parent.origin, (0, 2)))
             level.origin += outlines[-1][:2]
     kept = {key: parts[key] for key in (None, *(frame.key for frame in frames))}
     return _joined(drawn, places, routes, np.array(outlines), kept)
@@ -141,8 +146,11 @@ def _joined(
     def owners(field: str) -> Ints:
         return link_of[np.concatenate([getattr(it, field) + first_leg[level] for level, it in drawn.items()])]
 
-    rects = np.concatenate([layout.rects + (*level.origin, 0, 0) for level, layout in drawn.items()])
-    pieces = [np.where(it.pieces == NO_PIECE, NO_PIECE, it.pieces + first_curve[level]) for level, it in drawn.items()]
+    rects = np.concatenate([layout.rects + np.pad(level.origin, (0, 2)) for level, layout in drawn.items()])
+    pieces = [
+        np.where(it.pieces == NO_PIECE, NO_PIECE, it.pieces + first_curve[level])
+        for level, it in drawn.items()
+    ]
     stubs = np.concatenate([layout.stubs for layout in drawn.values()])[legs]
     return Layout(
         rects=rects[[first_box[level] + box for level, box in places]],

@@ -12,7 +12,7 @@ from onnxgraft.gui.layout.routing import BEND, NO_PIECE, TIP, TIP_LENGTH, free_c
 
 
 class Pin(NamedTuple):
-    """The middle of a box's top edge. It follows a neighbour, since edits shift whole stretches of a layout."""
+    """The middle of a box's top edge. It follows a neighbour, since edits shift stretches of a layout."""
 
     x: float
     y: float
@@ -55,8 +55,12 @@ def pinned(layout: Layout, boxes: Sequence[Box], link_boxes: Ints, pins: Pins) -
     return replace(
         layout,
         rects=layout.rects + np.pad(shifts, ((0, 0), (0, 2))),
-        curves=np.concatenate([layout.curves[used], free_curves(starts[loose], necks), lines(necks, ends[loose]), lanes]),
-        curve_links=np.concatenate([leg_links[np.nonzero(is_drawn)[0][first]], loose, loose, leg_links[lane_legs]]),
+        curves=np.concatenate(
+            [layout.curves[used], free_curves(starts[loose], necks), lines(necks, ends[loose]), lanes]
+        ),
+        curve_links=np.concatenate(
+            [leg_links[np.nonzero(is_drawn)[0][first]], loose, loose, leg_links[lane_legs]]
+        ),
         starts=starts,
         ends=ends,
         junctions=layout.junctions[dots],

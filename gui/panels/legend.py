@@ -37,13 +37,17 @@ class Legend(Surface):
             line.hide()
             line.deleteLater()
         if overlay:
-            keys = [widget for text, colour in overlay.legend for widget in (_swatch(colour), Text(text, "muted"))]
+            keys = [
+                widget for text, colour in overlay.legend for widget in (_swatch(colour), Text(text, "muted"))
+            ]
             self._add(overlay.title, keys, "Clear", lambda: document.set_overlay(None))
         if folding.focus:
             self._add("Only the neighbourhood is shown", [], "Show all", stage.toggle_focus)
         if folding.arithmetic is not Arithmetic.SHOWN:
             words = f"Shape arithmetic is {folding.arithmetic.name.lower()}"
-            self._add(words, [], "Show", lambda: stage.fold(replace(stage.folding, arithmetic=Arithmetic.SHOWN)))
+            self._add(
+                words, [], "Show", lambda: stage.fold(replace(stage.folding, arithmetic=Arithmetic.SHOWN))
+            )
         self.setVisible(bool(self._column.count()))
 
     def _add(self, title: str, keys: list[QWidget], verb: str, undo: Callable[[], None]) -> None:

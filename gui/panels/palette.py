@@ -13,7 +13,12 @@ from onnxgraft.model.analysis.operator_search import Offer, offers, ranked
 from onnxgraft.model.graph.sites import Site
 
 _WIDTH, _HEIGHT = 380, 400
-_STEPS: dict[int, int] = {Qt.Key.Key_Down: 1, Qt.Key.Key_Up: -1, Qt.Key.Key_PageDown: 8, Qt.Key.Key_PageUp: -8}
+_STEPS: dict[int, int] = {
+    Qt.Key.Key_Down: 1,
+    Qt.Key.Key_Up: -1,
+    Qt.Key.Key_PageDown: 8,
+    Qt.Key.Key_PageUp: -8,
+}
 
 
 class Palette(Surface):
@@ -54,7 +59,9 @@ class Palette(Surface):
         self.results.viewport().installEventFilter(self)
         self.hide()
 
-    def start(self, site: Site, near: QPoint, purpose: str, chosen: Callable[[Offer], None], *, can_drag: bool) -> None:
+    def start(
+        self, site: Site, near: QPoint, purpose: str, chosen: Callable[[Offer], None], *, can_drag: bool
+    ) -> None:
         self._chosen, self._can_drag, self._chooses_when_loaded, self._offers = chosen, can_drag, False, []
         self.purpose.setText(purpose)
         self.query.clear()
@@ -128,11 +135,20 @@ class Palette(Surface):
         if event.type() == QEvent.Type.MouseButtonPress:
             self._pressed = event.position() if self._can_drag else None
         elif self._pressed and event.buttons() and not self._is_dragging:
-            self._is_dragging = (event.position() - self._pressed).manhattanLength() > QApplication.startDragDistance()
+            self._is_dragging = (
+                event.position() - self._pressed
+            ).manhattanLength() > QApplication.startDragDistance()
         if not self._is_dragging or not self._current:
             return False
         there = self._canvas.mapFromGlobal(event.globalPosition())
-        passed = QMouseEvent(event.type(), there, event.globalPosition(), Qt.MouseButton.LeftButton, event.buttons(), event.modifiers())
+        passed = QMouseEvent(
+            event.type(),
+            there,
+            event.globalPosition(),
+            Qt.MouseButton.LeftButton,
+            event.buttons(),
+            event.modifiers(),
+        )
         self.move(-2 * _WIDTH, 0)  # out of the way; hidden, it would lose the mouse
         self.dragged.emit(self._current, passed)
         if event.type() == QEvent.Type.MouseButtonRelease:

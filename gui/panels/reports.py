@@ -18,8 +18,8 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.canvas.brushes import draw_badge
+from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, Surface, tooltip

@@ -30,7 +30,9 @@ def _fitting(commands: Sequence[Command], query: str) -> list[Command]:
     """Those that can be used now come first, and among them those that start with the query."""
     words = query.casefold().split()
     found = [it for it in commands if all(word in f"{it.menu} {it.name}".casefold() for word in words)]
-    return sorted(found, key=lambda it: (not it.action.isEnabled(), not it.name.casefold().startswith(" ".join(words))))
+    return sorted(
+        found, key=lambda it: (not it.action.isEnabled(), not it.name.casefold().startswith(" ".join(words)))
+    )
 
 
 class Search(QLineEdit):

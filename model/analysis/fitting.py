@@ -33,5 +33,7 @@ def mismatch(site: Site, types: Types, node: Node, slot: int, value: str) -> str
         sibling, other = schema.input(at), name and at != slot and types.of(site, name)
         is_tied = sibling and formal.constraint and sibling.constraint == formal.constraint
         if is_tied and other and other.tensor and conflict(kind, shapeless(other)):
-            return f"{formal.name} of {node.op_type} must be {shapeless(other)} like its other input, not {kind}"
+            return (
+                f"{formal.name} of {node.op_type} must be {shapeless(other)} like its other input, not {kind}"
+            )
     return ""

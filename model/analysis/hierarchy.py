@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 from onnxgraft.model.graph.constants import constant_of
@@ -16,6 +16,8 @@ from onnxgraft.model.graph.records import Graph, Node
 Path = tuple[str, ...]
 
 MAX_DEPTH = 12
+_LEAST, _MOST_LOOSE = 3, 8  # nodes
+_PRELUDE = "(prelude)"
 _SCOPES = "pkg.torch.onnx.name_scopes"
 _WORD = re.compile(r"[^.]+(?:\.\d+(?=\.|$))*")  # an index belongs to the word before it: layers.0
 
@@ -97,7 +99,7 @@ def _from_scopes(text: str) -> Path | None:
     scopes = re.findall(r"'([^']*)'", text)
     if scopes[:1] != [""]:
         return None
-    return tuple(inner.removeprefix(f"{outer}.") for outer, inner in zip(scopes, scopes[1:], strict=False))[:MAX_DEPTH]
+    return tuple(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(scopes))[:MAX_DEPTH]
 
 
 def _paths(index: Index) -> dict[Node, Path]:
@@ -128,7 +130,9 @@ def _in_its_call(path: Path, known: set[Path]) -> Path:
     return path
 
 
-def _adopted(index: Index, start: Node, stated: dict[Node, Path | None], calls: dict[Path, Path]) -> dict[Node, Path]:
+def _adopted(
+    index: Index, start: Node, stated: dict[Node, Path | None], calls: dict[Path, Path]
+) -> dict[Node, Path]:
     """One path for all the pathless nodes that hang together. What leads nowhere stays at the top."""
     members, seen, neighbours, is_read = [start], {start}, set[Path](), False
     for node in members:
@@ -145,7 +149,8 @@ def _adopted(index: Index, start: Node, stated: dict[Node, Path | None], calls: 
 
 
 def _shared(paths: list[Path]) -> Path:
-    return tuple(os.path.commonprefix(paths))  # type: ignore[arg-type]  # it takes any sequences
+    first, last = min(paths, default=()), max(paths, default=())
+    return first[: next((at for at, word in enumerate(first) if word != last[at]), len(first))]
 
 
 def _tree(nodes: tuple[Node, ...], paths: dict[Node, Path]) -> Module:
@@ -164,14 +169,31 @@ def _tree(nodes: tuple[Node, ...], paths: dict[Node, Path]) -> Module:
 
 
 def _simplified(module: Module) -> Module:
-    """A module of one node is no group, and one that holds just another is that other."""
+    """A tiny module is no group, and one that holds just another is that other."""
     children, own = [], module.own
     for child in map(_simplified, module.children):
-        if child.size > 1:
+        if child.size >= _LEAST:
             children.append(child)
         else:
             own += child.own
     if len(children) == 1 and not any(node.op_type != "Constant" for node in own):
         only = children[0]
         return Module(only.path, f"{module.label}/{only.label}", only.children, only.own + own)
+    if len(children) > 1 and len(own) > _MOST_LOOSE:
+        prelude = Module((*module.path, _PRELUDE), _PRELUDE, own=_leading(own, children))
+        if prelude.size > _MOST_LOOSE:
+            moved = set(prelude.own)
+            children, own = [prelude, *children], [node for node in own if node not in moved]
     return Module(module.path, module.label, children, own)
+
+
+def _leading(own: list[Node], children: list[Module]) -> list[Node]:
+    """What prepares masks and positions before any child runs. Loose, it would fill the first page."""
+    later = {name for child in children for node in child.nodes for name in node.outputs}
+    found = []
+    for node in own:
+        if node.op_type != "Constant" and _stated_path(node) is not None and later.isdisjoint(reads(node)):
+            found.append(node)
+        elif node.op_type != "Constant":
+            later.update(node.outputs)
+    return found

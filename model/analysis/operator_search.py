@@ -55,10 +55,15 @@ def ranked(known: list[Offer], query: str) -> list[Offer]:
 
 
 def _offer(schema: Schema, origin: str) -> Offer:
-    operator = f"{schema.domain}::" * bool(schema.domain) + schema.name + f":{schema.overload}" * bool(schema.overload)
+    operator = (
+        f"{schema.domain}::" * bool(schema.domain)
+        + schema.name
+        + f":{schema.overload}" * bool(schema.overload)
+    )
     marks = {"optional": "?", "variadic": "…"}
     inputs, outputs = (
-        ", ".join(slot.name + marks.get(slot.option, "") for slot in side[:8]) for side in (schema.inputs, schema.outputs)
+        ", ".join(slot.name + marks.get(slot.option, "") for slot in side[:8])
+        for side in (schema.inputs, schema.outputs)
     )
     doc = " ".join(schema.doc.split())
     about = f"({inputs}) to {outputs}\n{doc[:_ABOUT]}{'…' * (len(doc) > _ABOUT)}"

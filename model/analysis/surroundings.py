@@ -23,7 +23,12 @@ def neighbourhood(index: Index, centre: Iterable[Node], steps: int) -> set[Node]
     above, below = set(found), set(found)
     for _ in range(steps):
         above = {it for node in above for name in reads(node) for it in index.producers.get(name, ())}
-        below = {it for node in below for name in writes(node) for it in index.readers.get(name, ())[:_MOST_READERS]}
+        below = {
+            it
+            for node in below
+            for name in writes(node)
+            for it in index.readers.get(name, ())[:_MOST_READERS]
+        }
         found |= above | below
     return found
 

@@ -99,7 +99,7 @@ def _lowered(model: Model, version: int) -> Model:
                     if not domain_key(node.domain):
                         lower(
                             draft, node, opset, version, lambda it: dims_of(ValueInfo(type=types.of(old, it)))
-                        )  # noqa: B023
+                        )
                 except NoOlderFormError as error:
                     raise refusal(node, opset, version, str(error)) from None
             model = without_newly_unused(site, draft.close()) if draft.changes_values else model

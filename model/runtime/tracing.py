@@ -91,7 +91,7 @@ def _finding(tracer: Tracer, place: Place, visits: list[Visit]) -> Finding:
         return Finding(fault=fault)
     is_simple = not node.domain and bool(node.input) and len(node.output) == 1
     targets = {
-        asked and rules.constant_target(it.node, it.inputs[0], asked) or None
+        (asked and rules.constant_target(it.node, it.inputs[0], asked)) or None
         for it in visits
         if is_simple and node.op_type == "Reshape" and len(it.inputs) == 2
         for asked in [it.inputs[1].sizes]

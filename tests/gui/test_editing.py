@@ -135,7 +135,7 @@ def test_enter_a_function_and_come_back_to_the_same_view(user, written):
 
 
 def test_the_view_stays_where_it_is_through_an_edit_and_its_undo(user):
-    user.open(real_model("minilm")).find("layer.2/intermediate/dense/MatMul")
+    user.open(real_model("minilm"), flat=True).find("layer.2/intermediate/dense/MatMul")
     neighbours = [
         f"/encoder/layer.2/{name}" for name in ("attention/output/LayerNorm/Div", "intermediate/dense/Add")
     ]

@@ -54,9 +54,13 @@ class Driver:
     def settle(self, analysis=False):
         def is_busy(tab):
             return (
-                tab.activity
-                if analysis and tab is self.tab
-                else tab.document.job or tab.stage.drawing.is_busy
+                (
+                    tab.activity
+                    if analysis and tab is self.tab
+                    else tab.document.job or tab.stage.drawing.is_busy
+                )
+                or tab.inspector.is_busy
+                or tab.outline.listing.is_busy
             )
 
         wait_until(
@@ -100,7 +104,9 @@ class Driver:
     def port(self, name, slot=None):
         """The input with this slot number of a card, or without one its first output."""
         ports = self.canvas.scene.ports(self.card(name))
-        port = next(it for it in ports if (it.is_input and it.wire.slot == slot) or (slot is None and not it.is_input))
+        port = next(
+            it for it in ports if (it.is_input and it.wire.slot == slot) or (slot is None and not it.is_input)
+        )
         point = self.on_screen(port.x, port.y)
         assert self.canvas.rect().contains(point), f"{name} is not on screen"
         return point

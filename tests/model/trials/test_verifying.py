@@ -99,7 +99,9 @@ def test_a_difference_under_the_tolerance_that_grows_is_traced_to_its_start():
 def test_harmless_changes_are_passed_over_a_batch_at_a_time(monkeypatch):
     monkeypatch.setattr(trial, "BATCH_BYTES", 20)
     asked, values = [], trial.Trial.values
-    monkeypatch.setattr(trial.Trial, "values", lambda self, names: asked.append(it := values(self, names)) or it)
+    monkeypatch.setattr(
+        trial.Trial, "values", lambda self, names: asked.append(it := values(self, names)) or it
+    )
     changed = STEPS.replace("Add(a, w)", "Add(w, a)").replace("0.5", "0.4").replace("Sin", "Cos")
     assert verify(parse(STEPS), parse(changed)).first.comparison.other_name == "d"
     assert [list(each) for each in asked[::2]] == [["b"], ["c"], ["d"]]
@@ -130,7 +132,9 @@ def test_a_part_is_checked_against_the_same_values_in_the_whole(cut):
 
 def test_a_size_that_one_model_fixes_is_used_for_both():
     assert verify(parse(STEPS), parse(STEPS.replace("[n,", "[7,")))
-    assert verify(parse(STEPS.replace("[n,", "[5,")), parse(STEPS.replace("[n,", "[7,"))).verdict == "unverified"
+    assert (
+        verify(parse(STEPS.replace("[n,", "[5,")), parse(STEPS.replace("[n,", "[7,"))).verdict == "unverified"
+    )
 
 
 def test_what_was_not_covered_is_listed():
@@ -138,8 +142,13 @@ def test_what_was_not_covered_is_listed():
     found = verify(parse(BRANCHES), changed)
     assert (found.verdict, found.gaps) == ("same", ("These inputs did not take main/branch.else_branch.",))
     found = verify(parse(BRANCHES), changed, RunSettings(feeds={"c": False, "x": [1, 2]}))
-    assert (found.verdict, found.gaps) == ("different", ("These inputs did not take main/branch.then_branch.",))
-    extra = "g (float[2] x) => (float[2] y, float[2] more) { h = Relu(x) k = Neg(h) y = Abs(k) more = Exp(x) }"
+    assert (found.verdict, found.gaps) == (
+        "different",
+        ("These inputs did not take main/branch.then_branch.",),
+    )
+    extra = (
+        "g (float[2] x) => (float[2] y, float[2] more) { h = Relu(x) k = Neg(h) y = Abs(k) more = Exp(x) }"
+    )
     found = verify(parse(CHAIN), parse(extra))
     assert found.gaps == ("Not compared, being outputs of the second model only: 'more'.",)
     assert verify(parse(CHAIN), Expose(["h"]).apply(parse(CHAIN)))
@@ -170,7 +179,10 @@ def test_random_operators_share_a_seed_with_their_twins_and_no_others():
         a = RandomNormalLike(x) e = Exp(x) b = RandomNormalLike(e) y = Sub(a, b) z = Add(a, e) }"""
     assert verify(parse(text), parse(disguise(proto(text), random.Random(1))))
     assert verify(parse(text), parse(text.replace("Sub(a, b)", "Sub(b, a)"))).verdict == "different"
-    assert verify(parse(text), parse(text.replace("Like(x)", "Like<scale = 2.0>(x)"))).first.comparison.name == "a"
+    assert (
+        verify(parse(text), parse(text.replace("Like(x)", "Like<scale = 2.0>(x)"))).first.comparison.name
+        == "a"
+    )
 
 
 def test_an_inlined_model_is_the_same():

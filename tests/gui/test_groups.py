@@ -1,0 +1,103 @@
+import numpy as np
+import onnx
+import pytest
+from PySide6.QtCore import QPoint
+from PySide6.QtGui import QColor
+
+from onnxgraft.gui.canvas.cards import Kind
+from onnxgraft.gui.canvas.folding import Folding
+from onnxgraft.gui.canvas.lettering import lettering
+from onnxgraft.gui.canvas.scene import Scene
+from onnxgraft.gui.overlay import Overlay
+from onnxgraft.model import load
+from onnxgraft.model.analysis.hierarchy import modules_of
+from onnxgraft.model.graph.sites import main_site
+from support import oracle
+from support.geometry import edges_through_boxes, overlapping_boxes
+from support.models import as_proto, parse
+from support.shared import REAL, real_model
+
+LAYER = ("encoder", "layer.0")
+ENTANGLED = """g (float[2] x) => (float[2] y) {
+    ["/a/0"] a0 = Relu(x)  ["/b/0"] b0 = Neg(a0)  ["/a/1"] a1 = Add(a0, b0)  ["/b/1"] b1 = Add(b0, a1)
+    loose = Abs(b1)  ["/a/2"] a2 = Relu(loose)  ["/b/2"] y = Add(a2, x) }"""
+
+
+def titles(user, kind):
+    return [card.title for card in user.canvas.scene.diagram.cards if card.kind is kind]
+
+
+def assert_drawn_properly(scene):
+    layout, diagram = scene.layout, scene.diagram
+    routes = [layout.route(link) for link in range(len(diagram.links))]
+    assert overlapping_boxes(layout.rects) == 0
+    assert edges_through_boxes(layout.rects, [line for route in routes for line in route]) == 0
+    assert [route[0][0].tolist() for route in routes] == layout.starts.tolist()
+    assert [route[-1][-1].tolist() for route in routes] == layout.ends.tolist()
+    for module, frame in zip(diagram.framed, scene.frame_areas.tolist(), strict=True):
+        inside = {card for node in module.nodes for card in scene.cards_of(node.id)}
+        assert set(scene.cards_in(frame).tolist()) == inside
+
+
+@pytest.mark.parametrize("name", [*REAL, "entangled"])
+def test_groups_draw_properly_shut_half_open_and_open(qapp, name):
+    site = main_site(parse(ENTANGLED) if name == "entangled" else load(real_model(name)))
+    paths = [module.path for module in modules_of(site.graph).walk()]
+    assert name != "entangled" or paths == [(), ("a",), ("b",)]
+    for opened in ((), paths[1::2], paths):
+        assert_drawn_properly(Scene(site, lettering(), Folding(True, frozenset(opened))))
+
+
+def test_a_large_model_opens_as_groups_which_open_under_the_pointer(user):
+    user.open(real_model("minilm"))
+    assert titles(user, Kind.GROUP) == ["embeddings", *(f"layer.{at}" for at in range(6))]
+    assert user.canvas.scene.diagram.cards[user.card(LAYER)].detail == "101 nodes · 1.8 M weights"
+    place = user.on_screen(*user.canvas.scene.places[LAYER])
+    user.double_click(user.point(LAYER))
+    assert "attention" in titles(user, Kind.GROUP)
+    assert user.on_screen(*user.canvas.scene.places[LAYER]) == place
+    user.click(user.on_screen(*user.canvas.scene.layout.frames[-1][:2]) + QPoint(14, 14))
+    assert user.on_screen(*user.canvas.scene.places[LAYER]) == place
+    assert "layer.0" in titles(user, Kind.GROUP)
+    user.press("G")
+    assert not titles(user, Kind.GROUP) and len(titles(user, Kind.NODE)) == 491
+
+
+def test_deleting_a_group_drops_a_transformer_layer(user):
+    user.open(path := real_model("minilm")).click(LAYER)
+    user.press("Shift+Del")
+    assert titles(user, Kind.GROUP) == ["embeddings", *(f"layer.{at}" for at in range(1, 6))]
+    expected = onnx.load(path)
+    gone, given = (f"/{it}/LayerNorm/Add_1_output_0" for it in ("encoder/layer.0/output", "embeddings"))
+    for node in expected.graph.node:
+        node.input[:] = [given if name == gone else name for name in node.input]
+    oracle.assert_same(oracle.run(as_proto(user.document.model)), oracle.run(expected))
+
+
+def test_search_problems_and_colours_reach_into_shut_groups(user):
+    user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
+    assert user.canvas.rect().contains(user.point("/encoder/layer.3/attention/self/Softmax"))
+    (node,) = user.document.selected_nodes()
+    user.press("Del")
+    user.press("[")
+    user.settle(analysis=True)
+    assert user.card(("encoder",)) in user.canvas.marks.cards
+    user.press("Ctrl+Z")
+    user.document.set_overlay(
+        Overlay("Time", [("low", QColor("blue")), ("high", QColor("red"))], {node.id: 1})
+    )
+    assert np.flatnonzero(user.canvas.marks.tints.levels == 1).tolist() == [user.card(("encoder",))]
+
+
+def test_focus_shows_a_neighbourhood_and_shape_arithmetic_can_go(user):
+    user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
+    user.press("Shift+F")
+    near = titles(user, Kind.NODE)
+    assert "Softmax" in near and len(near) < 15 and titles(user, Kind.BEYOND)
+    user.press("Shift+F", "G", "H")
+    shapes = [at for at, card in enumerate(user.canvas.scene.diagram.cards) if card.title == "Shape"]
+    assert shapes and user.canvas.scene.is_faded[shapes].all()
+    user.press("H")
+    assert {"Shape", "Concat"}.isdisjoint(titles(user, Kind.NODE)) and titles(user, Kind.NODE).count(
+        "Reshape"
+    ) == 24
