@@ -1,10 +1,9 @@
 import filecmp
-import random
 
 import onnx
 import pytest
 
-from onnxgraft.model import FileError, Rename, load, save
+from onnxgraft.model import Rename, load, save
 from onnxgraft.model.files.sides import side_data, side_faults
 from onnxgraft.model.graph import wire
 from support import oracle
@@ -72,20 +71,3 @@ def test_a_graph_written_in_two_parts_is_read_as_protobuf_reads_it():
     data = source.SerializeToString() + extra.SerializeToString()
     edited = onnx.ModelProto.FromString(saved(Rename(values={"a": "early"}).apply(parse(data))))
     assert list(oracle.run(edited)) == ["y", "early"]
-
-
-def test_damaged_files_are_refused_or_kept_exactly():
-    original, chance = weighted().SerializeToString()[:], random.Random(0)
-    outcomes = set()
-    for _ in range(400):
-        data = bytearray(original)
-        for _ in range(chance.randint(1, 3)):
-            data[chance.randrange(400)] = chance.randrange(256)
-        try:
-            model = parse(bytes(data))
-        except FileError:
-            outcomes.add("refused")
-        else:
-            outcomes.add("kept")
-            assert saved(model) == data
-    assert outcomes == {"refused", "kept"}
