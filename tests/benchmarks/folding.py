@@ -1,0 +1,63 @@
+"""Node counts after `clean --fold`, beside onnxslim's, on the real models.
+
+Needs ONNXGRAFT_MODELS, and onnxslim on the path. Nodes in bodies and in function definitions count.
+Both tools get the same file: as it is, and with fixed input shapes.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import onnx
+import onnxslim
+
+from onnxgraft.model import Fold, SetShapes, load, save
+
+FIXED = {
+    "minilm": SetShapes(batch=1, dims={"sequence_length": 128}),
+    "ppocr_det": SetShapes({"x": "1,3,640,640"}),
+    "silero_vad": SetShapes({"input": "1,576", "state": "2,1,128"}),
+    "kokoro": SetShapes(dims={"sequence_length": 64}),
+    "piper": SetShapes(batch=1, dims={"phonemes": 64}),
+    "smollm2_135m_dynamo": SetShapes(batch=1, dims={"sequence": 32}),
+    "smollm2_2layers_functions": SetShapes(batch=1, dims={"sequence": 32}),
+}
+
+
+def count(path):
+    model = onnx.load(path, load_external_data=False)
+    graphs = [model.graph, *model.functions]
+    for graph in graphs:
+        graphs += (it.g for node in graph.node for it in node.attribute if it.HasField("g"))
+    return f"{sum(len(graph.node) for graph in graphs):,}"
+
+
+def measured(work, path):
+    started = time.perf_counter()
+    try:
+        work(path)
+    except Exception as error:
+        return f"fails ({type(error).__name__})"
+    return f"{count(path)} ({time.perf_counter() - started:.1f} s)"
+
+
+def row(name, shapes, source, folder):
+    ours = measured(lambda path: save(Fold().apply(load(source)), path), folder / "ours.onnx")
+    theirs = measured(lambda path: onnxslim.slim(str(source), str(path)), folder / "theirs.onnx")
+    print(f"| `{name}` | {shapes} | {count(source)} | {ours} | {theirs} |", flush=True)
+
+
+def main():
+    print(f"| Model | Inputs | Before | onnxgraft | onnxslim {onnxslim.__version__} |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or FIXED:
+        source = Path(os.environ["ONNXGRAFT_MODELS"], f"{name}.onnx")
+        with tempfile.TemporaryDirectory() as folder:
+            row(name, "as exported", source, Path(folder))
+            save(FIXED[name].apply(load(source)), fixed := Path(folder, "fixed.onnx"))
+            row(name, "fixed", fixed, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

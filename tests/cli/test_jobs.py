@@ -1,0 +1,49 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnxgraft.cli.main import main
+from support import oracle
+from support.models import proto
+
+MODEL = """g (float[1, 2, h, 2] x) => (float[1, ?] y) <int64[2] s = {1, -1}, float big = {1e9}> {
+    i = Identity(x) n = Neg(big) m = Max(i, n) [flat] y = Reshape(m, s) }"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_the_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(proto(MODEL), "m.onnx")
+
+
+def command(line):
+    name, *options = line.split()
+    return main([name, "m.onnx", "-o", "m.onnx", *options])
+
+
+def test_set_input_does_it_all_at_once(capsys):
+    assert command("set-input --shape x 3,2,h,2 --dim h 5 --dtype x uint8 --layout x NHWC") == 0
+    said = capsys.readouterr()
+    assert "'y' is now float32[3 × 20]" in said.out and "Reshape 'flat'" in said.err
+    assert oracle.run("m.onnx", {"x": np.ones((3, 5, 2, 2), np.uint8)})["y"].shape == (3, 20)
+
+
+def test_clean_fold_float16_opset_and_shapes_in_a_row(capsys):
+    feeds, expected = oracle.try_run("m.onnx")
+    for line, count in (("clean", 3), ("clean --fold", 2), ("float16 --keep-io", 4), ("opset --version 13 --ir 7", 4)):
+        assert command(line) == 0
+        assert len(onnx.load("m.onnx").graph.node) == count
+    assert command("shapes") == 0
+    said, model = capsys.readouterr(), onnx.load("m.onnx")
+    assert "Nodes from 4 to 3" in said.out and "overflow float16" in said.err
+    assert (model.ir_version, model.opset_import[0].version, len(model.graph.value_info)) == (7, 13, 3)
+    oracle.assert_same(oracle.run("m.onnx", feeds), expected, 1e-2)
+
+
+@pytest.mark.parametrize(
+    "line", ["set-input", "set-input --dim w 2", "set-input --batch -3", "opset", "opset --ir 5", "float16 --keep Maxx"]
+)
+def test_a_refusal_is_one_line_and_changes_nothing(line, capsys):
+    assert command(line) == 2
+    assert capsys.readouterr().err.count("\n") == 1
+    assert onnx.load("m.onnx") == proto(MODEL)

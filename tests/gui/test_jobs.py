@@ -1,0 +1,101 @@
+"""Whole-model jobs, done with the mouse and the keyboard and judged by onnxruntime."""
+
+import shutil
+
+import numpy as np
+import onnx
+
+from support import oracle
+from support.driver import texts, wait_until
+from support.models import CHAIN, operators
+from support.shared import real_model
+
+
+def previewed(dialog):
+    wait_until(lambda: not dialog.trial.is_busy and not dialog.noting.is_busy)
+    return " ".join(texts(dialog))
+
+
+def saved(user, path):
+    user.press("Ctrl+S")
+    wait_until(lambda: not user.document.is_modified)
+    oracle.check(path)
+    return path
+
+
+def test_minilm_gets_a_fixed_batch_size_and_is_folded(user, tmp_path):
+    user.open(path := shutil.copy(real_model("minilm"), tmp_path / "minilm.onnx"))
+    user.press("Ctrl+B")
+    dialog = user.enter_dialog()
+    user.type("2")
+    assert dialog.shapes["attention_mask"].text() == "2, sequence_length"
+    user.type_into(dialog.dims["sequence_length"], "16")
+    assert "last_hidden_state becomes float32[2 × 16 × 384]" in previewed(dialog)
+    user.confirm()
+    user.choose("Fold constants")
+    assert "Nodes from 637 to" in user.tab.banner.message.text()
+
+    assert not {"Shape", "Concat", "Constant"} & {node.op_type for node in onnx.load(saved(user, path)).graph.node}
+    session = oracle.session(path)
+    assert [each.shape for each in (*session.get_inputs(), *session.get_outputs())] == [[2, 16]] * 3 + [[2, 16, 384]]
+    feeds = oracle.feeds_for(session) | {"input_ids": np.arange(1000, 1032).reshape(2, 16)}
+    oracle.assert_same(oracle.run(path, feeds), oracle.run(real_model("minilm"), feeds), 1e-5)
+
+
+def test_ppocr_takes_uint8_nhwc(user, tmp_path):
+    user.open(path := shutil.copy(real_model("ppocr_det"), tmp_path / "det.onnx"))
+    user.choose("Change element types and layouts")
+    dialog = user.enter_dialog()
+    user.pick(dialog.types["x"], "uint8")
+    user.pick(dialog.layouts["x"], "NCHW → NHWC")
+    user.confirm()
+
+    pixels = np.random.default_rng(0).integers(0, 4, (1, 64, 96, 3), np.uint8)
+    expected = oracle.run(real_model("ppocr_det"), {"x": pixels.transpose(0, 3, 1, 2).astype(np.float32)})
+    oracle.assert_same(oracle.run(saved(user, path), {"x": pixels}), expected)
+
+
+def test_a_repair_is_offered_and_a_bad_shape_explained(user, written):
+    text = 'g (float[1, 2, 2] x) => (float[1, 4] y) <int64[2] s = {1, 4}> { ["<b>"] y = Reshape(x, s) }'
+    user.open(path := written(text))
+    user.press("Ctrl+B")
+    dialog = user.enter_dialog()
+    user.type_into(dialog.shapes["x"], "3x2.5")
+    assert "not a size" in previewed(dialog) and not dialog.ok.isEnabled()
+    user.type_into(dialog.shapes["x"], "[3, 2, 2]")
+    assert "Repaired 1 node that hard-coded an old size: Reshape '<b>'" in previewed(dialog)
+    dialog.repair.setFocus()
+    user.press("Space")
+    assert "still hard-coded" in previewed(dialog)
+    user.press("Space")
+    user.confirm()
+    assert oracle.run(saved(user, path))["y"].shape == (3, 4)
+
+
+def test_the_selection_is_converted_to_float16_and_undone(user, written):
+    user.open(written(CHAIN))
+    user.click("b")
+    user.choose("Convert to float16")
+    assert "2 Casts" in previewed(user.enter_dialog())
+    user.confirm()
+    assert operators(user.graph) == ["Relu", "Cast", "Neg", "Cast", "Abs"]
+    user.press("Ctrl+Z")
+    assert operators(user.graph) == ["Relu", "Neg", "Abs"]
+
+
+def test_versions_are_set_or_refused_in_place(user, written):
+    user.open(path := written(CHAIN))
+    user.choose("Set the IR version")
+    dialog = user.enter_dialog()
+    user.type("7")
+    assert "uses opset 18" in previewed(dialog)
+    user.press("Escape")
+    user.activate()
+    for action, number in (("Convert the opset", "13"), ("Set the IR version", "7")):
+        user.choose(action)
+        user.enter_dialog()
+        user.type(number)
+        user.confirm()
+    user.choose("Write inferred shapes")
+    model = onnx.load(saved(user, path))
+    assert (model.ir_version, model.opset_import[0].version, len(model.graph.value_info)) == (7, 13, 2)
