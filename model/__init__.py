@@ -10,11 +10,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 _HOMES = {
-    "analysis.diff": "Difference diff",
+    "analysis.diff": "diff",
+    "analysis.difference": "Difference",
     "analysis.interface": "InterfaceChange interface_changes",
     "analysis.patterns": "pattern_of",
     "analysis.problem": "Problem",
     "analysis.problems": "check",
+    "analysis.queries": "NodeInfo list_inputs list_nodes list_outputs list_types list_weights read_weight",
     "analysis.similar": "Match find_similar",
     "edits.adapting": "AdaptInterface",
     "edits.annotating": "WriteShapes",
@@ -62,13 +64,20 @@ _HOMES = {
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
 if TYPE_CHECKING:
-    from onnxgraft.model.analysis.diff import Difference as Difference
     from onnxgraft.model.analysis.diff import diff as diff
+    from onnxgraft.model.analysis.difference import Difference as Difference
     from onnxgraft.model.analysis.interface import InterfaceChange as InterfaceChange
     from onnxgraft.model.analysis.interface import interface_changes as interface_changes
     from onnxgraft.model.analysis.patterns import pattern_of as pattern_of
     from onnxgraft.model.analysis.problem import Problem as Problem
     from onnxgraft.model.analysis.problems import check as check
+    from onnxgraft.model.analysis.queries import NodeInfo as NodeInfo
+    from onnxgraft.model.analysis.queries import list_inputs as list_inputs
+    from onnxgraft.model.analysis.queries import list_nodes as list_nodes
+    from onnxgraft.model.analysis.queries import list_outputs as list_outputs
+    from onnxgraft.model.analysis.queries import list_types as list_types
+    from onnxgraft.model.analysis.queries import list_weights as list_weights
+    from onnxgraft.model.analysis.queries import read_weight as read_weight
     from onnxgraft.model.analysis.similar import Match as Match
     from onnxgraft.model.analysis.similar import find_similar as find_similar
     from onnxgraft.model.edits.adapting import AdaptInterface as AdaptInterface

@@ -7,7 +7,7 @@ from typing import Any
 from onnxgraft.model.analysis.schemas import schema_of
 from onnxgraft.model.files.arrays import to_array, widened
 from onnxgraft.model.graph.codec import decode
-from onnxgraft.model.graph.constants import elements, find_constant
+from onnxgraft.model.graph.constants import constant_of, elements, find_constant
 from onnxgraft.model.graph.errors import EditError, FileError
 from onnxgraft.model.graph.index import index_of, writes
 from onnxgraft.model.graph.records import Attribute, Graph, Node, Tensor, Weight
@@ -19,12 +19,12 @@ SHORT = 16  # elements
 
 def constant_at(site: Site, name: str) -> Weight | None:
     """Exporters store equal weights once, and hand them on through an Identity."""
-    if (weight := find_constant(site, name)) or not (owner := site.owner(name)):
-        return weight
-    match owner.index.producers.get(name):
-        case [node] if node.is_op("Identity") and node.inputs:
-            return find_constant(owner, node.inputs[0])
-    return None
+    index = site.index
+    if not (makers := index.producers.get(name)):
+        return index.weights.get(name) or find_constant(site, name)
+    if makers[0].op_type == "Identity" and makers[0].inputs:
+        return find_constant(site, makers[0].inputs[0])
+    return constant_of(makers[0])
 
 
 def same_constant(first: Weight | None, second: Weight | None, tolerance: float = TOLERANCE) -> bool:

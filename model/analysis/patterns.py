@@ -99,6 +99,8 @@ class Pattern:
             raise EditError("A pattern needs a node that is not a Constant.")
         if self.site.index.free:
             raise EditError(f"Nothing in the pattern produces its {listed(self.site.index.free)}.")
+        if twice := [name for name, nodes in self.site.index.producers.items() if len(nodes) > 1]:
+            raise EditError(f"The pattern has more than one producer of {listed(twice)}.")
         if cycles(self.model.graph):
             raise EditError("The pattern has a cycle.")
         if stray := [name for name in self.outputs if name not in self.makers]:

@@ -193,16 +193,17 @@ class _Search:
 
     def _bind(self, step: _Step, slots: tuple[str, ...], values: dict[str, str]) -> bool:
         for own, name in zip(step.slots, slots, strict=True):
-            if own in values:
-                if values[own] != name and not self._is_twin(own, values[own], name):
-                    return False
-            elif own in self._makers:  # its producer is looked at now, so that a wrong order ends at once
+            if (known := values.get(own)) is not None:
+                if known == name or self._is_twin(own, known, name):
+                    continue
+                return False
+            if own in self._makers:  # its producer is looked at now, so that a wrong order ends at once
                 made = self._index.producers.get(name)
                 if not made or made[0].op_type != self._makers[own]:
                     return False
             elif not name or not self._can_stand_for(own, name):
                 return False
-            values.setdefault(own, name)
+            values[own] = name
         return True
 
     def _can_stand_for(self, own: str, name: str) -> bool:

@@ -40,7 +40,7 @@ class MisreadError(OnnxgraftError):
 def _class_named(name: str) -> type:
     """One of onnxgraft's edits, or one that the program has defined. No module is ever named."""
     api = importlib.import_module("onnxgraft.model")
-    for public in api.__all__:
+    for public in [name] if name in api.__all__ else api.__all__:
         getattr(api, public)  # until it is used, an edit is not imported
     found: list[type] = list(_RECORDABLE)
     for cls in found:
@@ -104,23 +104,24 @@ def _written_array(array: Any, shelf: Shelf) -> dict[str, Any]:
     return entry | {"file": shelf.put_array(np.asarray(array))}
 
 
-def read(data: Any, shelf: Shelf) -> Any:
+def read(data: Any, shelf: Shelf, place: str = "") -> Any:
     """The value that `written` gave this for."""
+    with _at(place):
+        return _value(data, shelf)
+
+
+def _value(data: Any, shelf: Shelf) -> Any:
     if isinstance(data, list):
-        return tuple(_read_at(f"[{at}]", item, shelf) for at, item in enumerate(data))
+        return tuple(read(item, shelf, f"[{at}]") for at, item in enumerate(data))
+    if isinstance(data, str):
+        data.encode("utf-8", "surrogateescape")  # JSON can spell half a character, and ONNX cannot
     if not isinstance(data, dict):
         return data
-    fields = {key: _read_at(f".{key}", item, shelf) for key, item in data.items() if key != TYPE}
+    fields = {read(key, shelf): read(item, shelf, f".{key}") for key, item in data.items() if key != TYPE}
     if TYPE not in data:
         return fields
-    with _at(""):
-        made = _made(name := str(data[TYPE]), fields)
-        return made.value_on(shelf) if name in _BUILT_IN else made
-
-
-def _read_at(place: str, data: Any, shelf: Shelf) -> Any:
-    with _at(place):
-        return read(data, shelf)
+    made = _made(name := str(data[TYPE]), fields)
+    return made.value_on(shelf) if name in _BUILT_IN else made
 
 
 @contextmanager

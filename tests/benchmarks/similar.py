@@ -56,10 +56,8 @@ def main():
         for like_the_first in (lambda at: True, lambda at: at % 100 == 0):
             onnx.save(blocks(like_the_first), path := Path(folder, "model.onnx"))
             opening, finding, count = np.median([measured(path) for _ in range(RUNS)], axis=0)
-            print(
-                f"| {count:,.0f} of {BLOCKS:,} | {opening:.2f} s | {finding:.2f} s | {finding / opening:.2f} |"
-            )
-            worst = max(worst, finding / opening)
+            worst = max(worst, ratio := finding / opening)
+            print(f"| {count:,.0f} of {BLOCKS:,} | {opening:.2f} s | {finding:.2f} s | {ratio:.2f} |")
     return int(worst > 1)
 
 

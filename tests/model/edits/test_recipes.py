@@ -206,6 +206,7 @@ def test_a_file_that_is_no_recipe_says_why(path, content, message):
         ),
         ({"$type": "Holding", "value": {"$type": "array", "dtype": "int8", "values": [1.5]}}, "not all int8"),
         ({"$type": "os.system", "command": "ls"}, "There is no $type 'os.system'"),
+        ({"$type": "Rename", "values": {"a": "\ud800"}}, "field values.a: 'utf-8' codec can't encode"),
         ({"nodes": []}, 'step 2: A step needs "$type"'),
     ],
 )

@@ -30,6 +30,8 @@ def random_part(chance, model):
 def sweep(path, tmp_path, rounds):
     model, chance = load(path), random.Random(path.name)
     expected, is_valid = oracle.try_run(path), oracle.passes_checker(path)
+    if "broken" in path.name:
+        pytest.skip("its parts are no patterns")
     for _ in range(rounds):
         site, part = random_part(chance, model)
         pattern = pattern_at(site, part)
