@@ -118,7 +118,10 @@ class Monkey:
         elif not self.window.document or (self.window.tab is not self.home and self.chance.random() < 0.2):
             self.window.show_tab(self.home)
         else:
-            moves = {self._act: 8, self._select: 5, self._gesture: 4, self._poke: 6, self._wander: 1}
+            document = self.user.document
+            is_wrecked = len(document.model.graph.nodes) < len(document.opened.graph.nodes) / 2
+            moves = {self._act: 10, self._select: 6, self._gesture: 3, self._poke: 6, self._wander: 1}
+            moves[self._go_back] = 10 if is_wrecked else 0.2
             self.chance.choices(list(moves), list(moves.values()))[0]()
 
     def _note(self, text):
@@ -141,15 +144,28 @@ class Monkey:
         return [*index.defined(), *index.free, *index.inputs, *index.outputs]
 
     def _select(self):
-        document = self.user.document
-        items = self.chance.choice([list(document.site.index.nodes)] * 2 + [self._names()])
-        at = self.chance.randrange(len(items) + 1)
+        """By kind first, so that the one If among many Convs is not passed over."""
+        document, graph = self.user.document, self.user.graph
+        kinds = [graph.input_names, graph.output_names, [each.name for each in graph.weights], self._names()]
+        kinds += [
+            [node.id for node in graph.nodes],
+            [node.id for node in graph.nodes if document.site.interiors(node)],
+        ] * 3
+        items = self.chance.choice([each for each in kinds if each] or [[]])
+        at = self.chance.randrange(len(items) or 1)
         chosen = items[at : at + self.chance.choice([1, 1, 1, 2, 4])]
         self._note(f"select {[str(document.site.index.nodes.get(each, each)) for each in chosen]}")
         document.show(document.site, Selection.of(*chosen))
 
+    def _go_back(self):
+        """Or else little would soon be left of the model."""
+        stack = self.user.document.stack
+        self._note("go back in the history")
+        stack.setIndex(self.chance.randrange(stack.index() or 1))
+
     def _wander(self):
-        site = self.chance.choice(list(all_sites(self.user.document.model)))
+        sites = list(all_sites(self.user.document.model))
+        site = self.chance.choice([sites[0], self.chance.choice(sites)])
         self._note(f"go to {site.label}")
         self.user.document.show(site)
 
