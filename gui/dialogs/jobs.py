@@ -108,7 +108,7 @@ class InputShapes(_JobDialog):
     def __init__(self, parent: QWidget, document: Document) -> None:
         super().__init__(parent, document, "Change input shapes", "Change")
         inputs = [each for each in fed_inputs(self.model) if each.type and each.type.tensor]
-        self._own = {each.name: dims_of(each) or () for each in inputs}
+        self._own = {each.name: dims_of(each.type) or () for each in inputs}
         batch = next((self._own[name][axis] for name, axis in batch_axes(self.model).items()), None)
         symbols = {it.symbol: None for dims in self._own.values() for it in dims if it.symbol}
         self.batch = QLineEdit(placeholderText=f"{batch} now; a size such as 4, or a symbol such as N")
@@ -118,7 +118,8 @@ class InputShapes(_JobDialog):
             if not batch or name != batch.symbol
         }
         self.shapes = {name: QLineEdit(_typed(dims)) for name, dims in self._own.items()}
-        self.repair = QCheckBox("Repair nodes that hard-code an old size", checked=True)
+        self.repair = QCheckBox("Repair nodes that hard-code an old size")
+        self.repair.setChecked(True)
         self.add_table(
             [
                 ("Dimensions", [*[("Batch size", self.batch)] * bool(batch), *self.dims.items()]),
@@ -171,7 +172,7 @@ class Interface(_JobDialog):
                 types = self.types[info.name] = QComboBox()
                 types.addItems(list(dict.fromkeys((own, *ELEMENT_NAMES[:13], "bfloat16"))))
                 layouts = self.layouts[info.name] = QComboBox(editable=True)
-                layouts.addItems([_AS_IT_IS, *_LAYOUTS.get(len(dims_of(info) or ()), ())])
+                layouts.addItems([_AS_IT_IS, *_LAYOUTS.get(len(dims_of(info.type) or ()), ())])
                 layouts.setMinimumWidth(170)
                 layouts.setToolTip("The model's own order of axes, then the new one")
                 for combo in (types, layouts):
@@ -200,7 +201,8 @@ class Float16(_JobDialog):
         self.extent.addItems(
             [*[f"The {counted(len(self._nodes), 'selected node')}"] * bool(self._nodes), "The whole model"]
         )
-        self.keep_io = QCheckBox("Keep inputs and outputs in float32", checked=True)
+        self.keep_io = QCheckBox("Keep inputs and outputs in float32")
+        self.keep_io.setChecked(True)
         self.keep = QLineEdit(placeholderText="operators, such as Softmax, Pow")
         self.form.addRow("Convert", self.extent)
         self.form.addRow("Keep in float32", self.keep)
@@ -218,10 +220,9 @@ class Float16(_JobDialog):
 
     def outcome(self, result: Model) -> Sequence[str]:
         old, new = summarize(self.model), summarize(result)
-        casts = counted(new.operators["Cast"] - old.operators["Cast"], "Cast")
-        return [
-            f"Weights go from {bytes_text(old.weight_bytes)} to {bytes_text(new.weight_bytes)}, with {casts} more."
-        ]
+        casts = counted(new.operators["Cast"] - old.operators["Cast"], "more Cast")
+        was, now = bytes_text(old.weight_bytes), bytes_text(new.weight_bytes)
+        return [f"Weights go from {was} to {now}, with {casts}."]
 
 
 class Opset(_JobDialog):

@@ -16,12 +16,12 @@ from onnxgraft.model.graph.sites import Site, all_sites
 HALF = 10  # TensorProto.FLOAT16
 # They take float16, but count, sum over long runs or hold coordinates, and would lose too much.
 _NEED_FLOAT32 = {
-    "CumSum", "DequantizeLinear", "DFT", "QuantizeLinear", "Range", "RoiAlign", "STFT", "Bernoulli", "EyeLike",
-    "Multinomial", "RandomNormalLike", "RandomUniformLike",
+    "Bernoulli", "CumSum", "DequantizeLinear", "DFT", "EyeLike", "Multinomial", "QuantizeLinear",
+    "RandomNormalLike", "RandomUniformLike", "Range", "RoiAlign", "STFT",
 }  # fmt: skip
 _SIZE_ARITHMETIC = {
-    "Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Identity", "Max", "Min", "Mul", "Round", "Slice",
-    "Squeeze", "Sub", "Unsqueeze",
+    "Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Identity", "Max", "Min", "Mul", "Round",
+    "Slice", "Squeeze", "Sub", "Unsqueeze",
 }  # fmt: skip
 
 
@@ -88,7 +88,9 @@ class Plan:
         around = [node, *(each.holder for each in site.outward() if each.holder)]
         is_chosen = self._chosen is None or any(each.id in self._chosen for each in around)
         # onnxruntime cannot add up scattered float16.
-        is_sum = node.op_type.startswith("Scatter") and (how := node.attribute("reduction")) and how.s != b"none"
+        is_sum = (
+            node.op_type.startswith("Scatter") and (how := node.attribute("reduction")) and how.s != b"none"
+        )
         is_kept = node.op_type in self._keep or node.op_type in _NEED_FLOAT32 or is_sum
         return is_chosen and not is_kept and not domain_key(node.domain)
 

@@ -3,14 +3,7 @@
 from collections.abc import Iterator
 
 from onnxgraft.model.analysis.problem import Problem, sentence
-from onnxgraft.model.analysis.shapes import (
-    Prepared,
-    Types,
-    conflict,
-    remembered,
-    shapeless,
-    stale_declarations,
-)
+from onnxgraft.model.analysis.shapes import Prepared, Types, conflict, shapeless, stale_declarations
 from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
@@ -47,7 +40,7 @@ def find_problems(prepared: Prepared) -> list[Problem]:
 
 def node_problems(prepared: Prepared) -> tuple[list[Problem], Types]:
     """What the operators' schemas object to, and the types that were found on the way."""
-    faults, answer = remembered(checking.diagnose, prepared.data)
+    faults, answer = prepared.ask(checking.diagnose)
     types = prepared.decoded(answer)
     sites = {site.graph.id: site for site in all_sites(prepared.model)}
     problems = []

@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.calls import runaway
 from onnxgraft.model.graph.codec import Decoder, kept, mapped, rewrite
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import index_of
@@ -92,15 +93,9 @@ def infer_types(model: Model, *, thorough: bool = True) -> Types:
     return prepared.refine(types, sizes=True) if thorough else types
 
 
-def remembered(
-    function: Callable[..., T], *arguments: Hashable, time_limit: float = children.TIME_LIMIT
-) -> T:
-    """`children.call`, for a question about a skeleton. One edit, and the window after it, ask the same again."""
-    return cast("T", _asked(function, arguments, time_limit))
-
-
 @lru_cache(maxsize=6)
 def _asked(function: Callable[..., object], arguments: tuple[Hashable, ...], time_limit: float) -> object:
+    """An edit, its notes and the window after it all want to know the same of one model."""
     return children.call(function, *arguments, time_limit=time_limit)
 
 
@@ -143,9 +138,15 @@ class Prepared:
             id=GraphId(),
         )
 
+    def ask(self, function: Callable[..., T], *more: Hashable, time_limit: float = children.TIME_LIMIT) -> T:
+        """Call a function of the skeleton in the child, unless the same was asked a moment ago."""
+        if reason := runaway(self.model):
+            raise children.ChildError(reason)
+        return cast("T", _asked(function, (self.data, *more), time_limit))
+
     def infer(self) -> Types:
         try:
-            return self.decoded(remembered(inference.infer, self.data))
+            return self.decoded(self.ask(inference.infer))
         except children.ChildError as error:
             return Types(failure=str(error))
 
@@ -158,9 +159,7 @@ class Prepared:
         if types.failure or len(self.data) > _MAX_SYMBOLIC_BYTES:
             return types
         try:
-            answer = remembered(
-                inference.infer_symbolically, self.data, sizes, time_limit=_SYMBOLIC_TIME_LIMIT
-            )
+            answer = self.ask(inference.infer_symbolically, sizes, time_limit=_SYMBOLIC_TIME_LIMIT)
         except children.ChildError:
             return types
         more = self.decoded(answer).inferred

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from onnxgraft.model.analysis.shapes import Prepared, Types, remembered
+from onnxgraft.model.analysis.shapes import Prepared, Types
 from onnxgraft.model.graph.constants import Scalar, elements, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.names import kept_even_unread, training_names
-from onnxgraft.model.graph.records import Model, ValueInfo
+from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import Site, main_site
-from onnxgraft.model.graph.types import Dim
+from onnxgraft.model.graph.types import Dim, Type
 from onnxgraft.model.runtime import children, tracing
 from onnxgraft.model.runtime.inference import encoded
 from onnxgraft.model.runtime.tracing import Finding, Mend
@@ -29,7 +29,7 @@ def trace(model: Model, *, trust_symbols: bool = True) -> Trace:
     """Without `trust_symbols`, two dimensions of inputs are not taken to be equal for having one name."""
     prepared = Prepared(model)
     try:
-        types, findings = remembered(tracing.trace, prepared.data, _inputs(model, {}, trust_symbols))
+        types, findings = prepared.ask(tracing.trace, _inputs(model, {}, trust_symbols))
     except children.ChildError as error:
         raise _failure(error) from error
     return Trace(prepared.decoded(types), _by_node(prepared, findings))
@@ -39,7 +39,7 @@ def hard_coded(model: Model, old: Shapes, free: Shapes) -> dict[int, list[Mend]]
     """By node id, what counts on the sizes that are numbers in `old` and symbols in `free`."""
     prepared = Prepared(model)
     try:
-        found = remembered(tracing.hard_coded, prepared.data, _inputs(model, old), _inputs(model, free))
+        found = prepared.ask(tracing.hard_coded, _inputs(model, old), _inputs(model, free))
     except children.ChildError as error:
         raise _failure(error) from error
     return _by_node(prepared, found)
@@ -51,8 +51,8 @@ def fixed_elements(site: Site, name: str, limit: int) -> list[Scalar] | None:
     return elements(weight, limit) if owner and weight and name not in kept_even_unread(owner) else None
 
 
-def dims_of(info: ValueInfo) -> tuple[Dim, ...] | None:
-    tensor = info.type and info.type.tensor
+def dims_of(type_: Type | None) -> tuple[Dim, ...] | None:
+    tensor = type_ and type_.tensor
     return tensor.shape.dims if tensor and tensor.shape else None
 
 
@@ -68,13 +68,13 @@ def _inputs(model: Model, shapes: Shapes, trust_symbols: bool = True) -> tracing
 
     def variables() -> Iterator[tuple[str, tuple[Dim, ...] | None]]:
         weights = main_site(model).index.weights
-        for name in weights.keys() & training_names(model):
+        for name in sorted(weights.keys() & training_names(model)):
             yield name, tuple(map(Dim, weights[name].dims))
         for info in model.graph.inputs:
             if model.ir_version >= 4 or info.name not in weights:
-                yield info.name, shapes.get(info.name, dims_of(info))
+                yield info.name, shapes.get(info.name, dims_of(info.type))
 
-    return tuple((encoded(name), dims and tuple(map(entry, dims))) for name, dims in variables())
+    return tuple((encoded(name), None if it is None else tuple(map(entry, it))) for name, it in variables())
 
 
 def _by_node(prepared: Prepared, found: Mapping[tracing.Place, T]) -> dict[int, T]:

@@ -26,8 +26,8 @@ class AdaptInterface(Edit):
 
     Args:
         types: Input or output to its new element type, such as `uint8`. Values are cast, not scaled.
-        layouts: Input or output to its new layout. `NHWC` takes the model's own to be `NCHW`, and the other way
-            round; any order of axes can be written in full, the model's own first: `NTC:TNC`.
+        layouts: Input or output to its new layout. `NHWC` takes the model's own to be `NCHW`, and the other
+            way round; any order of axes can be written in full, the model's own first: `NTC:TNC`.
     """
 
     types: Mapping[str, str] = field(default_factory=dict)

@@ -16,7 +16,7 @@ _FUNCTION_NOTES_FROM = 10  # IR version
 
 @dataclass(frozen=True)
 class WriteShapes(Edit):
-    """Declare the type and shape of every value for which they can be inferred, correcting wrong declarations."""
+    """Declare every type and shape that can be inferred, and correct those that are declared wrongly."""
 
     def apply(self, model: Model) -> Model:
         types = Prepared(model).refine(trace(model).types).inferred

@@ -80,14 +80,12 @@ class ConvertToFloat16(Edit):
         for done, (name, tensor) in enumerate(due):
             progress.report(done, len(due))
             clipped += [name] * any(_beyond(each).any() for each in _floats(raw_elements(tensor)))
-        notes = (
-            [
-                f"Values in {counted(len(clipped), 'weight')} overflow float16, and were clipped to ±{_LARGEST:,.0f}: "
-                f"{listed(clipped)}. That is harmless in a mask; otherwise keep their readers in float32."
-            ]
-            if clipped
-            else []
-        )
+        notes = []
+        if clipped:
+            notes.append(
+                f"Values that overflow float16 were clipped to ±{_LARGEST:,.0f} in {listed(clipped)}. "
+                "That is harmless in a mask; otherwise keep the readers in float32."
+            )
         if not self.nodes and before.functions and after.functions is before.functions:
             notes.append("Functions were not converted: their types differ between calls, or are not known.")
         return notes

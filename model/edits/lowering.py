@@ -1,4 +1,4 @@
-"""Writing a node as older opsets spell it. Each change means exactly the same; what has none is left to be refused."""
+"""Writing a node as older opsets spell it. What is still not valid there is for the caller to refuse."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from onnxgraft.model.analysis.problems import node_problems
 from onnxgraft.model.analysis.shapes import Prepared
@@ -16,8 +17,8 @@ from onnxgraft.model.edits.versions import at_opset, importing, refusal, with_ir
 from onnxgraft.model.graph.codec import find_all, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
-from onnxgraft.model.graph.sites import all_sites, main_site, root_sites
-from onnxgraft.model.graph.types import TensorType, Type, element
+from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
+from onnxgraft.model.graph.types import Dim, TensorType, Type, element
 from onnxgraft.model.graph.words import joined
 
 _OLDEST_OPSET, _OLDEST_IR = 7, 3  # that runtimes still load
@@ -90,6 +91,10 @@ def _lowered(model: Model, version: int) -> Model:
         except EditError as error:
             raise EditError(f"Opset {version} has no {joined(sorted(kinds))}. {error}") from error
     before, types = model, trace(model).types
+
+    def shape(site: Site, name: str) -> tuple[Dim, ...] | None:
+        return dims_of(types.of(site, name))
+
     for old in reversed(list(all_sites(before))):
         if (opset := old.opset("") or 0) > version:
             site = old.within(model)
@@ -97,9 +102,7 @@ def _lowered(model: Model, version: int) -> Model:
             for node in site.graph.nodes:
                 try:
                     if not domain_key(node.domain):
-                        lower(
-                            draft, node, opset, version, lambda it: dims_of(ValueInfo(type=types.of(old, it)))
-                        )
+                        lower(draft, node, opset, version, partial(shape, old))
                 except NoOlderFormError as error:
                     raise refusal(node, opset, version, str(error)) from None
             model = without_newly_unused(site, draft.close()) if draft.changes_values else model
@@ -134,7 +137,7 @@ class SetIRVersion(Edit):
 
         if not _OLDEST_IR <= self.version <= onnx.IR_VERSION:
             raise EditError(
-                f"There is no IR version {self.version} to set. Give one from {_OLDEST_IR} to {onnx.IR_VERSION}."
+                f"Cannot set IR version {self.version}. Give one from {_OLDEST_IR} to {onnx.IR_VERSION}."
             )
         if self.version >= model.ir_version:
             return with_ir_version(model, self.version)
@@ -164,9 +167,11 @@ def _features(model: Model) -> Iterator[tuple[str, int]]:
                 f"opset {f'{each.domain} {each.version}'.strip()}",
                 _ir_for(domain_key(each.domain), each.version),
             )
-    codes = {each.element for kind in (Tensor, TensorType) for each in find_all(model, kind)}
+    codes = {it.element for it in find_all(model, Tensor)} | {
+        it.element for it in find_all(model, TensorType)
+    }
     yield from ((element(code).name, _ELEMENTS_FROM.get(code, 0)) for code in sorted(codes))
-    graphs, nodes, types = (list(find_all(model, kind)) for kind in (Graph, Node, Type))
+    graphs, nodes, types = list(find_all(model, Graph)), find_all(model, Node), find_all(model, Type)
     main = main_site(model).index
     uses = (
         ("inputs with default values", 4, main.inputs.keys() & main.weights.keys()),

@@ -31,7 +31,7 @@ class SetShapes(Edit):
     Args:
         shapes: Input to its shape, as text: `1,3,h,w`.
         dims: Symbolic dimension of the inputs to its size, or to another symbol.
-        batch: A size or a symbol for the first axis of the first input, and for the axes of others that match it.
+        batch: A size or a symbol for the first input's first axis, and the axes of others that match it.
         repair: Make the nodes that hard-code an old size, such as a Reshape, follow the new one.
     """
 
@@ -52,7 +52,7 @@ class SetShapes(Edit):
     def wanted(self, model: Model) -> Shapes:
         """The new shapes of the inputs that change."""
         inputs = main_site(model).index.inputs
-        old = {name: dims for name, info in inputs.items() if (dims := dims_of(info)) is not None}
+        old = {name: dims for name, info in inputs.items() if (dims := dims_of(info.type)) is not None}
         symbols = [dim.symbol for dims in old.values() for dim in dims if dim.symbol]
         if stray := next((name for name in self.dims if name not in symbols), None):
             raise unknown("symbolic dimension of an input", stray, symbols)
@@ -74,8 +74,8 @@ class SetShapes(Edit):
             return before, []
         change, model = _Change(before, shapes), _with_inputs(before, shapes)
         mends = change.hard_coded()
-        # A model that calls its batch size symbolic may still have been traced with one sample.
-        if not change.sizes and _new_faults(before, model, trace(model)):
+        # Whatever a model declares, it may have been exported with one sample.
+        if not mends and any(each.fault for each in trace(model).findings.values()):
             mends = change.hard_coded(presumed=1)
         mends = usable(model, mends)
         if self.repair:
@@ -119,9 +119,9 @@ def _parse_dim(size: int | str) -> Dim:
 
 def batch_axes(model: Model) -> dict[str, int]:
     """The first input's first axis and those like it. A recurrent state has its batch second."""
-    shapes = {info.name: dims for info in fed_inputs(model) if (dims := dims_of(info))}
+    shapes = {info.name: dims for info in fed_inputs(model) if (dims := dims_of(info.type))}
     batch = next((dims[0] for dims in sorted(shapes.values(), key=lambda it: len(it) < 2)), None)
-    axes = {}
+    axes: dict[str, int] = {}
     for name, dims in shapes.items():
         reach = len(dims) if batch and batch.symbol else 2 if len(dims) > 2 else 1
         if matches := [at for at in range(reach) if str(dims[at]) == str(batch)]:
@@ -133,7 +133,7 @@ def batch_axes(model: Model) -> dict[str, int]:
 def _with_batch(model: Model, batch: Dim) -> dict[str, tuple[Dim, ...]]:
     if not (axes := batch_axes(model)):
         raise EditError("No input has an axis that could be the batch size. Give the whole shape.")
-    shapes = {name: dims_of(main_site(model).index.inputs[name]) or () for name in axes}
+    shapes = {name: dims_of(main_site(model).index.inputs[name].type) or () for name in axes}
     return {name: (*shapes[name][:at], batch, *shapes[name][at + 1 :]) for name, at in axes.items()}
 
 
@@ -143,7 +143,7 @@ def _with_inputs(model: Model, shapes: Shapes) -> Model:
     def reshaped(info: ValueInfo) -> ValueInfo:
         if info.name not in shapes or not info.type or not info.type.tensor:
             return info
-        old, new = dims_of(info) or (), shapes[info.name]
+        old, new = dims_of(info.type) or (), shapes[info.name]
         dims = tuple(map(_set, old, new)) if len(old) == len(new) else new
         type_ = replace(info.type, tensor=replace(info.type.tensor, shape=Shape(dims)))
         if (default := weights.get(info.name)) and conflict(type_, default.type):
@@ -178,7 +178,7 @@ class _Change:
 
     def __init__(self, model: Model, shapes: Shapes) -> None:
         self._model, self._new = model, shapes
-        old = {info.name: dims_of(info) or () for info in model.graph.inputs}
+        old = {info.name: dims_of(info.type) or () for info in model.graph.inputs}
         self._old = {name: old[name] for name in shapes if len(old[name]) == len(shapes[name])}
         self._moves = {
             (name, axis): (was, new)
@@ -186,7 +186,7 @@ class _Change:
             for axis, (was, new) in enumerate(zip(dims, shapes[name], strict=True))
             if str(was) != str(new)
         }
-        self.sizes = {was.size for was, _ in self._moves.values() if size_of(was)}
+        self._sizes = {was.size for was, _ in self._moves.values() if size_of(was)}
         batch = batch_axes(model)
         self._is_batch_only = len(self._old) == len(shapes) and all(
             batch.get(name) == axis for (name, axis), (was, _) in self._moves.items() if size_of(was)
@@ -200,12 +200,12 @@ class _Change:
         self._heirs = {name: it.popitem()[1] if len(it) == 1 else Dim() for name, it in heirs.items()}
 
     def hard_coded(self, presumed: int = 0) -> dict[int, list[Mend]]:
-        """`presumed` is what a batch size that was not declared as a number is taken to have been."""
+        """`presumed` is the old batch size, if that is not the declared one."""
         old = {name: list(dims) for name, dims in self._old.items()}
         free = {name: list(dims) for name, dims in self._old.items()}
         batch = batch_axes(self._model)
         for (name, axis), (was, new) in self._moves.items():
-            if size := size_of(was) or presumed * (batch.get(name) == axis):
+            if size := presumed * (batch.get(name) == axis) or size_of(was):
                 old[name][axis], free[name][axis] = Dim(size), Dim(symbol=f"{axis}: {size} to {new}")
         if old == free:
             return {}
@@ -221,10 +221,10 @@ class _Change:
 
         def change(graph: Graph) -> Graph:
             def refresh(info: ValueInfo) -> ValueInfo:
-                owner = site.owner(info.name) or site
+                owner = sites[graph.id].owner(info.name) or sites[graph.id]
                 if not info.type or (owner.is_main and info.name not in reached):
                     return info
-                found = dims_of(ValueInfo(type=types.inferred.get(owner.graph.id, {}).get(info.name)))
+                found = dims_of(types.inferred.get(owner.graph.id, {}).get(info.name))
                 return updated(info, type=rewrite(info.type, Shape, lambda it: self._shape(it, found)))
 
             if not (site := sites.get(graph.id)) or graph.id not in types.inferred:
@@ -248,5 +248,5 @@ class _Change:
         if declared.symbol:
             return self._heirs.get(declared.symbol, declared)
         # Nothing is known of this size, so it stays only if the change is unlikely to have reached it.
-        is_suspect = not self._is_batch_only or (self.sizes and (axis == 0 or declared.size in self.sizes))
+        is_suspect = not self._is_batch_only or (self._sizes and (axis == 0 or declared.size in self._sizes))
         return Dim() if is_suspect and size_of(declared) is not None else declared

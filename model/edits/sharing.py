@@ -39,7 +39,7 @@ def shared_weights(site: Site, guest: Model, taken: set[str]) -> dict[str, str]:
 
 
 def equal_tensors(tensors: Mapping[str, Tensor]) -> list[list[str]]:
-    """Among tensors of one type and shape, the groups with the same data. Most differ in their first chunk."""
+    """Among tensors of one type and shape, the groups with the same data. Most differ at a glance."""
     groups = [list(tensors)]
     for limit in (1, None):
         found: dict[object, list[str]] = {}

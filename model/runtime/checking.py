@@ -6,6 +6,7 @@ onnx's checker stops at the first fault and does not say where it is, so nodes a
 from __future__ import annotations
 
 import difflib
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -204,6 +205,9 @@ def _type_faults(
         if not all(each and _is_typed(each) for each in types.values()):
             continue
         data = {name: constants[name] for name in types if name in constants}
+        if graph.doc_string == model.graph.doc_string and (misfit := _reshape_fault(node, visible, data)):
+            yield Fault(graph.doc_string, position, "type-conflict", misfit)
+            continue
         key = (schema, len(node.output), *(each.SerializeToString() for each in node.attribute))
         key += tuple(name and _signature(types[name], data.get(name)) for name in node.input)
         if key not in known or bodies:
@@ -221,6 +225,24 @@ def _type_faults(
                     )
         if finding := known[key]:
             yield Fault(graph.doc_string, position, *finding)
+
+
+def _reshape_fault(
+    node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto], data: Mapping[str, onnx.TensorProto]
+) -> str:
+    """Only a run would show this. In a body, which may never run, it need not be a fault."""
+    import onnx
+
+    if node.op_type != "Reshape" or len(node.input) != 2 or node.input[1] not in data:
+        return ""
+    given = [dim.dim_value for dim in types[node.input[0]].tensor_type.shape.dim]
+    try:
+        asked = onnx.numpy_helper.to_array(data[node.input[1]]).astype(int).ravel().tolist()
+    except (ValueError, TypeError, KeyError):
+        return ""
+    if min(given, default=0) > 0 and min(asked, default=0) > 0 and math.prod(given) != math.prod(asked):
+        return f"does not fit its inputs: {math.prod(given):,} elements do not fill the shape {asked}"
+    return ""
 
 
 def _runtime_refuses(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from onnxgraft.model.runtime.terms import Size, Term
+from onnxgraft.model.runtime.terms import INTEGER, SIZE, Size, Term, symbol
 
 MAX_ELEMENTS = 1 << 16  # of a value whose data is followed
 MAX_TERMS = 32  # of a value whose elements are followed one by one
@@ -39,6 +39,9 @@ class Fact:
         """The elements of a list of integers."""
         held = self.data if self.data is not None and self.element in INTEGERS else self.terms
         return None if held is None else list(held.ravel().tolist())
+
+
+UNKNOWN = Fact()
 
 
 def is_fixed(sizes: Sequence[Size | None]) -> bool:
@@ -88,3 +91,60 @@ def common(facts: Sequence[Fact]) -> Fact:
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     found = (onnx.helper.get_attribute_value(each) for each in node.attribute if each.name == name)
     return next(found, default)
+
+
+def named(fact: Fact, name: str) -> Fact:
+    """With a symbol in each gap, so that it is known where else the same size turns up."""
+    if fact.dims and None in fact.dims:
+        dims = (symbol(f"{SIZE}{name}:{at}") if it is None else it for at, it in enumerate(fact.dims))
+        return replace(fact, dims=tuple(dims))
+    is_blank = fact.element in INTEGERS and fact.data is None and fact.terms is None and not fact.is_constant
+    if (
+        is_blank
+        and fact.dims is not None
+        and len(fact.dims) < 2
+        and 0 < (count := fact.count or 0) <= MAX_TERMS
+    ):
+        unknowns = np.array([symbol(f"{INTEGER}{name}:{at}") for at in range(count)], object)
+        return of_sizes(fact.element, unknowns.reshape(fact.dims))
+    return fact
+
+
+def of_constant(node: onnx.NodeProto) -> Fact:
+    name = node.attribute[0].name if node.attribute else ""
+    value = attribute(node, name)
+    if isinstance(value, onnx.TensorProto):
+        return of_tensor(value)
+    if isinstance(value, onnx.SparseTensorProto):
+        return Fact(value.values.data_type, tuple(value.dims))
+    if name.startswith(("value_int", "value_float")):
+        return of_array(np.array(value, np.int64 if "int" in name else np.float32))
+    return Fact(onnx.TensorProto.STRING) if name.startswith("value_string") else UNKNOWN
+
+
+def shapeless(type_: onnx.TypeProto | None) -> onnx.TypeProto | None:
+    """The items of a sequence may change their shape from one iteration to the next."""
+    if type_ is None:
+        return None
+    inner: Any = onnx.TypeProto()
+    inner.CopyFrom(type_)
+    copy: onnx.TypeProto = inner
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return copy
+
+
+def stacked(fact: Fact, axis: int, length: Any) -> Fact:
+    if fact.dims is None:
+        return Fact(fact.element)
+    at = axis % (len(fact.dims) + 1)
+    return Fact(fact.element, (*fact.dims[:at], length, *fact.dims[at:]))
+
+
+def unstacked(fact: Fact, axis: int) -> tuple[Fact, Any]:
+    if not fact.dims:
+        return Fact(fact.element), None
+    at = axis % len(fact.dims)
+    return Fact(fact.element, fact.dims[:at] + fact.dims[at + 1 :]), fact.dims[at]

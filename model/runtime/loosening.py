@@ -1,8 +1,8 @@
 """Finding where a model hard-codes the sizes that it was exported with. This runs in the child.
 
-The model is traced twice: as it is, and with a symbol for each size that is to change. Where a node of the second
-trace meets a symbol with the number that stood there in the first, it is mended, and the trace goes on as if it
-had been. At the old sizes, every mend computes what the node did before.
+The model is traced twice: as it is, and with a symbol for each size that is to change. Where a node of the
+second trace meets a symbol with the number that stood there in the first, it is mended, and the trace goes on
+as if it had been. At the old sizes, every mend computes what the node did before.
 """
 
 from __future__ import annotations
@@ -147,7 +147,7 @@ class Loosener(Tracer):
         return wanted
 
     def _resized(self, dims: Sequence[Size], was: Sequence[Size], asked: list[Size]) -> list[Size]:
-        """An axis that was kept, or enlarged by a whole factor, still is. Other sizes are meant as they are."""
+        """An axis that was kept, or enlarged by a whole factor, still is. Other sizes are meant."""
         wanted = list(asked)
         for axis, (size, old, new) in enumerate(zip(dims, was, asked, strict=False)):
             if (
@@ -206,7 +206,8 @@ class Loosener(Tracer):
         for at, leaders in lagging.items():
             fact, dims = inputs[at], inputs[at].dims or ()
             cut = tuple(axis for axis in sorted(leaders) if dims[axis] != 1)
-            reason = f"reads {node.input[at]!r}, whose size is fixed at {dims[min(leaders)]} on axis {min(leaders)}"
+            first = min(leaders)
+            reason = f"reads {node.input[at]!r}, whose axis {first} is fixed at {dims[first]}"
             shape = [_formula(leaders[it], node, frame) if it in leaders else 1 for it in range(len(dims))]
             is_sure = all(_repeats(fact, axis) for axis in cut)
             if None in shape or not (is_sure or (fact.is_constant and fact.data is None)):

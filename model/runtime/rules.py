@@ -76,7 +76,9 @@ def _moved(node: onnx.NodeProto, inputs: Sequence[Fact], opsets: evaluating.Opse
     if any(name and each is None for name, each in zip(node.input, given, strict=True)):
         return None
     places = evaluating.results(node, opsets, given)
-    return places and [of_sizes(inputs[moving[0]].element, np.array(pool, object)[each]) for each in places]
+    if places is None:
+        return None
+    return [of_sizes(inputs[moving[0]].element, np.array(pool, object)[each]) for each in places]
 
 
 def target_of(node: onnx.NodeProto, data: Fact, target: Fact) -> list[Any] | None:

@@ -12,26 +12,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 
 from onnxgraft.model.runtime import evaluating, inference, rules
 from onnxgraft.model.runtime.checking import plain, schema_of, versions_of
 from onnxgraft.model.runtime.facts import (
-    INTEGERS,
     MAX_ELEMENTS,
     MAX_TERMS,
+    UNKNOWN,
     Fact,
     attribute,
     common,
+    named,
     of_array,
-    of_sizes,
+    of_constant,
     of_tensor,
+    shapeless,
+    stacked,
+    unstacked,
 )
-from onnxgraft.model.runtime.terms import INTEGER, SIZE, Term, symbol
+from onnxgraft.model.runtime.terms import Term, symbol
 from onnxgraft.model.runtime.tracing import NEVER_FOLDED, Inputs, Place
 
-_UNKNOWN = Fact()
 _SIZED_BY_DATA = ("Compress", "NonZero", "Unique")
 _QUANTIZED = {2, 3, 4, 5, *range(17, 29)}  # the element types of 8 bits or fewer, and 16-bit integers
 
@@ -63,7 +65,7 @@ class Tracer:
         self.faults: dict[Place, str] = {}
 
     def run(self, inputs: Inputs) -> None:
-        """`inputs` gives the shape of each value that may be fed. A weight that is not among them is constant."""
+        """`inputs` has the shape of each value that may be fed. Other weights are constant."""
         graph = self._model.graph
         frame = Frame("", graph.doc_string, ChainMap(), tuple(versions_of(self._model.opset_import).items()))
         types = {
@@ -73,8 +75,8 @@ class Tracer:
         for name, type_ in types.items():
             if (key := inference.encoded(name)) in shapes:
                 shape = shapes[key]
-                dims = shape and tuple(symbol(it) if isinstance(it, str) else it for it in shape)
-                given[name] = replace(self._declared(type_), dims=dims)
+                dims = tuple(symbol(it) if isinstance(it, str) else it for it in shape or ())
+                given[name] = replace(self._declared(type_), dims=None if shape is None else dims)
         self._graph(graph, frame, given)
 
     def _graph(self, graph: Any, frame: Frame, given: Mapping[str, Fact]) -> list[Fact]:
@@ -84,23 +86,23 @@ class Tracer:
         values.update(
             (it.values.name, Fact(it.values.data_type, tuple(it.dims))) for it in graph.sparse_initializer
         )
-        values.update((name, _named(fact, f"{frame.path}/{name}")) for name, fact in given.items())
+        values.update((name, named(fact, f"{frame.path}/{name}")) for name, fact in given.items())
         declared = {each.name: each.type for each in (*graph.value_info, *graph.output)}
         for position, node in enumerate(graph.node):
             inputs = self.inputs(node, position, frame)
-            found = [*self._node(node, position, inputs, frame), *[_UNKNOWN] * len(node.output)]
+            found = [*self._node(node, position, inputs, frame), *[UNKNOWN] * len(node.output)]
             outputs = []
             for name, fact in zip(node.output, found, strict=False):
                 if not fact.element and not fact.other and name in declared:
                     fact = self._declared(declared[name])
-                outputs.append(fact := _named(fact, f"{frame.path}/{name}"))
+                outputs.append(fact := named(fact, f"{frame.path}/{name}"))
                 if name:
                     values[name] = fact
             self.visits.setdefault((frame.tag, position), {})[frame.path] = Visit(node, inputs, outputs)
-        return [values.get(each.name, _UNKNOWN) for each in graph.output]
+        return [values.get(each.name, UNKNOWN) for each in graph.output]
 
     def inputs(self, node: onnx.NodeProto, position: int, frame: Frame) -> list[Fact]:
-        return [frame.values.get(name, _UNKNOWN) for name in node.input]
+        return [frame.values.get(name, UNKNOWN) for name in node.input]
 
     def _node(self, node: onnx.NodeProto, position: int, inputs: list[Fact], frame: Frame) -> list[Fact]:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
@@ -112,7 +114,7 @@ class Tracer:
             return self._holder(node, position, inputs, frame)
         is_standard = node.domain in ("", "ai.onnx")
         if is_standard and node.op_type == "Constant":
-            return [_constant(node)]
+            return [of_constant(node)]
         if is_standard and node.op_type == "Identity":
             return inputs
         try:
@@ -144,7 +146,7 @@ class Tracer:
             }
             try:
                 found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-                return [self._fact(found[name]) if name in found else _UNKNOWN for name in node.output]
+                return [self._fact(found[name]) if name in found else UNKNOWN for name in node.output]
             except Exception as error:  # C++ errors arrive as anything
                 complaint = plain(error)
         if second := evaluating.output_types(node, opsets, [types.get(name) for name in node.input]):
@@ -220,7 +222,7 @@ class Tracer:
             outputs = settled(
                 body, [Fact(onnx.TensorProto.INT64, ()), Fact(onnx.TensorProto.BOOL)], state, []
             )
-            return [*outputs[: len(state)], *(_stacked(it, 0, None) for it in outputs[len(state) :])]
+            return [*outputs[: len(state)], *(stacked(it, 0, None) for it in outputs[len(state) :])]
         count = attribute(node, "num_scan_inputs", 0)
         if (
             operator == "Scan"
@@ -229,11 +231,11 @@ class Tracer:
             and 0 < count <= len(inputs)
         ):
             state, axes = inputs[:-count], attribute(node, "scan_input_axes", [0] * count)
-            parts = [_unstacked(*pair) for pair in zip(inputs[-count:], axes, strict=False)]
+            parts = [unstacked(*pair) for pair in zip(inputs[-count:], axes, strict=False)]
             outputs = settled(body, [], state, [part for part, _ in parts])
             axes = attribute(node, "scan_output_axes", [0] * len(outputs))
-            stacked = zip(outputs[len(state) :], axes, strict=False)
-            return [*outputs[: len(state)], *(_stacked(*pair, parts[0][1]) for pair in stacked)]
+            scanned = zip(outputs[len(state) :], axes, strict=False)
+            return [*outputs[: len(state)], *(stacked(*pair, parts[0][1]) for pair in scanned)]
         for each in inference.bodies(node):
             enter(each, ())
         return []
@@ -280,61 +282,4 @@ def _stays(node: onnx.NodeProto, inputs: list[Fact], outputs: list[Fact]) -> boo
 def _spread(node: onnx.NodeProto, facts: Iterable[Fact]) -> list[Fact]:
     """From the outputs that are there to all slots."""
     rest = iter(facts)
-    return [next(rest, _UNKNOWN) if name else _UNKNOWN for name in node.output]
-
-
-def _named(fact: Fact, name: str) -> Fact:
-    """With a symbol in each gap, so that it is known where else the same size turns up."""
-    if fact.dims and None in fact.dims:
-        dims = (symbol(f"{SIZE}{name}:{at}") if it is None else it for at, it in enumerate(fact.dims))
-        return replace(fact, dims=tuple(dims))
-    is_blank = fact.element in INTEGERS and fact.data is None and fact.terms is None and not fact.is_constant
-    if (
-        is_blank
-        and fact.dims is not None
-        and len(fact.dims) < 2
-        and 0 < (count := fact.count or 0) <= MAX_TERMS
-    ):
-        unknowns = np.array([symbol(f"{INTEGER}{name}:{at}") for at in range(count)], object)
-        return of_sizes(fact.element, unknowns.reshape(fact.dims))
-    return fact
-
-
-def _constant(node: onnx.NodeProto) -> Fact:
-    name = node.attribute[0].name if node.attribute else ""
-    value = attribute(node, name)
-    if isinstance(value, onnx.TensorProto):
-        return of_tensor(value)
-    if isinstance(value, onnx.SparseTensorProto):
-        return Fact(value.values.data_type, tuple(value.dims))
-    if name.startswith(("value_int", "value_float")):
-        return of_array(np.array(value, np.int64 if "int" in name else np.float32))
-    return Fact(onnx.TensorProto.STRING) if name.startswith("value_string") else _UNKNOWN
-
-
-def shapeless(type_: onnx.TypeProto | None) -> onnx.TypeProto | None:
-    """The items of a sequence may change their shape from one iteration to the next."""
-    if type_ is None:
-        return None
-    inner: Any = onnx.TypeProto()
-    inner.CopyFrom(type_)
-    copy: onnx.TypeProto = inner
-    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        inner = getattr(inner, kind).elem_type
-    if kind == "tensor_type":
-        inner.tensor_type.ClearField("shape")
-    return copy
-
-
-def _stacked(fact: Fact, axis: int, length: Any) -> Fact:
-    if fact.dims is None:
-        return Fact(fact.element)
-    at = axis % (len(fact.dims) + 1)
-    return Fact(fact.element, (*fact.dims[:at], length, *fact.dims[at:]))
-
-
-def _unstacked(fact: Fact, axis: int) -> tuple[Fact, Any]:
-    if not fact.dims:
-        return Fact(fact.element), None
-    at = axis % len(fact.dims)
-    return Fact(fact.element, fact.dims[:at] + fact.dims[at + 1 :]), fact.dims[at]
+    return [next(rest, UNKNOWN) if name else UNKNOWN for name in node.output]

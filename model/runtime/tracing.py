@@ -71,7 +71,7 @@ def trace(skeleton: bytes, inputs: Inputs) -> tuple[inference.TypesByTag, dict[P
 def _written(fact: Fact) -> bytes:
     import onnx
 
-    from onnxgraft.model.runtime.tracer import shapeless
+    from onnxgraft.model.runtime.facts import shapeless
 
     if not fact.element:
         return other.SerializeToString() if (other := shapeless(fact.other)) else b""
@@ -91,10 +91,9 @@ def _finding(tracer: Tracer, place: Place, visits: list[Visit]) -> Finding:
         return Finding(fault=fault)
     is_simple = not node.domain and bool(node.input) and len(node.output) == 1
     targets = {
-        (asked and rules.constant_target(it.node, it.inputs[0], asked)) or None
+        rules.constant_target(it.node, it.inputs[0], asked) if (asked := it.inputs[1].sizes) else None
         for it in visits
         if is_simple and node.op_type == "Reshape" and len(it.inputs) == 2
-        for asked in [it.inputs[1].sizes]
     }
     return Finding(
         tuple(

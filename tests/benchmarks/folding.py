@@ -4,10 +4,11 @@ Needs ONNXGRAFT_MODELS, and onnxslim on the path. Nodes in bodies and in functio
 Both tools get the same file: as it is, and with fixed input shapes.
 """
 
+import contextlib
+import io
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import onnx
@@ -34,19 +35,11 @@ def count(path):
     return f"{sum(len(graph.node) for graph in graphs):,}"
 
 
-def measured(work, path):
-    started = time.perf_counter()
-    try:
-        work(path)
-    except Exception as error:
-        return f"fails ({type(error).__name__})"
-    return f"{count(path)} ({time.perf_counter() - started:.1f} s)"
-
-
 def row(name, shapes, source, folder):
-    ours = measured(lambda path: save(Fold().apply(load(source)), path), folder / "ours.onnx")
-    theirs = measured(lambda path: onnxslim.slim(str(source), str(path)), folder / "theirs.onnx")
-    print(f"| `{name}` | {shapes} | {count(source)} | {ours} | {theirs} |", flush=True)
+    save(Fold().apply(load(source)), ours := folder / "ours.onnx")
+    with contextlib.redirect_stdout(io.StringIO()):
+        onnxslim.slim(str(source), str(theirs := folder / "theirs.onnx"))
+    print(f"| `{name}` | {shapes} | {count(source)} | {count(ours)} | {count(theirs)} |", flush=True)
 
 
 def main():

@@ -30,7 +30,12 @@ def test_set_input_does_it_all_at_once(capsys):
 
 def test_clean_fold_float16_opset_and_shapes_in_a_row(capsys):
     feeds, expected = oracle.try_run("m.onnx")
-    for line, count in (("clean", 3), ("clean --fold", 2), ("float16 --keep-io", 4), ("opset --version 13 --ir 7", 4)):
+    for line, count in (
+        ("clean", 3),
+        ("clean --fold", 2),
+        ("float16 --keep-io", 4),
+        ("opset --version 13 --ir 7", 4),
+    ):
         assert command(line) == 0
         assert len(onnx.load("m.onnx").graph.node) == count
     assert command("shapes") == 0
@@ -41,7 +46,15 @@ def test_clean_fold_float16_opset_and_shapes_in_a_row(capsys):
 
 
 @pytest.mark.parametrize(
-    "line", ["set-input", "set-input --dim w 2", "set-input --batch -3", "opset", "opset --ir 5", "float16 --keep Maxx"]
+    "line",
+    [
+        "set-input",
+        "set-input --dim w 2",
+        "set-input --batch -3",
+        "opset",
+        "opset --ir 5",
+        "float16 --keep Maxx",
+    ],
 )
 def test_a_refusal_is_one_line_and_changes_nothing(line, capsys):
     assert command(line) == 2

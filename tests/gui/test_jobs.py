@@ -35,9 +35,13 @@ def test_minilm_gets_a_fixed_batch_size_and_is_folded(user, tmp_path):
     user.choose("Fold constants")
     assert "Nodes from 637 to" in user.tab.banner.message.text()
 
-    assert not {"Shape", "Concat", "Constant"} & {node.op_type for node in onnx.load(saved(user, path)).graph.node}
+    assert not {"Shape", "Concat", "Constant"} & {
+        node.op_type for node in onnx.load(saved(user, path)).graph.node
+    }
     session = oracle.session(path)
-    assert [each.shape for each in (*session.get_inputs(), *session.get_outputs())] == [[2, 16]] * 3 + [[2, 16, 384]]
+    assert [each.shape for each in (*session.get_inputs(), *session.get_outputs())] == [[2, 16]] * 3 + [
+        [2, 16, 384]
+    ]
     feeds = oracle.feeds_for(session) | {"input_ids": np.arange(1000, 1032).reshape(2, 16)}
     oracle.assert_same(oracle.run(path, feeds), oracle.run(real_model("minilm"), feeds), 1e-5)
 
@@ -76,7 +80,7 @@ def test_the_selection_is_converted_to_float16_and_undone(user, written):
     user.open(written(CHAIN))
     user.click("b")
     user.choose("Convert to float16")
-    assert "2 Casts" in previewed(user.enter_dialog())
+    assert "2 more Casts" in previewed(user.enter_dialog())
     user.confirm()
     assert operators(user.graph) == ["Relu", "Cast", "Neg", "Cast", "Abs"]
     user.press("Ctrl+Z")

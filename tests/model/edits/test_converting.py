@@ -73,7 +73,8 @@ def test_float16_reaches_bodies_and_functions(source):
 
 
 def test_operators_that_need_float32_get_it():
-    model = parse("""g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y) <float[4] s = {1, 1, 2, 2}, int64 a = {3}> {
+    model = parse("""g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y)
+        <float[4] s = {1, 1, 2, 2}, int64 a = {3}> {
         r = Resize(x, "", s) c = CumSum(r, a) y = Softmax(c) }""")
     after = applied(ConvertToFloat16(), model)
     assert operators(after.graph) == ["Resize", "Cast", "CumSum", "Cast", "Softmax"]
@@ -96,7 +97,8 @@ def test_a_selection_is_converted_alone():
 
 
 def test_overflow_is_clipped_and_said_and_an_epsilon_survives():
-    model = parse("""g (float[2] x) => (float[2] y, float z) <float[2] big = {-1e30, 1}, float eps = {1e-12}> {
+    model = parse("""g (float[2] x) => (float[2] y, float z)
+        <float[2] big = {-1e30, 1}, float eps = {1e-12}> {
         y = Min(x, big) z = Neg(eps) }""")
     after = applied(edit := ConvertToFloat16(), model)
     found = run(after)

@@ -40,8 +40,8 @@ def test_clean_removes_what_is_unused_idle_or_there_twice():
         "g (float[2] x) => (float[2] y) { y = Identity(x) }",
         "g (float[2] x) => (float[2] h, float[2] y) { h = Neg(x) y = Identity(h) }",
         "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { n = Neg(w) y = Add(x, n) }",
-        "g (float[2] x) => (float[2] y) { r = RandomNormal<shape = [2]>() s = RandomNormal<shape = [2]>() y = Sum(x, r, s) }",
-        "g () => (float[2] y) <float[2] w = {1, 2}> { r = RandomUniformLike(w) s = RandomUniformLike(w) y = Add(r, s) }",
+        "g () => (float[2] y) { r = RandomNormal<shape = [2]>() y = Neg(r) }",
+        "g () => (float y) <float w = {0.5}> { r = Bernoulli(w) s = Bernoulli(w) y = Add(r, s) }",
         "g () => (float[2] y) <int8[2] w = {1, 2}, float s = {0.5}> { y = DequantizeLinear(w, s) }",
         "g () => (float[2] y) <int8[2] w = {1, 2}, float s = {0.5}> { f = Cast<to = 1>(w) y = Mul(f, s) }",
         "g () => (float[100, 100] y) <int64[2] s = {100, 100}> { y = ConstantOfShape(s) }",
@@ -58,7 +58,8 @@ def test_a_broken_graph_is_not_emptied():
         Clean().apply(parse("g (float[2] x) => (float[2] y) { h = Neg(x) y = Abs(gone) }"))
 
 
-SHAPED = """g (float[n, 6] x) => (float[2, 3, n] y) <int64[1] first = {0}, int64[1] two = {2}, int64[1] one = {1}> {
+SHAPED = """g (float[n, 6] x) => (float[2, 3, n] y)
+    <int64[1] first = {0}, int64[1] two = {2}, int64[1] one = {1}> {
     s = Shape(x) rows = Gather(s, first) wide = Gather(s, one) half = Div(wide, two)
     t = Concat<axis = 0>(rows, two, half) r = Reshape(x, t) y = Transpose<perm = [1, 2, 0]>(r) }"""
 
@@ -89,7 +90,8 @@ def test_a_shape_that_grows_in_a_loop_is_not_folded():
     same_after(
         Fold(),
         """g (float[1] x) => (float[?] y, int64[?, 1] sizes) <int64 n = {3}> {
-        y, sizes = Loop(n, "", x) <body = b (int64 i, bool c, float[?] a) => (bool k, float[?] o, int64[1] s) {
+        y, sizes = Loop(n, "", x)
+        <body = b (int64 i, bool c, float[?] a) => (bool k, float[?] o, int64[1] s) {
             k = Identity(c) s = Shape(a) o = Concat<axis = 0>(a, x) }> }""",
     )
 

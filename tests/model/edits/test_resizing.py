@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft.model import EditError, Fold, SetShapes, load, save
+from onnxgraft.model import EditError, Fold, SetShapes, check, load, save
 from support import oracle
-from support.models import applied, as_proto, operators, parse, proto, run
+from support.models import applied, operators, parse, proto, run
 from support.shared import IS_FULL, real_model
 
 
@@ -27,7 +27,8 @@ def assert_batches(old, new, shape, step=1):
 HARD_CODED = {
     "flatten": "(float[1, 2, 6] x) => (float[1, 12] y) <int64[2] s = {1, -1}> { y = Reshape(x, s) }",
     "heads": """(float[1, 4, 6] x) => (float[1, 4, 6] y)
-        <int64[4] a = {1, 4, 2, 3}, int64[3] b = {2, 4, 3}, int64[4] c = {1, 2, 4, 3}, int64[3] d = {1, 4, 6}> {
+        <int64[4] a = {1, 4, 2, 3}, int64[3] b = {2, 4, 3},
+         int64[4] c = {1, 2, 4, 3}, int64[3] d = {1, 4, 6}> {
         h = Reshape(x, a) t = Transpose<perm = [0, 2, 1, 3]>(h) m = Reshape(t, b) k = Softmax<axis = 1>(m)
         n = Reshape(k, c) u = Transpose<perm = [0, 2, 1, 3]>(n) y = Reshape(u, d) }""",
     "sequence first": """(float[1, 4, 6] x) => (float[1, 4, 6] y)
@@ -68,7 +69,9 @@ def test_a_hard_coded_batch_size_is_repaired(name, batch):
     assert shapes(after.graph.outputs)["y"].startswith(f"{batch} × ")
     (note,) = edit.notes(model, after)
     assert note.startswith("Repaired")
-    assert_batches(model, after, (3, *(dim.size or 5 for dim in model.graph.inputs[0].type.tensor.shape.dims[1:])))
+    assert_batches(
+        model, after, (3, *(dim.size or 5 for dim in model.graph.inputs[0].type.tensor.shape.dims[1:]))
+    )
 
 
 def test_a_fixed_size_leaves_no_shape_arithmetic_behind():
@@ -118,9 +121,12 @@ def test_height_and_width_find_their_own_axes():
     assert shapes(after.graph.outputs) == {"y": "n × h × w × 2"}
 
 
-def test_a_batch_size_that_is_symbolic_in_name_only_is_repaired_too():
-    model = parse("g (float[n, 2, 2] x) => (float[n, 4] y) <int64[2] s = {1, 4}> { y = Reshape(x, s) }")
-    assert_batches(model, applied(SetShapes(dims={"n": 3}), model), (3, 2, 2))
+@pytest.mark.parametrize("declared", ["n", "2"])
+def test_a_batch_size_that_was_changed_in_name_only_is_repaired_too(declared):
+    text = "g (float[1, 2, 2] x) => (float[1, 4] y) <int64[2] s = {1, 4}> { y = Reshape(x, s) }"
+    model = parse(text.replace("float[1,", f"float[{declared},"))
+    assert [each.kind for each in check(model) if each.is_error] == ["type-conflict"] * (declared == "2")
+    assert_batches(parse(text), applied(SetShapes(batch=3), model), (3, 2, 2))
 
 
 def test_what_cannot_fit_is_said():
@@ -147,7 +153,9 @@ def test_sizes_behind_a_custom_operator_are_no_longer_claimed():
     ],
 )
 def test_refusals(edit, message):
-    model = parse("g (float[batch, 2] x, float[2] w) => (float[batch, 2] y) <float[2] w = {1, 2}> { y = Add(x, w) }")
+    model = parse(
+        "g (float[batch, 2] x, float[2] w) => (float[batch, 2] y) <float[2] w = {1, 2}> { y = Add(x, w) }"
+    )
     with pytest.raises(EditError, match=message):
         edit.apply(model)
 
@@ -161,13 +169,18 @@ def real_feeds(name, count):
         "smollm2_135m_dynamo": lambda: tokens,
         "smollm2_2layers_functions": lambda: {"hidden": sample(count, 7, 576)},
         "ppocr_det": lambda: {"x": sample(count, 3, 64, 96)},
-        "silero_vad": lambda: {"input": sample(count, 576), "state": sample(2, count, 128), "sr": np.array(16000)},
+        "silero_vad": lambda: {
+            "input": sample(count, 576),
+            "state": sample(2, count, 128),
+            "sr": np.array(16000),
+        },
     }[name]()
 
 
 @pytest.mark.parametrize("fixed", [1, 2] if IS_FULL else [1])
 @pytest.mark.parametrize(
-    "name", ["minilm", "silero_vad", "smollm2_2layers_functions", *["ppocr_det", "smollm2_135m_dynamo"] * IS_FULL]
+    "name",
+    ["minilm", "silero_vad", "smollm2_2layers_functions", *["ppocr_det", "smollm2_135m_dynamo"] * IS_FULL],
 )
 def test_a_real_model_is_fixed_folded_and_freed_again(name, fixed, tmp_path):
     model = load(real_model(name))
