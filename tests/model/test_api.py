@@ -16,6 +16,7 @@ import onnxgraft.model as api
 from onnxgraft import resources
 from onnxgraft.model.edits.recording import field_types
 
+DOCS = Path(__file__).parents[2] / "docs"
 # Released names and arguments are kept for good. Add to this table; never change or remove a row.
 PUBLIC = {
     "load": "path * side_files",
@@ -136,6 +137,15 @@ def test_every_edit_is_public_and_can_be_recorded():
             hints += typing.get_args(hint) if origin not in (typing.Literal, np.ndarray) else ()
 
 
+def test_every_public_name_is_in_the_manual_with_its_arguments():
+    manual = (DOCS / "python.md").read_text()
+    assert [name for name in PUBLIC if not re.search(rf"`{name}[`(]", manual)] == []
+    for name, spelled in PUBLIC.items():
+        listed, marked = re.search(rf"`{name}\((.*?)\)`(°?)", manual).groups() if spelled else ("", "")
+        shown = [each.partition("=")[0] for each in listed.split(", ")] + ["scope"] * bool(marked)
+        assert set((spelled or "").split()) - {"*"} == set(shown) - {"*", ""}, name
+
+
 def test_opening_and_saving_import_nothing_heavy(tmp_path):
     code = f"""import sys, onnxgraft.model as m
 m.save(m.Rename(values=dict(scores='s')).apply(m.load({str(resources.EXAMPLE)!r})), 'out.onnx')
@@ -146,8 +156,6 @@ print(sorted({{'PySide6', 'onnx', 'numpy', 'networkx'}} & set(sys.modules)))"""
 def test_the_documented_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(resources.EXAMPLE, "model.onnx")
-    examples = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.S
-    )
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)
     exec("\n".join(examples), {})
     assert api.load("edited.onnx").graph.output_names == ("probabilities",)
