@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from PySide6.QtCore import QRectF, Qt
+from PySide6.QtCore import QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QHideEvent, QIcon, QPainter, QPixmap, QShowEvent
-from PySide6.QtWidgets import QHBoxLayout, QListWidget, QListWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QHBoxLayout,
+    QLineEdit,
+    QListWidget,
+    QListWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
 
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
-from onnxgraft.gui.widgets import Link, Text, tooltip
+from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import Model
 from onnxgraft.model.analysis.diff import diff
 from onnxgraft.model.analysis.difference import Difference, tally
@@ -46,9 +54,12 @@ class DifferencesPage(QWidget):
         self.comparing = Latest()
         self.heading, self.summary = Text(), Text(role="muted")
         self.summary.setMinimumWidth(1)
-        self._names = Link("List names too", self._list_names)
+        self.names = QCheckBox("Names too")
+        self.filter = QLineEdit(placeholderText="Filter", clearButtonEnabled=True)
+        self.filter.setFixedWidth(180)
         self.list = QListWidget()
         self.list.setUniformItemSizes(True)
+        self.list.setIconSize(QSize(14, 14))
         self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.list.setAccessibleName("Differences")
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -57,7 +68,8 @@ class DifferencesPage(QWidget):
         head.setSpacing(12)
         head.addWidget(self.heading)
         head.addWidget(self.summary, 1)
-        head.addWidget(self._names)
+        head.addWidget(self.names)
+        head.addWidget(self.filter)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.addLayout(head)
@@ -65,6 +77,8 @@ class DifferencesPage(QWidget):
         self.list.setViewportMargins(6, 0, 6, 0)
         self.list.currentRowChanged.connect(self._reveal)
         self.list.clicked.connect(lambda index: self._reveal(index.row()))
+        self.names.toggled.connect(self._list)
+        self.filter.textChanged.connect(self._list)
         document.site_changed.connect(self._refresh)
         self.destroyed.connect(lambda *_, comparing=self.comparing: comparing.cancel())
 
@@ -87,7 +101,6 @@ class DifferencesPage(QWidget):
         if pair != self._compared:
             self._compared = pair
             self.summary.setText("Comparing…")
-            self._names.hide()
             self.comparing.request(lambda: _compared(*pair, self._base_name), self._show)
         elif self._overlay and self._document.overlay is not self._overlay:
             self._document.set_overlay(self._overlay)
@@ -95,15 +108,18 @@ class DifferencesPage(QWidget):
     def _show(self, outcome: tuple[list[Difference], Overlay | None]) -> None:
         self._found, self._overlay = outcome
         self.summary.setText(tally(self._found))
-        self._list([each for each in self._found if each.change != "renamed"])
+        self._list()
         if self.isVisible():
             self._document.set_overlay(self._overlay)
 
-    def _list_names(self) -> None:
-        self._list(self._found)
-
-    def _list(self, differences: list[Difference]) -> None:
-        self._names.setVisible(len(differences) < len(self._found))
+    def _list(self) -> None:
+        words = self.filter.text().casefold().split()
+        differences = [
+            each
+            for each in self._found
+            if (self.names.isChecked() or each.change != "renamed")
+            and all(word in f"{each.change} {each.subject} {each}".casefold() for word in words)
+        ]
         self._listed = []
         self.list.clear()
         self._listed = differences[:_MAX_ROWS]
@@ -112,7 +128,7 @@ class DifferencesPage(QWidget):
             item = QListWidgetItem(icons[each.change], printable(each.message), self.list)
             item.setToolTip(tooltip(each.message))
         if (more := len(differences) - _MAX_ROWS) > 0:
-            QListWidgetItem(f"And {more:,} more; `onnxgraft diff` lists all.", self.list).setFlags(
+            QListWidgetItem(f"And {more:,} more; filter to see them.", self.list).setFlags(
                 Qt.ItemFlag.NoItemFlags
             )
 

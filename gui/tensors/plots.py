@@ -64,8 +64,8 @@ class Histogram(Plot):
         heights = np.sqrt(found.heights or (0,))
         top = heights.max() or 1
         heights = np.where(heights, np.maximum(heights, top / 40), 0)
-        self.bars.setOpts(x0=edges[:-1], width=np.diff(edges) * 0.85, height=heights)
-        self.setXRange(edges[0], edges[-1], padding=0.06)
+        self.bars.setOpts(x0=edges[:-1] + np.diff(edges) * 0.075, width=np.diff(edges) * 0.85, height=heights)
+        self.setXRange(edges[0], edges[-1], padding=max(0.06, (8 / len(heights) - 1) / 2))
         self.setYRange(0, top * 1.05, padding=0)
 
 
@@ -81,6 +81,7 @@ class Heatmap(Plot):
         self._sheet = Sheet(np.zeros(0), [None])
         self._levels = 0.0, 1.0
         self.invertY()
+        self.getPlotItem().setContentsMargins(8, 6, 0, 6)
         self.hideAxis("bottom")
         self.hideAxis("left")
         self.whole, self.detail = (pg.ImageItem(axisOrder="row-major") for _ in range(2))

@@ -107,6 +107,7 @@ class Table(QTableView):
         self._cells.beginResetModel()
         self._cells.sheet = sheet
         self._cells.endResetModel()
+        self.setCurrentIndex(self._cells.index(0, 0))
         digits = self.fontMetrics().horizontalAdvance("0" * _characters(sheet))
         self.horizontalHeader().setDefaultSectionSize(digits + 20)
 

@@ -14,6 +14,7 @@ from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import element_text
 
 _FIGURES = ("min", "max", "mean", "std", "NaN", "Inf", "zeros", "count")
+_MAX_UNPLOTTED = 8  # elements
 _MEASURES = {"O": "Figures are for the lengths.", "c": "Figures are for the magnitudes."}
 
 
@@ -50,6 +51,7 @@ class ArrayView(QWidget):
             grid.addWidget(figure, at // 2, at % 2 * 2 + 1)
             grid.setColumnStretch(at % 2 * 2 + 1, 1)
         grid.addWidget(self.histogram, len(_FIGURES) // 2, 0, 1, 4)
+        grid.setRowStretch(len(_FIGURES) // 2, 1)
         parts = QSplitter(handleWidth=1)
         for part in (summary, self.heatmap, self.table):
             parts.addWidget(part)
@@ -78,6 +80,8 @@ class ArrayView(QWidget):
         if self.array is None or array.shape != self.array.shape:
             self._offer_axes(array.shape)
         self.array = array
+        for plot in (self.histogram, self.heatmap):
+            plot.setVisible(array.size > _MAX_UNPLOTTED)
         self._slice()
 
     def _offer_axes(self, shape: tuple[int, ...]) -> None:

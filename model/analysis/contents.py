@@ -1,12 +1,13 @@
 """Comparing what two tensors or attributes hold. Tensors are read a block at a time."""
 
+import math
 from collections.abc import Hashable, Iterator
 
 from onnxgraft.model.analysis.summary import contents_text
 from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.files.arrays import Array, sparse_elements, to_array, unpacked, widened
 from onnxgraft.model.files.literals import element_text
-from onnxgraft.model.files.patches import blocks
+from onnxgraft.model.files.patches import blocks, overlaid
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.constants import STRING, data_fields
@@ -24,21 +25,16 @@ def contents_change(old: Weight, new: Weight) -> str:
         return ""
     if (type(old), old.element, old.dims) != (type(new), new.element, new.dims):
         return f"is now {_described(new)}, not {_described(old)}"
-    if isinstance(old, SparseTensor) or isinstance(new, SparseTensor):
-        assert isinstance(old, SparseTensor) and isinstance(new, SparseTensor)
-        positions = (sparse_elements(each)[0].tolist() for each in (old, new))
-        if next(positions) != next(positions) or contents_change(
-            old.values or Tensor(), new.values or Tensor()
-        ):
-            return "has other elements"
-        return ""
-    if _is_stored_alike(old, new):
-        return ""
-    if old.element != STRING:
-        sizes = [wire.size_of(raw_data(each)) for each in (old, new)]
-        if sizes != [old.byte_size] * 2 or not element(old.element).bits:
-            return "has other data, which does not fit its shape"
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        if _is_stored_alike(old, new):
+            return ""
+        if old.element != STRING and not (_fits(old) and _fits(new)):
+            return "has other data, which does not fit its type"
     return _elements_change(old, new)
+
+
+def _fits(tensor: Tensor) -> bool:
+    return bool(element(tensor.element).bits) and wire.size_of(raw_data(tensor)) == tensor.byte_size
 
 
 def _described(weight: Weight) -> str:
@@ -60,26 +56,33 @@ def _is_stored_alike(old: Tensor, new: Tensor) -> bool:
     return True
 
 
-def _differing(old: Tensor, new: Tensor) -> Iterator[tuple[Array, Array, Array]]:
+def _differing(old: Weight, new: Weight) -> Iterator[tuple[Array, Array, Array]]:
     """For each block: the flat positions that differ, and the two values at each."""
     import numpy as np
 
-    if old.element == STRING:
-        one, other = to_array(old).ravel(), to_array(new).ravel()
-        yield (at := np.flatnonzero(one != other)), one[at], other[at]
+    def unequal(one: Array, other: Array) -> Array:
+        bits = object if one.dtype == object else f"{'u' if one.itemsize <= 8 else 'V'}{one.itemsize}"
+        return np.flatnonzero(one.view(bits) != other.view(bits))
+
+    if isinstance(old, Tensor) and isinstance(new, Tensor) and old.element != STRING:
+        start = 0
+        for pair in zip(blocks(raw_data(old)), blocks(raw_data(new)), strict=True):
+            progress.pulse()
+            one, other = (unpacked(each, old.element)[: old.count - start] for each in pair)
+            yield (at := unequal(one, other)) + start, one[at], other[at]
+            start += len(one)
         return
-    start = 0
-    for pair in zip(blocks(raw_data(old)), blocks(raw_data(new)), strict=True):
-        progress.pulse()
-        one, other = (unpacked(each, old.element)[: old.count - start] for each in pair)
-        if pair[0] != pair[1]:
-            bits = f"u{one.itemsize}" if one.itemsize <= 8 else f"V{one.itemsize}"
-            at = np.flatnonzero(one.view(bits) != other.view(bits))
-            yield at + start, one[at], other[at]
-        start += len(one)
+    stored = [
+        (np.arange(it.count), to_array(it).ravel()) if isinstance(it, Tensor) else sparse_elements(it)
+        for it in (old, new)
+    ]
+    positions = np.union1d(stored[0][0], stored[1][0])
+    blank = np.full(len(positions), "" if old.element == STRING else 0, stored[0][1].dtype)
+    one, other = (overlaid((positions, blank), each)[1] for each in stored)
+    yield positions[at := unequal(one, other)], one[at], other[at]
 
 
-def _elements_change(old: Tensor, new: Tensor) -> str:
+def _elements_change(old: Weight, new: Weight) -> str:
     import numpy as np
 
     count, largest, first = 0, np.float64(0), ""
@@ -95,7 +98,7 @@ def _elements_change(old: Tensor, new: Tensor) -> str:
     if not count or not old.dims:
         return first
     most = f", by up to {largest:.3g}" if count > 1 and old.element != STRING else ""
-    return f"differs in {count:,} of {old.count:,} elements{most}: {first}"
+    return f"differs in {count:,} of {math.prod(old.dims):,} elements{most}: {first}"
 
 
 def outline(attribute: Attribute) -> Hashable:

@@ -65,7 +65,10 @@ def to_array(weight: Weight) -> Array:
     """
     import numpy as np
 
-    dtype, count = dtype_of(weight.element), math.prod(weight.dims)
+    try:
+        dtype, count = dtype_of(weight.element), math.prod(weight.dims)
+    except EditError as error:
+        raise FileError(str(error)) from None
     if min(weight.dims, default=0) < 0 or len(weight.dims) > 32:
         raise FileError(f"{_called(weight)} has the impossible shape {list(weight.dims)}.")
     if math.prod(filter(None, weight.dims)) * dtype.itemsize > MAX_BYTES:
@@ -201,14 +204,12 @@ def converted(array: Array, code: int) -> Array:
     dtype, name = dtype_of(code), element(code).name
     if array.dtype == dtype:
         return array
-    if array.dtype.name.startswith("void") and not array.dtype.names and dtype.isbuiltin == 2:
-        # numpy.save writes the types of ml_dtypes as nameless bytes.
-        return (
-            converted(array.view(dtype), code) if array.itemsize == dtype.itemsize else _refuse(array, name)
-        )
+    if dtype.isbuiltin == 2 and array.dtype == np.dtype(f"V{dtype.itemsize}"):
+        return array.view(dtype)  # numpy.save writes the types of ml_dtypes as nameless bytes
     array = widened(array)
     if array.dtype.kind not in ("OUS" if code == STRING else "biufc" if dtype.kind == "c" else "biuf"):
-        return _refuse(array, name)
+        given = "Text" if array.dtype.kind in "OUS" else array.dtype.name
+        raise EditError(f"{given} cannot be turned into {name}.")
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
         back = widened(result)
@@ -224,12 +225,6 @@ def converted(array: Array, code: int) -> Array:
     if lost.any():
         raise EditError(f"{array[lost][0]} does not fit {name}.")
     return result
-
-
-def _refuse(array: Array, name: str) -> Array:
-    raise EditError(
-        f"{'Text' if array.dtype.kind in 'OUS' else array.dtype.name} cannot be turned into {name}."
-    )
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, Array]:

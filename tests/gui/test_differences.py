@@ -1,3 +1,6 @@
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+
 from onnxgraft.gui.panels.differences import DifferencesPage
 from onnxgraft.model.edits.weights import SetTensor
 from support.driver import choosing, wait_until
@@ -45,8 +48,9 @@ def test_another_file_is_compared_and_a_row_leads_into_a_body(user, written):
     assert rows[0] == "The weight 'w' differs in 1 of 2 elements: [1] is now 5.0, not 2.0."
     user.click_row(page.list, page.list.model().index(1, 0))
     assert user.selected() == {"mul"} and coloured_here(user) == {"mul"}
-    user.push("List names too", page)
-    assert "Relu 'relu' was called 'r'." in listed(user)[1]
+    QTest.keyClick(page.names, Qt.Key.Key_Space)
+    user.type_into(page.filter, "Renamed relu")
+    assert listed(user)[1] == ["Relu 'relu' was called 'r'."]
 
 
 def coloured_here(user):

@@ -5,12 +5,16 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft.model import EditError, load, save
+from onnxgraft.model import EditError, FileError, load, save
+from onnxgraft.model.analysis.diff import diff
+from onnxgraft.model.analysis.statistics import statistics
 from onnxgraft.model.edits.weights import AddWeight, SetTensor
 from onnxgraft.model.files.arrays import to_array, widened
+from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.sites import all_sites
 from support import oracle
 from support.models import BRANCHES, CALLS, applied, as_proto, parse, proto, run, weighted
-from support.shared import case
+from support.shared import case, public_models
 from support.tensors import CODES, sample
 
 X = {"x": np.float32([1, 2])}
@@ -136,6 +140,7 @@ def test_sparse_stays_sparse():
     for edit in (SetTensor(weight.name, dense), SetTensor(weight.name, 9, at=np.flatnonzero(dense == 9))):
         after = applied(edit, model, valid=False)
         assert after.graph.sparse_initializers[0].count == weight.count + 1
+        assert "differs in 1 of" in str(*diff(model, after))
         expected = as_proto(model)
         del expected.graph.sparse_initializer[:]
         expected.graph.initializer.append(onnx.numpy_helper.from_array(dense, weight.name))
@@ -159,3 +164,23 @@ def test_sparse_stays_sparse():
 def test_refusals(edit, message):
     with pytest.raises(EditError, match=message):
         edit.apply(parse(SHARED))
+
+
+@pytest.mark.parametrize("path", public_models(sample=20))
+def test_setting_a_tensor_of_a_public_model_to_itself_changes_no_value(path):
+    model = load(path)
+    found = [
+        (site, name)
+        for site in all_sites(model)
+        for name in site.index.defined()
+        if find_constant(site, name)
+    ]
+    for site, name in found[:2] + found[2:][-2:]:
+        try:
+            array = to_array(find_constant(site, name))
+        except FileError:  # a missing side file, or data that does not fit
+            continue
+        assert statistics(array).count == array.size
+        for values, at in ((array, None), (array.ravel()[:1], [0][: array.size])):
+            after = SetTensor(name, values, at=at, scope=site.scope).apply(model)
+            assert {each.change for each in diff(model, after)} <= {"unread"}
