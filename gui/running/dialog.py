@@ -82,7 +82,7 @@ class RunDialog(QDialog):
         self.scaling, self.is_bgr = _combo(list(pictures.SCALINGS), choices.scaling), QCheckBox("BGR")
         self.is_bgr.setChecked(choices.is_bgr)
         if any(len(dims_of(info)) > 2 for info in inputs):
-            self._row("Pictures from", self.scaling)
+            self._row("Picture scale", self.scaling)
             self._grid.addWidget(self.is_bgr, self._grid.rowCount() - 1, 2)
         self._heading("Made-up inputs")
         self.sizes = {
@@ -126,6 +126,7 @@ class RunDialog(QDialog):
 
     def _links(self, *links: tuple[str, Callable[[], None]]) -> None:
         row = QHBoxLayout()
+        row.setSpacing(12)
         for text, clicked in links:
             row.addWidget(Link(text, clicked))
         row.addStretch()

@@ -35,8 +35,9 @@ class Page(QWidget):
         super().__init__()
         self.document = tab.document
         self.model: Model | None = None  # that the page tells of
-        self._said = "", ""
-        self.headline = Text(wrap=True)
+        self._said = "", "", ""
+        self.headline, self.detail = Text(wrap=True), Text(wrap=True)
+        self.detail.setContentsMargins(14, 0, 14, 4)
         self.links = QHBoxLayout()
         self.links.setSpacing(14)
         self.links.addWidget(Link("Again", lambda: self.again()))
@@ -51,6 +52,7 @@ class Page(QWidget):
         self.column.setContentsMargins(0, 0, 0, 0)
         self.column.setSpacing(4)
         self.column.addLayout(head)
+        self.column.addWidget(self.detail)
         self.document.site_changed.connect(self._retell)
 
     def again(self) -> None:
@@ -106,15 +108,17 @@ class Page(QWidget):
         if isinstance(error, RunError):
             self.go_to(error.node)
 
-    def say(self, text: str, role: str = "") -> None:
-        self._said = text, role
+    def say(self, text: str, role: str = "", detail: str = "") -> None:
+        self._said = text, role, detail
         self._retell()
 
     def _retell(self) -> None:
-        text, role = self._said
+        text, role, detail = self._said
         if self.model and self.model is not self.document.model:
             text, role = f"Out of date: the model has changed since. It was: {text}", "muted"
         self.headline.setText(text)
+        self.detail.setText(detail)
+        self.detail.setVisible(bool(detail))
         self.headline.setProperty("role", role)
         self.headline.style().polish(self.headline)
 

@@ -18,7 +18,7 @@ from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.tensors.plots import Plot
 from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.analysis.summary import bytes_text
+from onnxgraft.model.analysis.summary import bytes_text, count_text
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import profiling
 from onnxgraft.model.trials.profiling import Profile, Row
@@ -39,14 +39,10 @@ class Column(NamedTuple):
     text: Callable[[Any], str]
 
 
-def _count_text(count: float) -> str:
-    return bytes_text(int(count)).removesuffix("B").strip().replace("k", "K")
-
-
 _MEASURES = (
-    Column("Time", "seconds", lambda seconds: f"{seconds * 1000:,.3f} ms"),
+    Column("Time", "seconds", lambda seconds: f"{seconds * 1000:,.{3 if seconds < 0.01 else 1}f} ms"),
     Column("Weights", "weight_bytes", lambda size: bytes_text(int(size))),
-    Column("Multiply-adds", "multiply_adds", _count_text),
+    Column("Multiply-adds", "multiply_adds", lambda count: count_text(int(count))),
 )
 _COLUMNS = (Column("Node", "name", printable), Column("Operator", "op_type", printable), *_MEASURES)
 
@@ -120,7 +116,7 @@ class _Bars(Plot):
         axis = self.getAxis("left")
         axis.setTicks([[(at, printable(name)[:18]) for at, (name, _, _) in enumerate(self.bars)]])
         axis.setStyle(tickFont=theme.font(11), tickLength=0)
-        axis.setWidth(118)
+        axis.setWidth(110)
         self.setRange(xRange=(0, 2.2 * max(shares, default=1)), yRange=(-0.6, _BARS - 0.4), padding=0)
 
 
@@ -139,10 +135,13 @@ class ProfilePage(Page):
         self.rows, self.table = _Table(), QTreeView(rootIsDecorated=False, uniformRowHeights=True)
         self.table.setModel(self.rows)
         self.table.setSortingEnabled(True)
+        self.table.setStyleSheet(
+            "QHeaderView::section { padding-right: 16px; } ::item { padding-right: 12px; }"
+        )
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.table.header().setStretchLastSection(False)
         self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        for at, width in enumerate((92, 86, 76, 112), 1):
+        for at, width in enumerate((96, 96, 88, 122), 1):
             self.table.setColumnWidth(at, width)
         for signal in (self.table.clicked, self.table.activated):
             signal.connect(lambda index: self.go_to(self.rows.rows[index.row()].node))
@@ -150,7 +149,7 @@ class ProfilePage(Page):
         splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
         splitter.addWidget(self.table)
         splitter.addWidget(self.chart)
-        splitter.setSizes([590, 330])
+        splitter.setSizes([620, 300])
         self.column.addWidget(splitter, 1)
 
     def again(self) -> None:

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from PySide6.QtWidgets import QFileDialog, QSplitter, QTreeWidgetItem
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QSplitter
 
 from onnxgraft.gui.canvas.lettering import printable
-from onnxgraft.gui.dialogs.base import table
 from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tensors.view import ArrayView
 from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.files.arrays import Array
+from onnxgraft.model.files.arrays import Array, widened
 from onnxgraft.model.graph.lookup import find_value
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.runtime.runner import RunError
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import running
+from onnxgraft.model.trials.divergence import Divergence
 from onnxgraft.model.trials.nonfinite import Origin, first_not_finite
-from onnxgraft.model.trials.values import as_arrays, described, glance, save_values
+from onnxgraft.model.trials.values import as_arrays, described, save_values
 
 if TYPE_CHECKING:
     from onnxgraft.gui.facts import Seen
@@ -36,7 +38,6 @@ class Row(NamedTuple):
     name: str
     role: str
     array: Array
-    glance: str
 
 
 class _Ran(NamedTuple):
@@ -46,7 +47,7 @@ class _Ran(NamedTuple):
 
 
 def _rows(role: str, values: dict[str, object]) -> list[Row]:
-    return [Row(name, role, array, glance(array)) for name, array in as_arrays(values).items()]
+    return [Row(name, role, array) for name, array in as_arrays(values).items()]
 
 
 class RunPage(Page):
@@ -55,7 +56,10 @@ class RunPage(Page):
     def __init__(self, tab: Tab) -> None:
         super().__init__(tab)
         self.rows: list[Row] = []
-        self.list, self.view = table(["Value", "", "Type"], [150, 60]), ArrayView()
+        self.list, self.view = QListWidget(), ArrayView()
+        self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.list.setStyleSheet("QListView { margin: 0 6px; }")
         self.list.currentItemChanged.connect(lambda: self._look())
         self.list.itemActivated.connect(lambda: self._reveal())
         self._saves = Link("Save .npy…", self._save), Link("Save all…", lambda: self._save(everything=True))
@@ -64,7 +68,7 @@ class RunPage(Page):
         splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
         splitter.addWidget(self.list)
         splitter.addWidget(self.view)
-        splitter.setSizes([400, 520])
+        splitter.setSizes([230, 700])
         self.column.addWidget(splitter, 1)
         self.clear()
         self.say("Nothing has been run yet.", "muted")
@@ -123,14 +127,22 @@ class RunPage(Page):
 
         self.attempt("Looking for NaN and Inf", work, done)
 
+    def compare(self, model: Model, first: Divergence) -> None:
+        self.model, (old, new) = model, first.values
+        sides = {"before": old, "now": new}
+        if first.comparison.absolute > 0 and hasattr(old, "shape"):
+            sides = {"difference": widened(new).astype(float) - widened(old), **sides}
+        name = first.comparison.other_name
+        self._list([row for role, value in sides.items() for row in _rows(role, {name: value})])
+        self.say(str(first))
+
     def _list(self, rows: list[Row]) -> None:
         self.list.clear()
         self.rows = rows
         for row in rows[:_MAX_ROWS]:
-            item = QTreeWidgetItem(self.list, [printable(row.name), row.role, described(row.array)])
-            for column in range(3):
-                item.setToolTip(column, tooltip(row.name, described(row.array), row.glance))
-        self.list.setCurrentIndex(self.list.model().index(0, 0))
+            item = QListWidgetItem(f"{printable(row.name)}\n{row.role} · {described(row.array)}", self.list)
+            item.setToolTip(tooltip(row.name, described(row.array)))
+        self.list.setCurrentRow(0)
         for widget in (self.view, *self._saves):
             widget.setVisible(bool(rows))
 
@@ -159,7 +171,8 @@ class RunPage(Page):
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         if dialog.exec():
             path, noted = Path(dialog.selectedFiles()[0]), self.document.noted.emit
-            arrays = {row.name: row.array for row in rows}
+            names = Counter(row.name for row in rows)
+            arrays = {f"{it.name} ({it.role})" if names[it.name] > 1 else it.name: it.array for it in rows}
             self.document.run(
                 "Saving", lambda: save_values(path, arrays), lambda _: noted(f"Saved {path}."), noted
             )

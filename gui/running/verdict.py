@@ -35,8 +35,11 @@ class VerifyPage(Page):
         self._other: Path | None = None
         self._rows: list[Comparison] = []
         self._show = Link("Show the node", self._go_to_cause)
+        self._look = Link("Show the values", lambda: self._open_values(tab))
         self.links.insertWidget(0, self._show)
-        self.list = table(["Value", "", "Largest error", "Relative", "Cosine", ""], [230, 100, 100, 80, 84])
+        self.links.insertWidget(1, self._look)
+        self.headline.setFont(theme.font(14, bold=True))
+        self.list = table(["Value", "", "Largest error", "Relative", "Cosine", ""], [250, 110, 106, 90, 90])
         self.list.itemClicked.connect(self._reveal)
         self.list.itemActivated.connect(self._reveal)
         self.list.setStyleSheet("QTreeView { margin: 0 8px; }")
@@ -50,6 +53,7 @@ class VerifyPage(Page):
         self.found, self._rows = None, []
         self.list.clear()
         self._show.hide()
+        self._look.hide()
 
     def choose(self) -> None:
         start = str(self._other or self.document.path.parent)
@@ -68,8 +72,9 @@ class VerifyPage(Page):
 
         def done(found: Verification) -> None:
             unedited = ", and nothing has been edited" * (not other and self.model is opened)
-            against = f" Compared with {names[0]}{unedited}."
-            self.say(f"{found}{against * bool(found.outputs)}", _ROLES[found.verdict])
+            verdict, _, reason = str(found).partition(". ")
+            against = f" Compared with {names[0]}{unedited}." * bool(found.outputs)
+            self.say(verdict.rstrip("."), _ROLES[found.verdict], (reason + against).strip())
             self._list(found)
             self._go_to_cause()
 
@@ -80,6 +85,7 @@ class VerifyPage(Page):
         self.clear()
         self.found = found
         self._show.setVisible(bool(found.first or found.node))
+        self._look.setVisible(bool(found.first))
         first = [found.first.comparison] if found.first else []
         self._rows = [*first, *sorted(found.outputs, key=lambda each: each.agrees)][:_MAX_ROWS]
         for at, each in enumerate(self._rows):
@@ -101,12 +107,18 @@ class VerifyPage(Page):
         return item
 
     def _go_to_cause(self) -> None:
-        if self.found:
+        if self.found is not None:
             self.go_to(self.found.first.node if self.found.first else self.found.node)
+
+    def _open_values(self, tab: Tab) -> None:
+        from onnxgraft.gui.running.values import RunPage
+
+        if self.found is not None and (first := self.found.first) and self.model:
+            tab.page(RunPage).compare(self.model, first)
 
     def _reveal(self, item: QTreeWidgetItem) -> None:
         at, site = self.list.indexOfTopLevelItem(item), main_site(self.document.model)
-        if at == 0 and self.found and self.found.first:
+        if at == 0 and self.found is not None and self.found.first:
             self._go_to_cause()
         elif at < len(self._rows) and site.owner(name := self._rows[at].other_name):
             self.document.show(site, Selection.of(name))

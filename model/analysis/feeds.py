@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import pickle
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from onnxgraft.model.analysis.hints import Hints
-from onnxgraft.model.analysis.sizing import RATE, SCALES, Sizing, dims_of, symbols, tensor_in
+from onnxgraft.model.analysis.sizing import RATE, SCALES, Sizing, dims_of, symbols
 from onnxgraft.model.analysis.summary import bytes_text, fed_inputs
 from onnxgraft.model.files.arrays import MAX_BYTES, Array, converted, dtype_of
 from onnxgraft.model.graph.constants import STRING
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 Feeds = dict[str, Any]
 # Whole numbers of unknown meaning: varied at first, then those that suit an axis, a size or an index.
 _WHOLE_NUMBERS = ((-9, 9), (1, 3), (1, 1), (0, 0))
+_FEW = 32
 _WORDS = ("a", "the", "graph", "Model", "runs", "hello world", "42")
 
 
@@ -113,18 +115,15 @@ def guesses(model: Model, settings: RunSettings) -> Iterator[Feeds]:
     missing = [each for each in fed_inputs(model) if each.name not in given]
     hints = {each.name: Hints(site, each.name) for each in missing}
     sizes = {**settings.sizes, **sizes_shown(model, given)}
-    has_whole = any("int" in element(it.element).name for each in missing if (it := tensor_in(each.type)))
     plans = [(scale, _WHOLE_NUMBERS[bool(at)]) for at, scale in enumerate(SCALES)]
     plans += [(SCALES[at], whole) for whole in _WHOLE_NUMBERS[1:] for at in (0, -1)]
-    tried = []
+    tried = set()
     for scale, whole in plans:
-        sizing = Sizing(model, sizes, scale)
-        if (plan := (sizing.sizes, has_whole and whole)) not in tried:
-            tried.append(plan)
-            random = np.random.default_rng(settings.seed)
-            yield given | {
-                it.name: _Maker(it, hints[it.name], sizing, whole, random).value(it.type) for it in missing
-            }
+        sizing, random = Sizing(model, sizes, scale), np.random.default_rng(settings.seed)
+        made = {it.name: _Maker(it, hints[it.name], sizing, whole, random).value(it.type) for it in missing}
+        if (digest := hash(pickle.dumps(made))) not in tried:
+            tried.add(digest)
+            yield given | made
 
 
 class _Maker:
@@ -215,6 +214,10 @@ class _Maker:
         if hints.is_called("threshold|ratio|prob|probability"):
             return random.uniform(0.3, 0.6, shape)
         noise = random.standard_normal(shape)
+        if 1 < noise.size <= _FEW:  # chance alone may leave these few all small, or all of one sign
+            noise = (
+                random.permutation(noise.size).reshape(shape) + random.random(shape)
+            ) / noise.size * 5 - 2.5
         if len(shape) == 4 and min(shape[2:]) >= 32:
             return _picture(noise, random)
         return noise * (0.2 if hints.is_called("audio|wav|wave|waveform|pcm|style|states?") else 1)

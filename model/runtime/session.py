@@ -114,9 +114,16 @@ def _session(request: Request) -> Any:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if request.library:
         options.register_custom_ops_library(request.library)
-    return onnxruntime.InferenceSession(
-        request.staged.path.read_bytes(), options, providers=[request.provider], enable_fallback=False
-    )
+    try:
+        return onnxruntime.InferenceSession(
+            request.staged.path.read_bytes(), options, providers=[request.provider], enable_fallback=False
+        )
+    except Exception as error:
+        if request.optimization == "none" and "Could not find an implementation" in str(error):
+            return _session(
+                request._replace(optimization="basic")
+            )  # it may fold the node away, as by default
+        raise
 
 
 def _fed(value: Any) -> Any:

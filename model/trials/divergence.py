@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from onnxgraft.model.analysis.contents import contents_change
 from onnxgraft.model.analysis.correspondence import corresponding_values
@@ -23,13 +24,14 @@ from onnxgraft.model.trials.comparing import Comparison, Tolerance, compare
 from onnxgraft.model.trials.trial import Trial, outputs_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Divergence:
     """`node` makes the value in the second model, and `weights` are those of its weights that differ."""
 
     comparison: Comparison
     node: Node
     weights: tuple[str, ...]
+    values: tuple[Any, Any] = field(repr=False)
     within: tuple[Node, ...] = ()  # the calls, branches and loops that lead to it
 
     def __str__(self) -> str:
@@ -61,7 +63,7 @@ def first_difference(
 
 def _earliest(twins: _Twins, nodes: list[Node], tolerance: Tolerance) -> Divergence | None:
     """The first past the tolerance. Failing that, a smaller difference must have grown on its way."""
-    slight = None
+    earliest = None
     for batch in twins.second.batches(nodes):
         names = [name for name in outputs_of(batch) if name in twins.names]
         ones, others = twins.first.values(map(twins.names.__getitem__, names)), twins.second.values(names)
@@ -69,11 +71,11 @@ def _earliest(twins: _Twins, nodes: list[Node], tolerance: Tolerance) -> Diverge
             for name in filter(others.__contains__, writes(node)):
                 old = twins.names[name]
                 found = compare((old, name), ones[old], others[name], tolerance)
+                if not found.agrees or (found.absolute > 0 and not earliest):
+                    earliest = Divergence(found, node, twins.changed_weights(node), (ones[old], others[name]))
                 if not found.agrees:
-                    return Divergence(found, node, twins.changed_weights(node))
-                if found.absolute > 0 and not slight:
-                    slight = Divergence(found, node, twins.changed_weights(node))
-    return slight
+                    return earliest
+    return earliest
 
 
 def _deeper(twins: _Twins, found: Divergence, tolerance: Tolerance) -> Divergence | None:

@@ -1,6 +1,6 @@
 """Which inputs, outputs and inner values of two models are to be the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from onnxgraft.model.analysis.correspondence import corresponding_values
@@ -29,6 +29,13 @@ class Pairing:
     def values(self) -> dict[str, str]:
         return self._structural | dict(self.inputs) | dict(self.outputs)
 
+    def _same_slots(self) -> Iterator[Pair]:
+        """If one model was made from the other, its nodes still have their ids."""
+        first, second = (index_of(model.graph).nodes for model in self.models)
+        for one, other in ((first[id_], second[id_]) for id_ in sorted(first.keys() & second.keys())):
+            for slots in ((one.outputs, other.outputs), (one.inputs, other.inputs)):
+                yield from filter(all, zip(*slots, strict=False))
+
     def _paired(
         self, ones: Sequence[ValueInfo], others: Sequence[ValueInfo], *, is_input: bool
     ) -> list[Pair]:
@@ -36,8 +43,10 @@ class Pairing:
         pairs: list[Pair] = []
         left, right = ({each.name: each for each in side} for side in (ones, others))
 
-        def take(found: Sequence[Pair]) -> None:
+        def take(found: Iterable[Pair]) -> None:
             for one, other in found:
+                if one not in left and other not in right:
+                    continue
                 is_inner = one not in names[0], other not in names[1]
                 if (one in left or is_inner[0]) and (other in right or is_inner[1]):
                     pairs.append((one, other))
@@ -52,9 +61,9 @@ class Pairing:
         take([(name, name) for name in left if second.defines(name) and name not in names[1]])
         take([(name, name) for name in right if first.defines(name) and name not in names[0]])
         if left or right:
+            take(self._same_slots())
+        if left or right:
             take([pair for pair in self._structural.items() if pair[0] in left and pair[1] in right])
-        if (left or right) and first.nodes.keys() & second.nodes.keys():  # one was made from the other
-            take([pair for pair in self._structural.items() if pair[0] in left or pair[1] in right])
         if len(left) == len(right):
             placed = zip(left.values(), right.values(), strict=True)
             guessed = [
@@ -63,5 +72,5 @@ class Pairing:
             self.guessed.update(() if is_input else guessed)
             take(guessed)
         if left or right:
-            take([pair for pair in self._structural.items() if pair[0] in left or pair[1] in right])
+            take(self._structural.items())
         return pairs

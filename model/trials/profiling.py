@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from onnxgraft.model.analysis.costs import costs, sized_types
 from onnxgraft.model.analysis.feeds import check_names, sizes_shown
 from onnxgraft.model.analysis.shapes import Types
+from onnxgraft.model.analysis.summary import count_text
 from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.types import Type
@@ -38,12 +39,12 @@ class Profile:
         count = sum(row.multiply_adds or 0 for row in self.rows)
         unknown = sum(row.multiply_adds is None for row in self.rows)
         timed = (
-            f"{self.seconds * 1000:,.1f} ms a run, the mean of {REPEATS}."
+            f"{self.seconds * 1000:,.1f} ms a run (mean of {REPEATS})."
             if self.seconds
             else "Without running."
         )
         more = f", leaving out {counted(unknown, 'node')} of unknown shape" * bool(unknown)
-        return f"{timed} {count:,} multiply-adds{more}."
+        return f"{timed} About {count_text(count)} multiply-adds{more}."
 
     def by_operator(self, measure: str) -> list[tuple[str, float]]:
         """The sums of one field of the rows, largest first."""

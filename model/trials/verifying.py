@@ -111,8 +111,13 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
         )
     told = {"outputs": outputs, "gaps": tuple(gaps)}
     if not (wrong := [each for each in outputs if not each.agrees]):
-        if not outputs:
-            return _unverified("The models have no output in common, by name or by structure.", **told)
+        if (
+            strangers
+        ):  # either a renamed output that went wrong, or two that have nothing to do with each other
+            reason = (
+                "Some outputs match neither by name nor by structure. Give them one name to compare them."
+            )
+            return _unverified(reason if outputs else "The models have no output in common.", **told)
         if not (count := sum(each.is_telling for each in outputs)):
             return _unverified("The outputs are empty or NaN on these inputs. Give real ones.", **told)
         which = "The output agrees" if count == 1 else f"All {count:,} outputs agree"
@@ -121,6 +126,7 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
         return _unverified(
             "The outputs differ, but randomness that cannot be seeded alike hides why.", **told
         )
+    gaps += (f"The input {one!r} was taken to be {other!r}." for one, other in pairing.inputs if one != other)
     start = None
     with suppress(RunError):  # the verdict stands without it
         names = [each.other_name for each in wrong]

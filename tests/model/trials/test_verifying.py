@@ -186,7 +186,8 @@ def test_random_operators_share_a_seed_with_their_twins_and_no_others():
 
 
 def test_an_inlined_model_is_the_same():
-    assert verify(model := parse(CALLS), InlineFunctions().apply(model))
+    model = parse(CALLS)
+    assert verify(model, InlineFunctions().apply(model))
 
 
 @pytest.mark.parametrize("name", REAL if IS_FULL else ["silero_vad", "smollm2_2layers_functions"])
@@ -217,7 +218,6 @@ def test_one_change_in_a_real_model_is_named_first(name, tmp_path):
         change_one(changed := onnx.load(real_model(name)), random.Random(seed))
         onnx.save(changed, path := tmp_path / f"{seed}.onnx")
         found = verify(original, load(path), RunSettings(feeds=feeds))
-        print(name, seed, found.verdict)
         if found.verdict == "different":
             assert found.first.comparison.other_name in outputs_behind(changed), str(found)
             named += 1
