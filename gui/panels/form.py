@@ -34,8 +34,8 @@ class Form(Surface):
     finished = Signal()  # with typing
     more_requested = Signal()
 
-    def __init__(self, document: Document, limit: int = ITEMS) -> None:
-        super().__init__("panel")
+    def __init__(self, parent: QWidget, document: Document, limit: int = ITEMS) -> None:
+        super().__init__("panel", parent)
         self.document, self.limit = document, limit
         self.controls: dict[Key, QWidget] = {}  # what takes the keyboard, as the next page will know it
         self._heading = ""
@@ -124,6 +124,17 @@ class Form(Surface):
         self.controls[self._heading, label, self._seen[self._heading, label]] = widget
         self._seen[self._heading, label] += 1
         return widget
+
+    def take_keyboard_from(self, earlier: Form, focus: QWidget) -> bool:
+        """An edit in one field must leave the keyboard in the next: elsewhere, Backspace deletes the node."""
+        for key, old in earlier.controls.items():
+            if (old.focusProxy() or old) is focus and (new := self.controls.get(key)):
+                focus.blockSignals(True)  # what is half typed moves over, and is not applied
+                new.setFocus()
+                if isinstance(new, Field) and isinstance(old, Field):
+                    new.resume(old)
+                return True
+        return False
 
     def live(self, widget: Text | Link, text: Callable[[], str]) -> QWidget:
         """It follows inference, without the page being built again under the user's typing."""

@@ -1,7 +1,7 @@
 """Everything about the selected node or value, or about the graph when nothing is selected."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QScrollArea
+from PySide6.QtWidgets import QScrollArea, QVBoxLayout
 from shiboken6 import isValid
 
 from onnxgraft.gui.document import Document
@@ -9,6 +9,7 @@ from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import ITEMS, Form
 from onnxgraft.gui.panels.pages import graphs, nodes, values
+from onnxgraft.gui.widgets import Surface
 from onnxgraft.model.analysis import schemas
 
 
@@ -22,8 +23,12 @@ class Inspector(QScrollArea):
         self._document = document
         self._shown = document.site, document.selection
         self._fetching: Job | None = None
-        self.form = Form(document)
-        self.setWidget(self.form)
+        # Pages come and go inside this: moving one to another parent would style all its widgets again.
+        self._holder = Surface("panel")
+        self._column = QVBoxLayout(self._holder)
+        self._column.setContentsMargins(0, 0, 0, 0)
+        self.setWidget(self._holder)
+        self.form = Form(self._holder, document)
         document.selection_changed.connect(self._rebuild)
         document.facts.types_changed.connect(self._refresh)
 
@@ -66,31 +71,20 @@ class Inspector(QScrollArea):
         return site.graph.id is document.site.graph.id and (old == new or is_renamed)
 
     def _rebuild(self, limit: int = 0) -> None:
-        document, old, is_same = self._document, self.form, self._is_same_subject()
-        focus, scrolled = self.window().focusWidget(), self.verticalScrollBar().value()
-        key = next((key for key, it in old.controls.items() if focus in (it, it.focusProxy() or it)), None)
-        self._shown = document.site, document.selection
-        self.form = form = self._page(limit or (old.limit if is_same else ITEMS))
-        # An edit in one field must leave the keyboard in the next: elsewhere, Backspace deletes the node.
-        heir = form.controls.get(key) or next(iter(form.fields), None) if key and is_same else None
-        if key and is_same and key in form.controls:
-            focus.blockSignals(True)  # what is half typed moves over, and is not applied
-        elif old.isAncestorOf(focus):
+        old, is_same, focus = self.form, self._is_same_subject(), self.window().focusWidget()
+        self._shown = self._document.site, self._document.selection
+        self.form = self._page(limit or (old.limit if is_same else ITEMS))
+        self._column.addWidget(self.form)
+        self.form.show()
+        if old.isAncestorOf(focus) and not (is_same and self.form.take_keyboard_from(old, focus)):
             self.finished.emit()
-        self.takeWidget().deleteLater()  # not at once: one of its links may be what was clicked
-        self.setWidget(form)
-        self.verticalScrollBar().setValue(scrolled if is_same else 0)
-        if key and heir:
-            heir.setFocus()
-            if (
-                isinstance(heir, Field)
-                and key in form.controls
-                and isinstance(earlier := old.controls[key], Field)
-            ):
-                heir.resume(earlier)
+        old.hide()
+        old.deleteLater()  # not at once: one of its links may be what was clicked
+        if not is_same:
+            self.verticalScrollBar().setValue(0)
 
     def _page(self, limit: int) -> Form:
-        document, form = self._document, Form(self._document, limit)
+        document, form = self._document, Form(self._holder, self._document, limit)
         form.finished.connect(self.finished)
         form.more_requested.connect(lambda: self._rebuild(4 * limit))
         selection = document.selection

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from onnxgraft.model.graph.codec import Record, at
@@ -31,6 +32,7 @@ _ALIASES = {
 }  # fmt: skip
 
 
+@cache
 def element(code: int) -> Element:
     """The element type's name and width; the width is 0 for strings and for types from the future."""
     return Element(*_ELEMENTS[code]) if 0 <= code < len(_ELEMENTS) else Element(f"type {code}", 0)

@@ -137,6 +137,14 @@ def test_typing_survives_the_edit_of_the_field_before(user, example):
     assert field(user, "Attributes", "kernel_shape").text() == "3, 3"
 
 
+def test_the_page_stays_where_it_was_scrolled(user, example):
+    user.window.resize(1200, 500)
+    user.open(example).find("stem")
+    enter(user, "Attributes", "strides", "1 1")
+    assert user.document.stack.count() == 1
+    assert not field(user, "Attributes", "strides").visibleRegion().isEmpty()
+
+
 def test_many_nodes_edit_their_common_attributes_in_one_step(user, written):
     user.open(written(LEAKY)).click("a")
     user.click("b", SHIFT)
