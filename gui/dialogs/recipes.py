@@ -41,9 +41,9 @@ def apply_recipe(parent: QWidget, document: Document) -> None:
 
 
 def copy_history(_: QWidget, document: Document) -> None:
-    """A clipboard holds no files, so models and large arrays go in the user's data folder."""
+    """A clipboard holds no files, so models and large arrays go in the user's state folder."""
     edits, source = [step.edit for step in document.steps], document.path
-    home = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.AppLocalDataLocation))
+    home = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.StateLocation))
     target = Path(folder_of(document), f"{source.stem}_edited.onnx")
 
     def done(text: str) -> None:
