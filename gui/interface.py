@@ -3,18 +3,24 @@
 import re
 
 from onnxgraft.gui.document import Document
-from onnxgraft.model import Edit, EditError
-from onnxgraft.model.edits.declarations import DeclareType, RenameDimension
-from onnxgraft.model.edits.edit import Batch
-from onnxgraft.model.edits.freezing import ConstantToInput, InputToConstant
-from onnxgraft.model.edits.inputs import ArrangeInputs
-from onnxgraft.model.edits.metadata import SetImports
-from onnxgraft.model.edits.opsets import ConvertOpset
-from onnxgraft.model.edits.resizing import SetShapes
+from onnxgraft.model import (
+    ArrangeInputs,
+    Batch,
+    ConstantToInput,
+    ConvertOpset,
+    DeclareType,
+    Edit,
+    EditError,
+    InputToConstant,
+    RenameDimension,
+    SetImports,
+    SetShapes,
+)
+from onnxgraft.model.analysis.entries import starts_with_type
 from onnxgraft.model.graph.constants import FLOAT, constant_of, find_constant
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape, parse_type
+from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape, parse_type, split_list
 from onnxgraft.model.graph.words import joined
 
 
@@ -84,13 +90,14 @@ def chosen_function(document: Document) -> Site | None:
 def completed_type(text: str, old: Type | None) -> str:
     """A shape alone keeps the element type, and an element type alone the shape."""
     tensor = (old and old.tensor) or TensorType(FLOAT)
-    if not re.match(
-        r"(?i)(u?int|b?float|[bf]\d|fp\d|bool|str|double|half|long|complex|sparse )|\w+[<\[(]", text
-    ):
-        if not text:
-            raise EditError("Give a type, such as float32[batch, 3].")
-        return str(Type(TensorType(tensor.element, parse_shape(text))))
-    return str(Type(TensorType(element_code(text), tensor.shape))) if text.isalnum() else text
+    if not text:
+        raise EditError("Give a type, such as float32[batch, 3].")
+    if text.isidentifier() and len(split_list(text)) == 1:
+        return str(Type(TensorType(element_code(text), tensor.shape)))
+    # What looks like a misspelt element type must not become a symbol.
+    if starts_with_type(text) or re.match(r"[a-z]+(8|16|32|64) |sparse |\w+ ?[<\[]", text):
+        return text
+    return str(Type(TensorType(tensor.element, parse_shape(text))))
 
 
 def retyping(site: Site, info: ValueInfo, text: str) -> Edit:

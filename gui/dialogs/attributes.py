@@ -8,13 +8,12 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QPlainTextEdit, QWidget
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import Prompt, entered
 from onnxgraft.gui.document import Document
-from onnxgraft.model import Edit, EditError
+from onnxgraft.model import AddBody, Batch, Edit, EditError, SetAttributes, SetFunctionAttributes
 from onnxgraft.model.analysis.choices import names_element
 from onnxgraft.model.analysis.entries import entry_text, guessed_kind, parse_entry
-from onnxgraft.model.edits.attributes import SetAttributes, expected_kind
-from onnxgraft.model.edits.bodies import AddBody
-from onnxgraft.model.edits.edit import Batch
-from onnxgraft.model.edits.signatures import SetFunctionAttributes, default_kind
+from onnxgraft.model.analysis.tensors import tensors_in
+from onnxgraft.model.edits.attributes import expected_kind
+from onnxgraft.model.edits.signatures import default_kind
 from onnxgraft.model.graph.attributes import KINDS
 from onnxgraft.model.graph.records import Function, Node
 from onnxgraft.model.graph.sites import Site
@@ -39,7 +38,8 @@ def setting(site: Site, nodes: list[Node], name: str, text: str, kind: str = "")
         return edit({name: text})
     if not (kind or expected):
         kinds[name] = kind = guessed_kind(text)
-    return edit({name: parse_entry(text, kind or expected)}, kinds=kinds)
+    held = tensors_in(old) if (old := nodes[0].attribute(name)) else []
+    return edit({name: parse_entry(text, kind or expected, held[0].element if held else 0)}, kinds=kinds)
 
 
 def attribute_dialog(parent: QWidget, document: Document, nodes: list[Node], name: str = "") -> Prompt:

@@ -10,11 +10,16 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import Prompt, entered, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, NameLine
-from onnxgraft.model import Edit, EditError, Expose
-from onnxgraft.model.edits.declarations import RenameDimension, symbols
-from onnxgraft.model.edits.freezing import InputToConstant
-from onnxgraft.model.edits.inputs import AddInput
-from onnxgraft.model.edits.signatures import RenameFunction
+from onnxgraft.model import (
+    AddInput,
+    Edit,
+    EditError,
+    Expose,
+    InputToConstant,
+    RenameDimension,
+    RenameFunction,
+)
+from onnxgraft.model.edits.declarations import symbols
 from onnxgraft.model.files.arrays import Array, read_arrays
 from onnxgraft.model.files.literals import parse_array
 from onnxgraft.model.graph.records import Function

@@ -5,6 +5,7 @@ import re
 import warnings
 from array import array
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from onnxgraft.model.files.literals import parse_array
@@ -65,8 +66,8 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
 }  # fmt: skip
 
 
-def parse_entry(text: str, kind: str) -> Any:
-    """The Python value for an attribute of this kind."""
+def parse_entry(text: str, kind: str, code: int = 0) -> Any:
+    """The Python value for an attribute of this kind. `code` is for tensors that name no element type."""
     text = text.strip()
     if kind.startswith("graph"):
         raise EditError("A body cannot be typed. Add one, then edit it on the canvas.")
@@ -81,7 +82,7 @@ def parse_entry(text: str, kind: str) -> Any:
         return _number(words[0])
     if kind in ("ints", "floats"):
         return [_number(word) for word in split_list(" ".join(text.split()))]
-    parse: Callable[[str], Any] = str.strip if kind.startswith("type") else parse_array
+    parse: Callable[[str], Any] = str.strip if kind.startswith("type") else partial(parse_array, code=code)
     return [parse(each) for each in text.split(";") if text != "[]"] if is_list(kind) else parse(text)
 
 
@@ -93,15 +94,15 @@ def guessed_kind(text: str) -> str:
     if (words or suffix) and all(re.fullmatch(_NUMBER, word) for word in words):
         is_whole = all(re.fullmatch(r"(?i)[-+]?\d+|true|false", word) for word in words)
         return f"{'int' if is_whole else 'float'}{suffix}"
-    return "strings" if text.startswith("[") else "tensor" if _starts_with_type(text) else "string"
+    return "strings" if text.startswith("[") else "tensor" if starts_with_type(text) else "string"
 
 
 def is_literal(text: str) -> bool:
     """Whether the text is meant as numbers rather than as a name."""
-    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;x])""", text) or _starts_with_type(text))
+    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;x])""", text) or starts_with_type(text))
 
 
-def _starts_with_type(text: str) -> bool:
+def starts_with_type(text: str) -> bool:
     match = re.match(r"(\w+)[\s\[(]", text)
     try:
         return bool(match and element_code(match[1]))

@@ -11,7 +11,7 @@ from onnxgraft.model.analysis.choices import choices, names_element
 from onnxgraft.model.analysis.schemas import schema_of
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.retyping import retyped
-from onnxgraft.model.files.arrays import from_array
+from onnxgraft.model.files.arrays import from_array, frozen
 from onnxgraft.model.graph import calls
 from onnxgraft.model.graph.attributes import FIELDS, KINDS, is_list, kind_name, kind_of
 from onnxgraft.model.graph.codec import encode, mapped, rewrite, updated
@@ -121,7 +121,7 @@ def make_attribute(name: str, value: Any, kind: str = "") -> Attribute:
         offered = ", ".join(each for each in KINDS[1:] if not each.startswith("graph"))
         raise EditError(f"Cannot set {name} as {kind}: the kinds are {offered}. A body comes from AddBody.")
     if is_list(kind):
-        is_lone = isinstance(value, str | bytes | numbers.Number)
+        is_lone = isinstance(value, str | bytes | numbers.Number) or getattr(value, "ndim", 1) == 0
         held: Any = tuple(_item(name, each, kind[:-1]) for each in ([value] if is_lone else value))
     else:
         held = _item(name, value, kind)
@@ -161,16 +161,18 @@ def _item(name: str, value: Any, kind: str) -> Any:
 def _sparse(dense: Any) -> SparseTensor:
     import numpy as np
 
-    indices = np.flatnonzero(dense := np.asarray(dense))
+    indices = np.flatnonzero(dense := frozen(dense))
     return SparseTensor(from_array(dense.reshape(-1)[indices]), from_array(indices), dense.shape)
 
 
 def _chosen(site: Site, node: Node, name: str, value: Any) -> Any:
-    """The checker lets a misspelt mode or element type through, and a runtime may then pick its own."""
+    """The value under the rules that the checker does not hold it to, such as the spelling of a mode."""
     if names_element(site, node, name):
         if isinstance(value, int) and not 0 <= value <= len(ELEMENT_NAMES):
             raise EditError(f"{value} is not an element type. Give one by name, such as float16.")
         return element_code(value) if isinstance(value, str) else value
+    if node.is_op("ConstantOfShape") and name == "value":  # runtimes take no scalar here
+        return frozen(value).reshape(-1)
     text = value.decode(errors="replace") if isinstance(value, bytes) else value
     if (offered := choices(site, node, name)) and text not in offered:
         raise EditError(f"{name} is one of {', '.join(offered)}, not {text!r}.")

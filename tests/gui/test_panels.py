@@ -10,10 +10,14 @@ from PySide6.QtGui import QTextDocument
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel, QTreeWidgetItemIterator, QWidget
 
+from onnxgraft.gui.interface import completed_type
 from onnxgraft.gui.panels import pages
 from onnxgraft.gui.panels.contents import PAGE
 from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.tensors.page import TensorPage
+from onnxgraft.model import EditError
 from onnxgraft.model.analysis import schemas
+from onnxgraft.model.graph.types import parse_type
 from support import oracle
 from support.driver import LEFT, SHIFT, choosing, spin, texts, wait_until
 from support.models import CALLS, CHAIN, proto
@@ -152,6 +156,29 @@ def test_many_nodes_edit_their_common_attributes_in_one_step(user, written):
     enter(user, "Common attributes", "alpha", "2")
     assert [node.attribute[0].f for node in on_disk(user).graph.node[:2]] == [2, 2]
     assert user.document.stack.count() == 1
+    user.press("Ctrl+Z")
+    user.push("Remove from all")
+    assert not any(node.attributes for node in user.graph.nodes[:2])
+
+
+def test_a_typed_tensor_keeps_its_element_type_and_fits_its_operator(user, written):
+    text = "g (int64[1] s) => (double[n] y) { [fill] y = ConstantOfShape<value = double[1] {0}>(s) }"
+    user.open(written(text)).click("fill")
+    enter(user, "Attributes", "value", "7")
+    oracle.assert_same(oracle.run(on_disk(user))["y"], np.array([7.0]))
+
+
+def test_a_type_is_completed_but_never_guessed():
+    old = parse_type("int64[n, 2]")
+    for text, expected in (
+        ("1x3", "int64[1 × 3]"),
+        ("fp16", "float16[n × 2]"),
+        ("stride 3", "int64[stride × 3]"),
+    ):
+        assert completed_type(text, old) == expected
+    for text in ("flaot", "flaot32 1 3", "flaot[3]"):
+        with pytest.raises(EditError, match="not an element type"):
+            parse_type(completed_type(text, old))
 
 
 def test_a_custom_operator_takes_any_attribute(user, written):
@@ -289,7 +316,7 @@ def test_a_typed_shape_or_opset_reaches_the_nodes(user, written):
 def test_the_links_open_the_viewer_and_name_real_actions(user, example):
     user.open(example).click("stem")
     user.push("View its weights")
-    assert any("stem_weight" in each for each in texts(user.tab.reports))
+    assert "stem_weight" in user.tab.page(TensorPage, show=False).chooser.currentText()
     sources = "".join(each.read_text("utf-8") for each in Path(pages.__file__).parent.glob("*.py"))
     assert set(re.findall(r'action\("(.+?)"\)', sources)) <= user.window.menus.actions.keys()
 

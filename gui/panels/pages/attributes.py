@@ -6,13 +6,12 @@ from functools import partial
 from onnxgraft.gui.dialogs.attributes import attribute_dialog, setting
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.widgets import Text, tooltip
+from onnxgraft.model import AddBody
 from onnxgraft.model.analysis import schemas, summary
 from onnxgraft.model.analysis.choices import choices, names_element
 from onnxgraft.model.analysis.entries import entry_text
 from onnxgraft.model.analysis.schemas import Parameter
 from onnxgraft.model.analysis.tensors import tensors_in
-from onnxgraft.model.edits.attributes import SetAttributes
-from onnxgraft.model.edits.bodies import AddBody
 from onnxgraft.model.graph.attributes import items_of, kind_name, kind_of
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.records import Attribute, Node
@@ -77,6 +76,8 @@ def _row(form: Form, site: Site, nodes: list[Node], parameter: Parameter) -> Non
             field.choose_from(offered)
     if any(held) and len(nodes) == 1:
         _offers(form, site, node, parameter, kind, has_field=None not in texts)
+    elif len(texts) > 1 and not parameter.is_required:
+        form.row("", form.link("Remove from all", partial(_remove, form, site, nodes, name)))
     if doc:
         brief = re.split(r"(?<=[a-z)]{2}\.) ", doc.removeprefix("(Optional) "))[0]
         brief = brief if len(brief) <= _DOC_LENGTH else f"{brief[:_DOC_LENGTH].rpartition(' ')[0]}…"
@@ -112,7 +113,7 @@ def _offers(form: Form, site: Site, node: Node, parameter: Parameter, kind: str,
         "View": held and tensors_in(held) and view,
         "Replace…" if "tensor" in kind else "Edit…": not has_field
         and form.dialog(partial(attribute_dialog, nodes=[node], name=name)),
-        "Remove": not has_field and not parameter.is_required and partial(_remove, form, site, node, name),
+        "Remove": not has_field and not parameter.is_required and partial(_remove, form, site, [node], name),
     }
     if offered := {text: act for text, act in offers.items() if act}:
         form.links("", offered)
@@ -129,8 +130,8 @@ def _bodies(form: Form, site: Site, node: Node, parameter: Parameter, label: str
         adding = AddBody(site.reference(node), name, append=kind == "graphs", scope=site.scope)
         form.row("" if bodies else label, form.link("Add a body", partial(document.apply, adding)))
     if bodies and not parameter.is_required:
-        form.row("", form.link("Remove", partial(_remove, form, site, node, name)))
+        form.row("", form.link("Remove", partial(_remove, form, site, [node], name)))
 
 
-def _remove(form: Form, site: Site, node: Node, name: str) -> None:
-    form.document.apply(SetAttributes([site.reference(node)], {name: None}, scope=site.scope))
+def _remove(form: Form, site: Site, nodes: list[Node], name: str) -> None:
+    form.document.apply(setting(site, nodes, name, ""))

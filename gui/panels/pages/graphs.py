@@ -9,12 +9,9 @@ from onnxgraft.gui.dialogs.notes import notes_of_graph, notes_of_model
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
 from onnxgraft.gui.widgets import Link, Text
-from onnxgraft.model import Edit
+from onnxgraft.model import Edit, RenameFunction, SetFunctionAttributes, SetIRVersion, SetProperties
 from onnxgraft.model.analysis import summary
 from onnxgraft.model.analysis.entries import entry_text
-from onnxgraft.model.edits.metadata import SetProperties
-from onnxgraft.model.edits.opsets import SetIRVersion
-from onnxgraft.model.edits.signatures import RenameFunction, SetFunctionAttributes
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.records import Function
 from onnxgraft.model.graph.sites import Site, calls_of

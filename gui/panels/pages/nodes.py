@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 
 from onnxgraft.gui import operators
@@ -10,13 +9,11 @@ from onnxgraft.gui.dialogs.notes import notes_of_node
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import attributes, rows
 from onnxgraft.gui.widgets import Link, Text
-from onnxgraft.model import Edit, Rename
+from onnxgraft.model import AddWeight, Connect, Edit, Rename, SetNodeOutput
 from onnxgraft.model.analysis import schemas
 from onnxgraft.model.analysis.entries import is_literal
 from onnxgraft.model.analysis.feeding import constant_for
-from onnxgraft.model.analysis.schemas import Slot
-from onnxgraft.model.edits.weights import AddWeight
-from onnxgraft.model.edits.wiring import Connect, SetNodeOutput
+from onnxgraft.model.analysis.schemas import Schema, Slot
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node
@@ -24,6 +21,7 @@ from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.words import counted
 
 _ANY = (Slot("", "variadic"),)  # the slots of a custom operator
+_HINTS = {"single": "a value, or numbers", "optional": "optional", "variadic": "add one"}
 
 
 def one(form: Form, node: Node) -> None:
@@ -40,29 +38,10 @@ def one(form: Form, node: Node) -> None:
     if callee := site.callee(node):
         size = counted(len(callee.graph.nodes), "node")
         form.row("Function", form.link(f"{size} ›", partial(form.document.enter, callee)))
-    unknown = _ANY if schemas.is_ready() else ()
-    inputs, outputs = operators.slot_names(site, node)
-    for at, (slot, name) in form.section(
-        "Inputs", enumerate(_slots(schema.inputs if schema else unknown, node.inputs, inputs))
-    ):
-        hint = (
-            "a value or numbers"
-            if slot.option == "single"
-            else "optional"
-            if slot.option == "optional"
-            else "add one"
-        )
-        field = form.field(slot.name, name, partial(_feeding, form, site, node, at), hint, _tip(slot))
-        rows.completing_values(field, site)
-        if name:
-            rows.under_slot(form, name)
-    if any(find_constant(site, name) for name in node.inputs[: form.limit]):
-        form.row("", form.link("View its weights", form.action("View tensor")))
+    _inputs(form, site, node, schema)
     rows.values(form, form.section("Captured by its bodies", captures(node)))
     attributes.section(form, [node])
-    for at, (slot, name) in form.section(
-        "Outputs", enumerate(_slots(schema.outputs if schema else unknown, node.outputs, outputs))
-    ):
+    for at, (slot, name) in form.section("Outputs", enumerate(_slots(site, node, schema, side=1))):
         form.field(slot.name, name, partial(_naming, site, node, at, name), "name it to add it", _tip(slot))
         if name:
             rows.under_slot(form, name)
@@ -81,15 +60,27 @@ def several(form: Form, nodes: list[Node], values: frozenset[str]) -> None:
     rows.values(form, form.section("Values", sorted(values)))
 
 
-def _slots(formal: Sequence[Slot], names: Sequence[str], labels: Sequence[str]) -> list[tuple[Slot, str]]:
-    """Each slot that the node has or could have, and its value. A variadic one always has room for more."""
-    slots = list(formal)
+def _inputs(form: Form, site: Site, node: Node, schema: Schema | None) -> None:
+    for at, (slot, name) in form.section("Inputs", enumerate(_slots(site, node, schema, side=0))):
+        feeding = partial(_feeding, form, site, node, at)
+        rows.completing_values(form.field(slot.name, name, feeding, _HINTS[slot.option], _tip(slot)), site)
+        if name:
+            rows.under_slot(form, name)
+    if any(find_constant(site, name) for name in node.inputs[: form.limit]):
+        form.row("", form.link("View its weights", form.action("View tensor")))
+
+
+def _slots(site: Site, node: Node, schema: Schema | None, side: int) -> list[tuple[Slot, str]]:
+    """Each input (0) or output (1) that the node has or could have, and its value."""
+    names = (node.inputs, node.outputs)[side]
+    slots = list((schema.inputs, schema.outputs)[side] if schema else _ANY if schemas.is_ready() else ())
     if slots and slots[-1].option == "variadic":
         last = slots.pop()
         count = max(0, len(names) - len(slots))
-        is_full = not count or bool(names[-1])
-        slots += (last._replace(name=f"{last.name} {at}".strip()) for at in range(count + is_full))
-    slots += map(Slot, labels[len(slots) :])
+        # Slots that are tied to a body are added from inside it.
+        has_spare = (not count or bool(names[-1])) and not (schema and any(node.bodies()))
+        slots += (last._replace(name=f"{last.name} {at}".strip()) for at in range(count + has_spare))
+    slots += map(Slot, operators.slot_names(site, node)[side][len(slots) :])
     return list(zip(slots, (*names, *[""] * len(slots)), strict=False))
 
 

@@ -8,9 +8,8 @@ from onnxgraft.gui.dialogs.notes import notes_of_value
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
 from onnxgraft.gui.widgets import Text
-from onnxgraft.model import Rename
+from onnxgraft.model import ConnectOutput, Rename
 from onnxgraft.model.analysis import summary
-from onnxgraft.model.edits.wiring import ConnectOutput
 from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Function, Tensor, Weight
@@ -62,7 +61,7 @@ def one(form: Form, name: str) -> None:
     if name in site.index.outputs:
         _place(form, "output", site.graph.output_names.index(name), len(site.graph.outputs))
         giving = form.field(
-            "Give",
+            "Rewire to",
             "",
             lambda text: ConnectOutput(name, rows.value_named(site, text), scope=site.scope),
             "another value",

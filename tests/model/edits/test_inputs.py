@@ -1,12 +1,21 @@
 import numpy as np
 import pytest
 
-from onnxgraft.model import EditError, Expose
-from onnxgraft.model.edits.declarations import DeclareType, RenameDimension
-from onnxgraft.model.edits.freezing import ConstantToInput, InputToConstant
-from onnxgraft.model.edits.inputs import AddInput, ArrangeInputs
-from onnxgraft.model.edits.metadata import SetImports, SetMetadata, SetProperties
-from onnxgraft.model.edits.signatures import RenameFunction, SetFunctionAttributes
+from onnxgraft.model import (
+    AddInput,
+    ArrangeInputs,
+    ConstantToInput,
+    DeclareType,
+    EditError,
+    Expose,
+    InputToConstant,
+    RenameDimension,
+    RenameFunction,
+    SetFunctionAttributes,
+    SetImports,
+    SetMetadata,
+    SetProperties,
+)
 from support import oracle
 from support.models import BRANCHES, CALLS, CHAIN, applied, as_proto, parse, run, saved
 

@@ -3,14 +3,20 @@
 import onnx
 import pytest
 
-from onnxgraft.model import EditError, load
+from onnxgraft.model import (
+    ArrangeInputs,
+    ConstantToInput,
+    EditError,
+    InputToConstant,
+    RenameDimension,
+    RenameFunction,
+    SetFunctionAttributes,
+    load,
+)
 from onnxgraft.model.analysis.choices import choices
 from onnxgraft.model.analysis.entries import entry_text, parse_entry
 from onnxgraft.model.edits.attributes import make_attribute
-from onnxgraft.model.edits.declarations import RenameDimension, symbols
-from onnxgraft.model.edits.freezing import ConstantToInput, InputToConstant
-from onnxgraft.model.edits.inputs import ArrangeInputs
-from onnxgraft.model.edits.signatures import RenameFunction, SetFunctionAttributes
+from onnxgraft.model.edits.declarations import symbols
 from onnxgraft.model.files.arrays import to_array
 from onnxgraft.model.graph.attributes import items_of, kind_of
 from onnxgraft.model.graph.constants import FLOAT, find_constant
