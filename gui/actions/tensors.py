@@ -38,7 +38,9 @@ def _compare(tab: Tab, path: Path | None = None, model: Model | None = None) -> 
 
 def _compare_with_file(window: Window) -> None:
     if tab := window.tab:
-        window.filing.choose_guest(tab.document, lambda path, model: _compare(tab, path, model))
+        window.filing.choose_guest(
+            tab.document, lambda path, model: _compare(tab, path, model), "Compare with"
+        )
 
 
 ACTIONS = (

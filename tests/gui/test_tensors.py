@@ -17,7 +17,7 @@ from onnxgraft.model.files.arrays import to_array, widened
 from support import oracle
 from support.driver import LEFT, PLAIN, SHIFT, choosing, texts, wait_until
 from support.models import proto, run
-from support.shared import case, real_model
+from support.shared import IS_FULL, case, real_model
 from support.tensors import CODES, sample
 
 X = {"x": np.float32([1, 2])}
@@ -108,7 +108,6 @@ def test_a_shared_weight_asks_once(user, written, answer, a, b):
 def test_the_page_follows_the_selection_and_a_scalar_is_edited(user, written):
     user.open(written(SHARED)).click("mul")
     user.press("T")
-    user.click(user.point("mul"))
     user.find("scale")
     click_cell(user, 0, 0)
     page = enter(user, "0,5")
@@ -142,7 +141,9 @@ def test_a_slice_is_filled_copied_and_pasted(user, written):
 
 
 def test_every_element_type_shows_and_takes_a_value(user, written):
-    arrays = {f"w{code}": sample(code, (3, 4)) for code in CODES}
+    unusual = ("UINT64", "STRING", "BOOL", "COMPLEX64", "BFLOAT16", "FLOAT8E5M2", "INT4")
+    codes = CODES if IS_FULL else map(onnx.TensorProto.DataType.Value, unusual)
+    arrays = {f"w{code}": sample(code, (3, 4)) for code in codes}
     user.open(written(with_weights(**arrays)))
     for name, array in arrays.items():
         shown = cell(opened(user, name), 2, 1, Qt.ItemDataRole.EditRole)
@@ -164,6 +165,14 @@ def test_sparse_empty_and_unreadable_tensors(user, written):
     assert opened(user, "empty").view.figures["count"].text() == "0"
     assert opened(user, "huge").view.figures["std"].text() == "1e+308"
     assert "holds 3 bytes" in opened(user, "cut").refusal.text()
+
+
+def test_a_double_click_on_a_row_opens_its_weight(user, written):
+    user.open(written(SHARED)).double_click(user.point("scale", row=0))
+    page = page_of(user)
+    assert page.isVisible() and page.chooser.currentText() == "s"
+    enter(user, "2")
+    assert run(user.document.model, X)["b"].tolist() == [2, 8]
 
 
 def test_values_go_to_and_from_npy(user, written, tmp_path):

@@ -42,7 +42,7 @@ def test_real_models_show_exactly_the_one_change_even_in_disguise(name, tmp_path
     assert not diff(original, load(path), names=True)
     copy = disguise(onnx.load(path, load_external_data=False), random.Random(0))
     assert not diff(original, beside(path, copy, tmp_path))
-    for seed in range(12 if IS_FULL else 4):
+    for seed in range(12 if IS_FULL else 2):
         chance, copy = random.Random(seed), onnx.load(path, load_external_data=False)
         subject = change_one(copy, chance)
         (found,) = diff(original, beside(path, disguise(copy, chance) if seed % 2 else copy, tmp_path))
