@@ -92,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
     _print([role, name, described(it), glance(it)] for role, values in roles for name, it in values.items())
     print(f"Ran in {outcome.result.seconds * 1000:,.1f} ms.")
     if origins is not None:
-        print(*origins or ["No node makes a NaN or an Inf."], sep="\n")
+        print("\n".join(map(str, origins)) or "No node makes a NaN or an Inf.")
     if arguments.profile:
         _print_profile(profiling.profile_of(outcome))
 

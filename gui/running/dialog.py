@@ -46,7 +46,8 @@ class RunDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._model, self._choices, self._chosen = model, choices, chosen
         self.trial, self._finding = Latest(), Latest()
-        self._grid = QGridLayout(horizontalSpacing=12, verticalSpacing=6)
+        self._grid = QGridLayout()
+        self._grid.setHorizontalSpacing(12)
         self._grid.setColumnStretch(1, 1)
         self._add_inputs()
         self._add_runtime()
@@ -58,7 +59,8 @@ class RunDialog(QDialog):
         self.keep.clicked.connect(lambda: self._confirm(False))
         self.ok.clicked.connect(lambda: self._confirm(True))
         buttons.rejected.connect(self.reject)
-        self.finished.connect(lambda: (self.trial.cancel(), self._finding.cancel()))
+        self.finished.connect(lambda: self.trial.cancel())
+        self.finished.connect(lambda: self._finding.cancel())
         column = QVBoxLayout(self)
         column.setContentsMargins(18, 16, 18, 16)
         for widget in (Text(self.windowTitle(), "title"), scrolling(self._grid), self.refusal, buttons):

@@ -125,7 +125,8 @@ class ProfilePage(Page):
 
     def __init__(self, tab: Tab) -> None:
         super().__init__(tab)
-        self._profile, self._overlay = Profile([]), None
+        self._profile = Profile([])
+        self._overlay: Overlay | None = None
         self._runs = True
         self.measure = QComboBox()
         self.measure.addItems([each.heading for each in _MEASURES])

@@ -1,6 +1,7 @@
 """What each node costs, without running: the weights that it reads, and its multiply-adds."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,8 +9,9 @@ from typing import NamedTuple
 from onnxgraft.model.analysis.shapes import Types, infer_types
 from onnxgraft.model.analysis.sizing import SCALES, Sizing
 from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import constant_of, find_constant
-from onnxgraft.model.graph.records import Model, Node, ValueInfo
+from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.types import tensor_type
 
@@ -35,13 +37,28 @@ def sized_types(model: Model, sizes: Mapping[str, int]) -> Types:
 
 
 def costs(model: Model, types: Types) -> dict[int, Cost]:
-    """By node id, for one pass. A weight counts for each node that reads it."""
-    return {
-        node.id: Cost(_weight_bytes(site, node), _multiply_adds(site, node, types))
-        for site in all_sites(model)
-        for node in site.graph.nodes
-        if not constant_of(node)
-    }
+    """By node id, over all calls of a function but one round of a loop. A weight counts for each reader."""
+    calls = _calls(model)
+    found = {}
+    for site in all_sites(model):
+        for node in (each for each in site.graph.nodes if not constant_of(each)):
+            once = _multiply_adds(site, node, types)
+            found[node.id] = Cost(_weight_bytes(site, node), once and once * calls[site.root.graph])
+    return found
+
+
+def _calls(model: Model) -> Counter[Graph]:
+    """How often the main graph and each function are entered."""
+    functions = {each.key: each for each in model.functions}
+    total: Counter[Graph] = Counter()
+    level = Counter({model.graph: 1})
+    for _ in range(len(functions) + 1):  # deeper than that is a function that calls itself
+        total += level
+        callers, level = level, Counter()
+        for caller, count in callers.items():
+            for key in (node.key for node in find_all(caller, Node) if node.key in functions):
+                level[functions[key]] += count
+    return total
 
 
 def _weight_bytes(site: Site, node: Node) -> int:

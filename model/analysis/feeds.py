@@ -87,7 +87,13 @@ def first_run(
     if suspects := [
         name for name in _inputs_behind(model, refusal.node) if name in feeds.keys() - settings.feeds
     ]:
-        described = joined((f"{it!r} ({shape_text(getattr(feeds[it], 'shape', '?'))})" for it in suspects), 4)
+        described = joined(
+            (
+                f"{it!r} ({shape_text(feeds[it].shape) if hasattr(feeds[it], 'shape') else 'not a tensor'})"
+                for it in suspects
+            ),
+            4,
+        )
         refusal.args = (f"{refusal} No made-up inputs worked: if the model is right, give {described}.",)
     raise refusal
 
@@ -159,6 +165,7 @@ class _Maker:
         import numpy as np
 
         name = element(code).name
+        values: Any
         if code == STRING:
             values = self._random.choice(_WORDS, self._shape)
         elif self._hints.is_called("mask"):

@@ -40,7 +40,7 @@ SCALES = (
 def tensor_in(type_: Type | None) -> TensorType | None:
     """The tensor that a type is, or that it holds."""
     holder = type_ and (type_.sequence or type_.optional or type_.map)
-    return tensor_in(holder.item) if holder else type_ and type_.tensor
+    return tensor_in(holder.item) if holder else type_.tensor if type_ else None
 
 
 def dims_of(info: ValueInfo) -> list[int | str]:

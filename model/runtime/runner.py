@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onnxgraft.model.graph.calls import runaway
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.errors import OnnxgraftError
 from onnxgraft.model.graph.records import Model, Node, Tensor
@@ -72,6 +73,8 @@ class Runner:
         settings = self.settings
         if not model.graph.outputs:
             raise RunError("The model has no outputs, so there is nothing to run.")
+        if reason := runaway(model):
+            raise RunError(f"The model was not run: {reason}.")
         if traced and any(node.is_op("Loop") for node in find_all(model, Node)):
             self.run(model, feeds)  # the trace of a loop without end would fill the memory
         staged = stage(model, self._folder / "model.onnx", traced=traced)

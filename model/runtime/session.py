@@ -113,7 +113,7 @@ def _session(request: Request) -> Any:
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if request.library:
-        options.register_custom_ops_library(request.library)
+        options.register_custom_ops_library(str(Path(request.library).absolute()))
     try:
         return onnxruntime.InferenceSession(
             request.staged.path.read_bytes(), options, providers=[request.provider], enable_fallback=False

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.files.sources import Span
 from onnxgraft.model.files.storage import movable, raw_data
-from onnxgraft.model.files.writing import MAX_FILE, save
+from onnxgraft.model.files.writing import save
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode, kept, rewrite
 from onnxgraft.model.graph.constants import FLOAT, constant_node, without_data
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import index_of, reads
+from onnxgraft.model.graph.limits import MAX_FILE
 from onnxgraft.model.graph.records import EXTERNAL, Entry, Graph, GraphId, Model, Node, Tensor, ValueInfo
 from onnxgraft.model.graph.slices import upstream
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from onnxgraft.model.analysis.feeds import check_names, first_run
 from onnxgraft.model.files.arrays import widened
-from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.runtime.runner import RunError, runner
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.seeding import seeded
-from onnxgraft.model.trials.trial import Trial, outputs_of
+from onnxgraft.model.trials.trial import BATCH_BYTES, Trial, outputs_of
 from onnxgraft.model.trials.values import leaves
 
 
@@ -54,7 +54,9 @@ def _origin(trial: Trial, node: Node, name: str, value: Any, kind: str) -> Origi
     with suppress(RunError):  # not every body runs alone
         if (inner := trial.inside(node)) and (deeper := next(_origins(inner, [kind]), None)):
             return deeper
-    source = next((each for each, it in trial.values(node.inputs).items() if _has(it, kind)), "")
+    weights = ((each, find_constant(trial.site, each)) for each in node.inputs)
+    read = trial.values(each for each, weight in weights if not weight or weight.byte_size <= BATCH_BYTES)
+    source = next((each for each, it in read.items() if _has(it, kind)), "")
     return Origin(kind, name, value, node, source)
 
 

@@ -85,5 +85,5 @@ def _rows(model: Model, types: Types, seconds: dict[int, float]) -> list[Row]:
         )
         for site in all_sites(model)
         for node in site.graph.nodes
-        if node.id in found
+        if node.id in found and (not seconds or node.id in seconds)
     ]

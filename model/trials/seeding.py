@@ -24,7 +24,7 @@ _FLOAT, _INT = 1, 2  # kinds of attribute
 
 class Seeded(NamedTuple):
     models: tuple[Model, Model]
-    count: int  # of pairs
+    pairs: int
     lone: list[Node]  # without a sure twin: whatever differs may be their doing
 
 

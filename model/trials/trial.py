@@ -67,7 +67,7 @@ class Trial:
         given = self.values(name for name in node.inputs if inner.parent or not self._constant(name))
         passed = [given.get(name) for name in node.inputs]
         if node.is_op("If"):
-            inner, passed = interiors["then_branch" if passed[0].item() else "else_branch"], []
+            inner, passed = interiors["then_branch" if given[node.inputs[0]].item() else "else_branch"], []
         elif node.is_op("Loop"):
             passed = [np.array(0, np.int64), np.array(True), *passed[2:]]
         elif inner.parent:

@@ -11,6 +11,7 @@ from onnxgraft.model.analysis.feeds import check_names, first_run
 from onnxgraft.model.analysis.sizing import dims_of
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.words import counted, joined, listed
@@ -76,6 +77,8 @@ def verified(
             return _verified(running, Pairing(first, second, titles), tolerance)
     except RunError as error:
         return _unverified(str(error), node=error.node)
+    except FileError as error:
+        return _unverified(str(error))
 
 
 def _unverified(reason: str, **found: Any) -> Verification:
@@ -101,9 +104,9 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     outputs = tuple(each for each in found if each not in strangers)
     gaps = [f"{it.name!r} and {it.other_name!r} stand in the same position and differ." for it in strangers]
     gaps += _gaps(pairing, outputs, (first, second))
-    if seeded.count:
+    if seeded.pairs:
         gaps.append(
-            f"Just one draw of {counted(seeded.count, 'random operator')} was compared, seeded alike."
+            f"Just one draw of {counted(seeded.pairs, 'random operator')} was compared, seeded alike."
         )
     if seeded.lone:
         gaps.append(
@@ -205,6 +208,8 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side,
         paired = {pair[at] for pair in pairing.inputs}
         if alone := [each.name for each in fed_inputs(model) if each.name not in paired]:
             yield f"Inputs of {pairing.titles[at]} only: {listed(alone)}."
+        if cut := [pair[at] for pair in pairing.inputs if pair[at] not in model.graph.input_names]:
+            yield f"What leads up to {listed(cut)} in {pairing.titles[at]}: the other was fed the results."
         yield from (f"In {pairing.titles[at]}: {text}" for text in caveats(model))
     for each in outputs:
         if not each.is_telling or ALL_ZERO in each.remark:

@@ -130,9 +130,7 @@ def test_real_models_run_on_made_up_inputs_as_in_plain_onnxruntime(name):
         assert np.isfinite(value).all()
         assert np.ptp(value) > 1e-3 or "135m" in name  # whose weights are zeros
     if name != "piper":  # which is random
-        oracle.assert_same(
-            outcome.outputs, oracle.run(real_model(name), outcome.feeds), 1e-3 * (1 + 99 * (name == "kokoro"))
-        )
+        oracle.assert_same(outcome.outputs, oracle.run(real_model(name), outcome.feeds), 1e-3)
 
 
 def test_the_first_nan_is_found_in_a_body_and_past_an_infinite_mask():
@@ -172,3 +170,10 @@ def test_feeds_come_from_test_data_sets_and_from_arrays_without_names(tmp_path):
     np.save(tmp_path / "one.npy", arrays[0])
     with pytest.raises(FileError, match="1 array without the name of an input"):
         read_feeds(tmp_path / "one.npy", model)
+
+
+def test_a_function_costs_as_often_as_it_is_called():
+    model = parse("""g (float[2, 2] x) => (float[2, 2] y) { h = local.Square(x) y = local.Square(h) }
+        <domain: "local", opset_import: ["": 18]> Square (a) => (b) { b = MatMul(a, a) }""")
+    for measure in (profiling.estimate, profiling.profile):
+        assert measure(model, RunSettings()).by_operator("multiply_adds") == [("MatMul", 16)]
