@@ -28,6 +28,8 @@ from onnxgraft.model import FileError
 from onnxgraft.model.files.atomic import replacing
 
 _WAIT_FOR_SHAPES = 250  # ms after the graph is drawn; enough for an everyday model
+_WAIT_FOR_JOBS = 3000  # ms
+_ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
 class Application(QApplication):
@@ -50,8 +52,8 @@ def application(*, headless: bool = False) -> Application:
             os._exit(2)
 
     if not headless:  # an exception from a handler would be swallowed by the event loop
-        for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
-            signal.signal(getattr(signal, name), signal.SIG_DFL)
+        for number in _ENDINGS:
+            signal.signal(number, signal.SIG_DFL)
     app = cast("Application | None", QApplication.instance())
     if not app:
         qInstallMessageHandler(on_message)
@@ -68,12 +70,26 @@ def application(*, headless: bool = False) -> Application:
     return app
 
 
+def _end(window: Window, number: int) -> None:
+    """Die of the signal, which leaves unsaved work to be recovered, once saves have cleared up after them."""
+    signal.signal(number, signal.SIG_DFL)
+    for tab in window.tabs:
+        if tab.document.job:
+            tab.document.job.cancel()
+    timer = QTimer(window, interval=100)
+    timer.timeout.connect(lambda: any(tab.document.job for tab in window.tabs) or signal.raise_signal(number))
+    timer.start()
+    QTimer.singleShot(_WAIT_FOR_JOBS, lambda: signal.raise_signal(number))
+
+
 def run(paths: list[Path], *, flat: bool = False) -> None:
     app = application()
     signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window.close))
     window = Window(flat=flat)
     Mishaps(window, state_folder() / "onnxgraft.log").install()
     recovery = Recovery(window, state_folder() / "recovery")
+    for number in _ENDINGS:
+        signal.signal(number, lambda number, _: _end(window, number))
     app.file_opened.connect(window.filing.open)
     for path in paths:
         window.filing.open(path)

@@ -40,7 +40,10 @@ def _blank() -> Model:
 
 def _warnings(document: Document, path: Path, problems: list[Problem]) -> Iterator[tuple[str, str]]:
     if path == document.path and document.is_changed_on_disk:
-        yield f"Another program has changed {path.name}.", "Saving would discard its changes."
+        yield (
+            f"Another program has changed {path.name}.",
+            "Saving would discard its changes. File › Reload and replay my edits keeps both.",
+        )
     if errors := [str(each)[:300] for each in problems if each.is_error]:
         yield f"The model has {counted(len(errors), 'error')}, so it may not run.", "\n".join(errors[:3])
 

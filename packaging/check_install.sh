@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
-# Installs the last commit as a user would, once from a wheel and once from a git URL, and tries each.
+# Installs this tree as a user would, once from a wheel and once from a git URL, and tries each.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
-git clone -q "$root" checkout
+git init -q checkout
+git -C checkout --work-tree "$root" add -A
+git -C checkout -c user.name=check -c user.email=check@invalid commit -q --no-gpg-sign -m "Install this"
+git -C checkout reset -q --hard
 "${PYTHON:-python3}" -m venv venv
 pip() { venv/bin/python -m pip -q --disable-pip-version-check "$@"; }
 

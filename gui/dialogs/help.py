@@ -21,11 +21,15 @@ from onnxgraft.gui.actions import ACTIONS
 from onnxgraft.gui.widgets import Text
 
 _GESTURES = (
-    ("Pan", "Scroll, right-drag, Space+drag or the arrow keys"),
+    ("Pan", "Scroll, right-drag or Space+drag"),
     ("Zoom", "Ctrl+scroll or pinch"),
     ("Add to the selection", "Shift+click"),
     ("Select an area", "Drag on the background"),
-    ("Go into a body or function", "Double-click"),
+    ("Walk from the selection", "Arrow keys; with Shift to extend it"),
+    ("Wire", "Drag from a port"),
+    ("Rewire or disconnect", "Drag an arrowhead"),
+    ("Move a node", "Drag it"),
+    ("Open a group, body or function", "Double-click"),
 )
 
 

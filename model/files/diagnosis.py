@@ -1,14 +1,16 @@
 """What a file is, once it has turned out not to be a model."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from onnxgraft.model.files import text
+from onnxgraft.model.graph import wire
 
+_MAX_SEARCHED = 64 << 20  # bytes of neighbouring models; one whose weights are outside is small
 _EXPORT = "; export it to ONNX first"
 _SIGNATURES = (
-    (rb"version https://git-lfs", "is a Git LFS pointer, not the model itself; run `git lfs pull`"),
-    (rb"(?i)\W*<(!doctype html|html|head|body)", "is a web page, not a model; the download probably failed"),
     (rb"PK\x03\x04.*data\.pkl|\x80[\x02-\x05]", "is a PyTorch checkpoint or another pickle" + _EXPORT),
     (
         rb"PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|.{257}ustar",
@@ -23,10 +25,20 @@ _SIGNATURES = (
 )
 
 
+def failed_download(start: bytes) -> str | None:
+    if start.startswith(b"version https://git-lfs"):
+        return "is only a Git LFS pointer; run `git lfs pull`"
+    if re.match(rb"(?i)\W*<(!doctype html|html|head|body)", start):
+        return "is a web page; the download probably failed"
+    return None
+
+
 def diagnose(path: Path, *, cut_short: bool) -> str | None:
     """The rest of a sentence that starts with the file's name, if the file is of a kind that we know."""
     with path.open("rb") as file:
         start = file.read(512)
+    if cause := failed_download(start):
+        return cause
     for signature, cause in _SIGNATURES:
         if re.match(signature, start, re.DOTALL):
             return cause
@@ -37,10 +49,25 @@ def diagnose(path: Path, *, cut_short: bool) -> str | None:
             if starts_as_model
             else None
         )
+    if owner := _model_using(path):
+        return f"is a side file of weights; open {owner.name}, the model that uses it"
     if re.search(r"[._](data|bin|weights?)$", path.name, re.IGNORECASE) and not starts_as_model:
         return "looks like a side file of weights; open the model beside it"
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", start):
         return f"is text, not a binary model; text models are read by extension ({', '.join(text.SYNTAXES)})"
     if cut_short and starts_as_model:
         return "is cut short; download or copy it again"
+    return None
+
+
+def _model_using(path: Path) -> Path | None:
+    """Side files can have any name: some exporters call each after its weight."""
+    entry = b"location" + b"".join(map(wire.whole, wire.field(2, wire.SIZED, os.fsencode(path.name))[1:]))
+    searched = 0
+    with suppress(OSError):
+        for size, model in sorted(
+            (it.stat().st_size, it) for it in path.parent.glob("*.onnx") if it.is_file()
+        ):
+            if (searched := searched + size) <= _MAX_SEARCHED and entry in model.read_bytes():
+                return model
     return None

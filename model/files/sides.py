@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
+from onnxgraft.model.files.diagnosis import failed_download
 from onnxgraft.model.files.sources import Source, Span
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.errors import FileError
@@ -82,9 +83,9 @@ class SideFiles:
         if offset < 0 or size < 0:
             raise FileError(f"The offset or length of {tensor.name!r} in {location!r} is not a valid number.")
         if offset + size > source.size:
-            raise FileError(
-                f"The side file {location!r} is shorter than the model says; it may be cut short."
-            )
+            cause = failed_download(b"".join(source.chunks(0, min(source.size, 64))))
+            cause = cause or "is shorter than the model says; it may be cut short"
+            raise FileError(f"The side file {location!r} {cause}.")
         now = location
         if location in self._located and source.path.is_relative_to(self._home.parent):
             now = source.path.relative_to(self._home.parent).as_posix()

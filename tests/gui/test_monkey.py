@@ -28,6 +28,7 @@ def test_random_use_raises_nothing_and_can_be_undone_and_replayed(name, user, wr
     np.save(tmp_path / "array.npy", np.ones(8, np.float32))
     monkeypatch.chdir(tmp_path)
     window, tab = user.window, user.open(shutil.copy(source, tmp_path / "m.onnx")).tab
+    window.resize(1200, 720)
     monkey, faults = Monkey(user, tmp_path, f"{name} {SEED}"), {}
 
     def report(_, error, __):

@@ -232,3 +232,45 @@ def test_a_running_editor_is_left_alone_and_a_killed_one_leaves_its_work_but_no_
     assert {tab.document.path: history(tab.document) for tab in user.window.tabs} == {
         each: [FIRST.describe()] for each in paths
     }
+
+
+# The real editor, told to end in the middle of a save.
+SAVER = """
+import signal, sys, time
+from pathlib import Path
+from types import SimpleNamespace
+from onnxgraft.gui import app
+from onnxgraft.model.files import writing
+from onnxgraft.model.graph import wire
+from PySide6.QtCore import QTimer
+
+def endless(_):
+    yield b"x"
+    signal.raise_signal(signal.SIGTERM)
+    while not time.sleep(0.01):
+        yield b"x"
+
+def work():
+    (window,) = (each for each in app.application().topLevelWidgets() if isinstance(each, app.Window))
+    document = window.filing.open(Path(sys.argv[1])).document
+    document.when_idle(lambda: document.run("Saving", lambda: save(document), print, print))
+
+def save(document):
+    writing.wire = SimpleNamespace(**vars(wire) | {"chunks": endless})
+    writing.save(document.model, document.path)
+
+QTimer.singleShot(0, app.application(), work)
+app.run([])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_being_told_to_end_during_a_save_leaves_no_litter(written, tmp_path):
+    before = written(CHAIN).read_bytes()
+    assert (
+        subprocess.run([sys.executable, "-P", "-c", SAVER, tmp_path / "written.onnx"], timeout=90).returncode
+        == -signal.SIGTERM
+    )
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == {
+        "written.onnx": before
+    }

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxgraft.cli.main import main
 from onnxgraft.model import FileError, load, save
 from onnxgraft.model.files import text
 from onnxgraft.model.graph import wire
@@ -50,6 +51,29 @@ def test_a_folder_and_a_missing_file(tmp_path):
         load(tmp_path / "nothing.onnx")
 
 
+def test_a_side_file_of_any_name_leads_to_its_model(tmp_path):
+    onnx.save(weighted(), tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    with pytest.raises(FileError, match=r"open m\.onnx"):
+        load(tmp_path / "raw")
+    (tmp_path / "raw").write_text("version https://git-lfs.github.com/spec/v1")
+    assert "'raw' is only a Git LFS pointer" in save(load(tmp_path / "m.onnx"), tmp_path / "out.onnx")[0]
+
+
+@pytest.mark.parametrize(("versions", "named"), [((99, 18), "IR version 99"), ((10, 99), "opset 99")])
+def test_a_newer_version_is_a_warning_and_is_kept(versions, named, tmp_path, capsys):
+    onnx.save(
+        proto('<ir_version: {}, opset_import: ["": {}]>'.format(*versions) + CHAIN), tmp_path / "m.onnx"
+    )
+    assert main(["save", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "out.onnx")]) == 0
+    assert f"onnxgraft: warning: The model has {named}" in capsys.readouterr().err
+    assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "m.onnx").read_bytes()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_newest_versions_that_onnx_knows_are_no_warning():
+    parse(f'<ir_version: {onnx.IR_VERSION}, opset_import: ["": {onnx.defs.onnx_opset_version()}]>{CHAIN}')
+
+
 def test_endless_nesting_is_refused():
     message = b""
     for number in [6, 5, 1] * 400 + [7]:
@@ -91,9 +115,12 @@ def test_text_formats_keep_the_numbers_however_an_editor_saved_them(suffix, tmp_
     oracle.assert_same(oracle.run(as_proto(load(windows))), expected)
 
 
-def test_any_other_name_is_binary(tmp_path):
-    save(parse(CHAIN), tmp_path / "模型 no extension")
-    assert (tmp_path / "模型 no extension").read_bytes() == proto(CHAIN).SerializeToString()
+@pytest.mark.parametrize("name", ["模型 no extension", "M.ONNX"])
+def test_any_other_name_is_binary(name, tmp_path):
+    save(parse(CHAIN), tmp_path / name)
+    assert (tmp_path / name).read_bytes() == proto(CHAIN).SerializeToString()
+    save(parse(weighted()), tmp_path / name, external_data=True)
+    oracle.assert_same(oracle.run(as_proto(load(tmp_path / name))), oracle.run(weighted()))
 
 
 def test_a_text_format_that_would_change_the_model_is_refused(tmp_path):
