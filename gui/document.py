@@ -22,6 +22,7 @@ from onnxgraft.gui.layout import Pin, Pins
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
+from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.sources import stamp_of
@@ -71,7 +72,8 @@ class _Swap(QUndoCommand):
 def _indexed(model: Model) -> Model:
     """Build the indexes on the worker, before the window's thread asks for them."""
     for site in all_sites(model):
-        _ = site.index.free, site.index.nodes, site.index.positions
+        _ = site.index.free, site.index.nodes, site.index.positions, site.index.is_sorted
+    modules_of(model.graph)
     return model
 
 

@@ -95,19 +95,18 @@ class Stage(QObject):
     def open_groups(self, is_open: bool) -> None:
         """The selected groups, or all. Closing takes the groups around selected nodes too."""
         root, nodes = modules_of(self._document.site.graph), self._document.selection.nodes
-        chosen = [
-            it for it in root.walk() if it.path and (not nodes or all(node.id in nodes for node in it.nodes))
-        ]
+        around = list(root.holding(nodes) if nodes else root.walk())
+        chosen = [it for it in around if it.path and (not nodes or it.ids <= nodes)]
         opened = self.folding.opened
         if is_open:  # one level at a time, unless it is for all
             shut = [it.path for it in chosen if it.path not in opened]
             paths = {
-                path
-                for path in shut
-                if not nodes or not any(it.path in shut for it in root.around(path)[:-1])
+                path for path in shut if not nodes or not any(path[:at] in shut for at in range(len(path)))
             }
         else:
-            paths = {it.path for it in chosen} & opened or {root.homes[id_].path for id_ in nodes} & opened
+            paths = {it.path for it in chosen} & opened or {
+                it.path for it in around if it.path in opened and any(node.id in nodes for node in it.own)
+            }
         self.fold(
             replace(self.folding, opened=opened ^ paths), min(paths, key=len) if nodes and paths else None
         )

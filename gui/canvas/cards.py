@@ -6,14 +6,15 @@ no row would show them.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxgraft.gui import operators
 from onnxgraft.gui.canvas.lettering import Lettering
 from onnxgraft.gui.layout import Box
-from onnxgraft.model.analysis.hierarchy import Module, Path, weight_count
+from onnxgraft.model.analysis.hierarchy import Module, weight_count
+from onnxgraft.model.analysis.paths import Path
 from onnxgraft.model.analysis.summary import contents_text, count_text
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import captures
@@ -77,35 +78,48 @@ class Cards:
 
     def __init__(self, site: Site, lettering: Lettering, earlier: Cards | None = None) -> None:
         self.site, self._lettering = site, lettering
-        self._held: dict[Node, Weight | None] = {}
-        self._nodes: dict[Node, Sized] = {}
+        self._index = index = site.index
         self._rows: dict[tuple[str, str, int], Row] = {}
         self._widths: dict[tuple[str, tuple[Row, ...]], float] = {}
-        self.constants: dict[str, Weight] = self._inlined_constants(earlier._held if earlier else {})
+        self._nodes: dict[Node, Sized] = {}
+        self._counts: dict[Module, int] = {}
+        self._earlier_counts: dict[Module, int] = {}
+        self.constants: dict[str, Weight] = {}  # those that are drawn as rows
         if (
             earlier
             and earlier.site.model.functions is site.model.functions
             and earlier.site.opsets is site.opsets
         ):
-            self._nodes = dict(earlier._nodes) if len(earlier._nodes) <= 2 * len(site.graph.nodes) else {}
-            for name, _ in self.constants.items() ^ earlier.constants.items():
-                for reader in (*site.index.readers.get(name, ()), *earlier._readers.get(name, ())):
-                    self._nodes.pop(reader, None)
-        self._readers = site.index.readers
+            self._take_over(earlier)
+        else:
+            held = (name for node in site.graph.nodes if node.op_type == "Constant" for name in node.outputs)
+            self._find_constants((*index.weights, *index.free, *held))
 
-    def _inlined_constants(self, held: dict[Node, Weight | None]) -> dict[str, Weight]:
-        index = self.site.index
-        found = {name: it for name, it in index.weights.items() if name not in index.producers}
-        found |= {name: it for name in index.free if (it := find_constant(self.site, name))}
-        for node in self.site.graph.nodes:
-            if node.op_type == "Constant":
-                weight = self._held[node] = held.get(node) or constant_of(node)
-                if weight and len(index.producers.get(node.outputs[0], ())) == 1:
-                    found[node.outputs[0]] = weight
-        return {name: it for name, it in found.items() if name in index.readers and name not in index.outputs}
+    def _take_over(self, earlier: Cards) -> None:
+        index, before = self._index, earlier._index
+        self.constants, self._nodes = earlier.constants.copy(), earlier._nodes.copy()
+        changed = self._find_constants(index.names_touched_since(before).union(index.free, before.free))
+        readers = [node for name in changed for node in index.readers.get(name, ())]
+        for node in (*index.changes_since(before)[0], *readers):
+            self._nodes.pop(node, None)
+        ids = {node.id for node in readers}
+        self._earlier_counts = {
+            it: count for it, count in earlier._counts.items() if not ids or it.ids.isdisjoint(ids)
+        }
+
+    def _find_constants(self, names: Iterable[str]) -> list[str]:
+        """Look these up again, and give those that have changed."""
+        index, changed = self._index, []
+        for name in names:
+            old = self.constants.pop(name, None)
+            if new := name in index.readers and name not in index.outputs and find_constant(self.site, name):
+                self.constants[name] = new
+            if old is not (new or None):
+                changed.append(name)
+        return changed
 
     def is_row(self, node: Node) -> bool:
-        return bool(self._held.get(node)) and node.outputs[0] in self.constants
+        return node.op_type == "Constant" and len(node.outputs) == 1 and node.outputs[0] in self.constants
 
     def pill(self, kind: Kind, key: Hashable, info: ValueInfo, *, is_end: bool = False) -> Sized:
         faces = self._lettering
@@ -120,7 +134,10 @@ class Cards:
         return card, Box((kind, key), width, height, int(is_end), int(not is_end), kind is Kind.INPUT)
 
     def group(self, module: Module, inputs: tuple[Wire, ...], outputs: tuple[str, ...]) -> Sized:
-        faces, weights = self._lettering, weight_count(self.site.index, module.nodes)
+        faces, weights = self._lettering, self._earlier_counts.get(module)
+        weights = self._counts[module] = (
+            weight_count(self.site.index, module.nodes) if weights is None else weights
+        )
         title = faces.title.fitted(module.label, _MAX_TITLE)
         detail = counted(len(module.nodes), "node") + f" · {count_text(weights)} weights" * bool(weights)
         width = max(faces.title.width(title), faces.detail.width(detail), 130) + CHEVRON + 2 * PADDING

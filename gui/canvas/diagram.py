@@ -31,6 +31,7 @@ class Diagram:
         self.wires: list[Wire] = []
         self.links: list[Link] = []
         self.groups: dict[int, Module] = {}  # the shut ones, by card
+        self.node_cards: dict[int, int] = {}  # by id; a node in a shut group has that group's
         self.arithmetic = shape_arithmetic(site) if folding.arithmetic is not Arithmetic.SHOWN else set()
         self._hidden = self.arithmetic if folding.arithmetic is Arithmetic.HIDDEN else set()
         centre = [site.index.nodes[id_] for id_ in folding.focus if id_ in site.index.nodes]
@@ -43,6 +44,7 @@ class Diagram:
             self._add_outputs(site.graph.outputs)
             self._add_group_ports()
         self._link()
+        self.node_cards |= {card.item: at for at, card in enumerate(self.cards) if isinstance(card.item, int)}
 
     def _add(self, made: Iterable[Sized], home: int = OUTSIDE) -> None:
         for card, box in made:
@@ -70,7 +72,7 @@ class Diagram:
 
     def _drawn(self, nodes: Iterable[Node]) -> list[Node]:
         is_row, hidden = self.maker.is_row, self._hidden
-        return [it for it in nodes if not (it.op_type == "Constant" and is_row(it)) and it not in hidden]
+        return [it for it in nodes if not is_row(it) and it not in hidden]
 
     def _add_module(self, module: Module, home: int) -> None:
         self._add(map(self.maker.node, self._drawn(module.own)), home)
@@ -107,21 +109,28 @@ class Diagram:
         """One port for each value that crosses a group's edge, but one wire at most between two groups."""
         if not self.groups:
             return
-        members = {at: self._drawn(module.nodes) for at, module in self.groups.items()}
-        makers = {name: at for at, nodes in members.items() for node in nodes for name in node.outputs}
+        producers, constants = self.site.index.producers, self.maker.constants
+        for at, module in self.groups.items():
+            self.node_cards |= dict.fromkeys(module.ids, at)
+
+        def maker(name: str) -> int | None:
+            nodes = producers.get(name)
+            is_drawn = nodes and name not in constants and nodes[0] not in self._hidden
+            return self.node_cards.get(nodes[0].id) if nodes and is_drawn else None
+
         offered = {name for card in self.cards for name in card.outputs}
         inputs: dict[int, tuple[Wire, ...]] = {}
-        for at, nodes in members.items():
+        for at, module in self.groups.items():
             bundles: dict[int | str, list[str]] = {}
-            for name in dict.fromkeys([name for node in nodes for name in reads(node)]):
-                if makers.get(name, at) != at or name in offered:
-                    bundles.setdefault(makers.get(name, name), []).append(name)
+            for name in module.needs:
+                if name not in constants and ((source := maker(name)) is not None or name in offered):
+                    bundles.setdefault(name if source is None else source, []).append(name)
             inputs[at] = tuple(Wire(names[0], others=len(names) - 1) for names in bundles.values())
-        outputs: dict[int, dict[str, None]] = {at: {} for at in members}
+        outputs: dict[int, dict[str, None]] = {at: {} for at in self.groups}
         for wires in (*inputs.values(), *(card.inputs for card in self.cards)):
             for wire in wires:
-                if wire.value and wire.value in makers:
-                    outputs[makers[wire.value]][wire.value] = None
+                if (source := maker(wire.value)) is not None:
+                    outputs[source][wire.value] = None
         for at, module in self.groups.items():
             self.cards[at], self.boxes[at] = self.maker.group(module, inputs[at], tuple(outputs[at]))
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from onnxgraft.gui.selection import Selection
-from onnxgraft.model.analysis.hierarchy import Module, Path, modules_of
+from onnxgraft.model.analysis.hierarchy import Module, modules_of
+from onnxgraft.model.analysis.paths import Path
 from onnxgraft.model.analysis.surroundings import neighbourhood, shape_arithmetic
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Graph
@@ -53,8 +54,7 @@ class Folding:
         if not self.is_grouped:
             return self
         root = modules_of(site.graph)
-        around = {it for home in {root.homes[id_] for id_ in nodes} for it in root.around(home.path)}
-        partial = {it.path for it in around if not all(node.id in nodes for node in it.nodes)}
+        partial = {it.path for it in root.holding(nodes) if not it.ids <= nodes}
         return replace(self, opened=self.opened | partial) if len(partial) <= _MOST_REVEALED else self
 
 

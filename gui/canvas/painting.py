@@ -23,6 +23,7 @@ from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import Marks
 from onnxgraft.gui.canvas.scene import Highlight, Scene
+from onnxgraft.gui.canvas.thinning import distinct
 from onnxgraft.gui.layout import flatten
 from onnxgraft.gui.layout.graph import Floats, Ints
 from onnxgraft.gui.theme import Theme
@@ -47,7 +48,8 @@ class Painting:
         margin = 10
         area = area[0] - margin, area[1] - margin, area[2] + margin, area[3] + margin
         scene, brush = self.scene, Brush(self.painter, self.theme, zoom, self.lit.values)
-        cards, curves = scene.cards_in(area), scene.curves_in(area)
+        scale = zoom or self.painter.transform().m22()
+        cards, curves = scene.cards_in(area, scale), scene.curves_in(area, scale)
         frames = np.flatnonzero(touching(scene.frame_areas, area)).tolist()
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, zoom >= CARDS_FROM)
         for at in frames if zoom else ():
@@ -63,7 +65,7 @@ class Painting:
             if self.labels and zoom >= LABELS_FROM:
                 self._labels(brush, self.labels, area)
             self._cards(brush, cards)
-        self._badges(cards, zoom)
+        self._badges(area, zoom)
 
     def _overview(self, cards: Ints, curves: Ints) -> None:
         """Batched rectangles and hairlines, each pixel's worth drawn once."""
@@ -83,16 +85,16 @@ class Painting:
         """The ones that matter most come last, and lie on top."""
         scene, theme, tints = self.scene, self.theme, self.marks.tints
         if tints:
-            levels = tints.levels[cards]
+            yield theme.border, cards
             yield from (
-                (colour, cards[levels == at]) for at, colour in enumerate([theme.border, *tints.colours], -1)
+                (colour, np.flatnonzero(tints.levels == at)) for at, colour in enumerate(tints.colours)
             )
         else:
             codes, is_faded = scene.category_codes[cards], scene.is_faded[cards]
             yield theme.border, cards[is_faded]
             for code, name in enumerate(scene.categories):
                 yield theme.categories.get(name, theme.edge), cards[(codes == code) & ~is_faded]
-        yield theme.accent, cards[self.lit.cards[cards] | self.lit.partly[cards]]
+        yield theme.accent, np.flatnonzero(self.lit.cards | self.lit.partly)
 
     def _edges(self, curves: Ints, area: Area, zoom: float) -> None:
         painter, scene, layout, lit = self.painter, self.scene, self.scene.layout, self.lit
@@ -168,20 +170,15 @@ class Painting:
             if self.shows_order and isinstance(card.item, int):  # its place in the file
                 brush.chip(str(scene.site.index.positions[card.item]), rect.left() - 8, rect.top() - 8)
 
-    def _badges(self, cards: Ints, zoom: float) -> None:
+    def _badges(self, area: Area, zoom: float) -> None:
         """They shrink less than the drawing, so that they can be found from afar."""
-        if not self.marks.cards:
-            return
+        marked = np.array(list(self.marks.cards), int)
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        for at in np.intersect1d(cards, list(self.marks.cards))[:500].tolist():
+        for at in marked[touching(self.scene.card_areas[marked], area)][:500].tolist():
             _, top, right, _ = self.scene.card_areas[at]
             colour = self.theme.error if self.marks.cards[at][0].is_error else self.theme.warning
             draw_badge(self.painter, QPointF(right - 2, top + 2), max(8, 5 / zoom), colour, self.theme.panel)
 
 
 def _distinct(shapes: Floats, scale: Floats) -> Floats:
-    """Shapes of four numbers each, without those that would fall on the same pixels as another."""
-    if len(shapes) < 2000:
-        return shapes
-    keys = (shapes * scale).astype(np.int64) @ np.array([1, 1 << 16, 1 << 32, 1 << 48])
-    return shapes[np.unique(keys, return_index=True)[1]]
+    return shapes if len(shapes) < 2000 else shapes[distinct(shapes, scale)]

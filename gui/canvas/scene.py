@@ -17,6 +17,7 @@ from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, Item, Row,
 from onnxgraft.gui.canvas.diagram import Diagram
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import Lettering
+from onnxgraft.gui.canvas.thinning import Thinned
 from onnxgraft.gui.layout import Layout, Pin, Pins, flatten, lay_out_nested, pinned
 from onnxgraft.gui.layout.graph import Bools, Floats, Ints, link_columns, port_offsets
 from onnxgraft.gui.layout.pinning import tops
@@ -76,7 +77,6 @@ class Scene:
         self.card_areas, self.frame_areas = corners(layout.rects), corners(layout.frames)
         curve_areas = areas_of(layout.curves)
         self.bounds = bounds_of(np.vstack([self.card_areas, self.frame_areas, curve_areas]))
-        self.cards_in, self.curves_in = Areas(self.card_areas).within, Areas(curve_areas).within
         self.ends_in = Areas(np.tile(layout.ends, 2)).within
         self.junctions_in = Areas(np.tile(layout.junctions, 2)).within
         self.is_capture = np.array([wire.is_capture for wire in diagram.wires], bool)
@@ -84,17 +84,16 @@ class Scene:
         self.categories = sorted(set(categories))
         codes = {category: code for code, category in enumerate(self.categories)}
         self.category_codes = np.array([codes[category] for category in categories], int)
+        self.cards_in = Thinned(self.card_areas, self.category_codes).within
+        self.curves_in = Thinned(curve_areas).within
         arithmetic = {node.id for node in diagram.arithmetic}
         self.is_faded = np.zeros(len(diagram.cards), bool)
         if arithmetic:
             self.is_faded[:] = [card.item in arithmetic for card in diagram.cards]
-        # A node inside a shut group counts as that group's card.
-        self.node_cards = {node.id: at for at, module in diagram.groups.items() for node in module.nodes}
+        self.node_cards = diagram.node_cards
         self._value_cards: dict[str, list[int]] = {}
         for at, card in enumerate(diagram.cards):
-            if isinstance(card.item, int):
-                self.node_cards[card.item] = at
-            elif isinstance(card.item, str):
+            if isinstance(card.item, str):
                 self._value_cards.setdefault(card.item, []).append(at)
 
     @cached_property
@@ -116,9 +115,7 @@ class Scene:
         items: list[int | str] = []
         for at in cards:
             item = self.diagram.cards[at].item
-            items += (
-                (node.id for node in self.diagram.groups[at].nodes) if isinstance(item, tuple) else [item]
-            )
+            items += self.diagram.groups[at].ids if isinstance(item, tuple) else [item]
         return Selection.of(*items)
 
     def hit(self, x: float, y: float, reach: float) -> Hit | None:
@@ -191,9 +188,7 @@ class Scene:
             values.update(node.outputs if (node := self.site.index.nodes.get(id_)) else ())  # drawn as rows
 
         def is_whole(module: Module) -> bool:
-            return len(module.nodes) <= len(selection.nodes) and all(
-                it.id in selection.nodes for it in module.nodes
-            )
+            return len(module.nodes) <= len(selection.nodes) and module.ids <= selection.nodes
 
         for at, module in diagram.groups.items():
             if cards[at] and not is_whole(module):

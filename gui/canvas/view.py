@@ -123,7 +123,7 @@ class Canvas(Viewport):
 
     def selection_at(self, hit: Hit | None) -> Selection:
         if hit and hit.module:
-            return Selection.of(*(node.id for node in hit.module.nodes))
+            return Selection(hit.module.ids)
         return Selection.of(hit.item) if hit and not isinstance(hit.item, tuple) else Selection()
 
     def request_menu(self, position: QPointF) -> None:

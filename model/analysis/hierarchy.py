@@ -1,27 +1,22 @@
-"""A graph's nodes as a tree of modules, from their names and from the PyTorch exporter's metadata."""
+"""A graph's nodes as a tree of modules."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from functools import cached_property
+from itertools import chain
 from weakref import WeakKeyDictionary
 
+from onnxgraft.model.analysis.paths import Path, in_its_call, shared, stated_path
 from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.index import Index, index_of, reads
 from onnxgraft.model.graph.records import Graph, Node
 
-Path = tuple[str, ...]
-
-MAX_DEPTH = 12
 _LEAST, _MOST_LOOSE = 3, 8  # nodes
 _PRELUDE = "(prelude)"
-_SCOPES = "pkg.torch.onnx.name_scopes"
-_WORD = re.compile(r"[^.]+(?:\.\d+(?=\.|$))*")  # an index belongs to the word before it: layers.0
 
-_built: WeakKeyDictionary[Index, Module] = WeakKeyDictionary()
+_built: WeakKeyDictionary[Index, _Tree] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -35,17 +30,22 @@ class Module:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return [node for module in self.walk() for node in module.own]
+        return list(chain(self.own, *(child.nodes for child in self.children)))
+
+    @cached_property
+    def ids(self) -> frozenset[int]:
+        return frozenset(node.id for node in self.nodes)
+
+    @cached_property
+    def needs(self) -> list[str]:
+        """The values that its nodes read and do not make."""
+        made = {name for node in self.nodes for name in node.outputs}
+        return list(dict.fromkeys([name for node in self.nodes for name in reads(node) if name not in made]))
 
     @cached_property
     def size(self) -> int:
         """Its nodes, not counting Constants."""
         return sum(each.size for each in self.children) + sum(it.op_type != "Constant" for it in self.own)
-
-    @cached_property
-    def homes(self) -> dict[int, Module]:
-        """By node id, the innermost module."""
-        return {node.id: module for module in self.walk() for node in module.own}
 
     def walk(self) -> Iterator[Module]:
         """This module, then all in it, each before its children."""
@@ -53,18 +53,24 @@ class Module:
         for child in self.children:
             yield from child.walk()
 
-    def around(self, path: Path) -> list[Module]:
-        """The modules below this one that lead to a path, outermost first."""
-        inner = next((each for each in self.children if path[: len(each.path)] == each.path), None)
-        return [inner, *inner.around(path)] if inner else []
+    def holding(self, ids: Set[int]) -> Iterator[Module]:
+        """The modules below this one that have any of these nodes, each before its children."""
+        for child in self.children:
+            if not child.ids.isdisjoint(ids):
+                yield child
+                yield from child.holding(ids)
 
 
 def modules_of(graph: Graph) -> Module:
-    """The root. It has no children if the names show no hierarchy. Linear, and kept with the index."""
+    """The root. It has no children if the names show no hierarchy.
+
+    Modules that an edit left alone are shared with the version before, so the cost follows the change.
+    """
     index = index_of(graph)
     if index not in _built:
-        _built[index] = _tree(graph.nodes, _paths(index))
-    return _built[index]
+        earlier = next((each for each in graph.id.indexes if each in _built), None)
+        _built[index] = _Tree(index, earlier)
+    return _built[index].root
 
 
 def weight_count(index: Index, nodes: Iterable[Node]) -> int:
@@ -78,122 +84,114 @@ def weight_count(index: Index, nodes: Iterable[Node]) -> int:
     return held + sum(weights[name].count for name in names if name in weights)
 
 
-def _stated_path(node: Node) -> Path | None:
-    for entry in node.metadata:
-        if entry.key == _SCOPES:
-            return _from_scopes(entry.value.rpartition(",")[0])
-    for name in (node.name, *node.outputs[:1]):
-        if "/" in name:
-            return _from_slashes(name.partition(";")[0].rpartition("/")[0])
-    return tuple(_WORD.findall(node.name)[:-1][:MAX_DEPTH]) or None if "." in node.name else None
+class _Tree:
+    """Where each node belongs, and the modules that follow from that."""
+
+    def __init__(self, index: Index, before: Index | None) -> None:
+        earlier = _built[before] if before else None
+        self._stated: dict[Node, Path | None] = earlier._stated.copy() if earlier else {}  # but for Constants
+        self._paths: dict[Node, Path] = earlier._paths.copy() if earlier else {}
+        self._own: dict[Path, dict[Node, None]] = earlier._own.copy() if earlier else {(): {}}
+        self._children: dict[Path, tuple[Path, ...]] = earlier._children.copy() if earlier else {}
+        self._modules: dict[Path, Module] = earlier._modules.copy() if earlier else {}
+        self._calls: dict[Path, Path] = earlier._calls.copy() if earlier else {}
+        gone, added = index.changes_since(before)
+        self._move(dict.fromkeys(gone) | self._placed(index, gone, added if before else index.graph.nodes))
+        top = self._module(index, ())
+        self.root = top if not top.path else Module((), "", top.children, top.own)
+
+    def _placed(self, index: Index, gone: set[Node], added: Sequence[Node]) -> dict[Node, Path | None]:
+        """A node without a path joins the module of its neighbours, and a Constant that of its readers."""
+        for node in gone:
+            self._stated.pop(node, None)
+        stated = {node: stated_path(node) for node in added if node.op_type != "Constant"}
+        self._stated |= stated
+        fresh = {path for path in stated.values() if path is not None} - self._calls.keys()
+        self._calls |= dict.fromkeys(fresh, ())
+        self._calls |= {path: in_its_call(path, self._calls) for path in fresh}
+        if len(self._calls) < 2:
+            return dict.fromkeys(added, ())
+        found: dict[Node, Path | None] = {
+            it: self._calls[path] for it, path in stated.items() if path is not None
+        }
+        near = [it for node in (*gone, *added) for it in _neighbours(index, node)] if self._paths else []
+        for node in (*added, *near):
+            if node not in found and node.op_type != "Constant" and self._stated[node] is None:
+                found |= self._adopted(index, node)
+        for node in (*added, *near):
+            if node.op_type == "Constant":
+                readers = (it for name in node.outputs for it in index.readers.get(name, ()))
+                found[node] = shared([found.get(it, self._paths.get(it)) or () for it in readers])
+        return found
+
+    def _adopted(self, index: Index, start: Node) -> dict[Node, Path | None]:
+        """One path for all the pathless nodes that hang together. What leads nowhere stays at the top."""
+        members, seen, around, is_read = [start], {start}, set[Path](), False
+        for node in members:
+            for other in _neighbours(index, node):
+                if (path := self._stated.get(other)) is not None:
+                    around.add(self._calls[path])
+                    is_read = is_read or not set(node.outputs).isdisjoint(reads(other))
+                elif other not in seen and other in self._stated:
+                    seen.add(other)
+                    members.append(other)
+        return dict.fromkeys(members, shared(around) if is_read else ())
+
+    def _move(self, moves: dict[Node, Path | None]) -> None:
+        touched: dict[Path, dict[Node, None]] = {}
+
+        def own(path: Path) -> dict[Node, None]:
+            if path not in touched:
+                touched[path] = dict(self._own.get(path, ()))
+                if path:
+                    own(path[:-1])
+                    if path not in self._own:
+                        self._children[path[:-1]] = (*self._children.get(path[:-1], ()), path)
+            return touched[path]
+
+        for node, path in moves.items():
+            if (old := self._paths.get(node)) != path:
+                if old is not None:
+                    del own(old)[node], self._paths[node]
+                if path is not None:
+                    own(path)[node], self._paths[node] = None, path
+        self._own |= touched
+        for path in touched:
+            self._modules.pop(path, None)
+
+    def _module(self, index: Index, path: Path) -> Module:
+        if path not in self._modules:
+            inner = [self._module(index, child) for child in self._children.get(path, ())]
+            self._modules[path] = self._simplified(index, path, inner)
+        return self._modules[path]
+
+    def _simplified(self, index: Index, path: Path, inner: list[Module]) -> Module:
+        """A tiny module is no group, and one that holds just another is that other."""
+        label, children = "".join(path[-1:]), [each for each in inner if each.size >= _LEAST]
+        own = [*self._own[path], *(node for each in inner if each.size < _LEAST for node in each.own)]
+        own.sort(key=lambda node: index.positions[node.id])
+        if len(children) == 1 and all(node.op_type == "Constant" for node in own):
+            only = children[0]
+            return Module(only.path, f"{label}/{only.label}", only.children, only.own + own)
+        if len(children) > 1 and len(prelude := self._leading(index, path, own)) > _MOST_LOOSE:
+            children.insert(0, Module((*path, _PRELUDE), _PRELUDE, own=list(prelude)))
+            own = [node for node in own if node not in prelude]
+        return Module(path, label, children, own)
+
+    def _leading(self, index: Index, path: Path, own: list[Node]) -> dict[Node, None]:
+        """What prepares masks and positions before any child runs. Loose, it would fill the first page."""
+        found: dict[Node, None] = {}
+        for node in own:
+            before = (
+                it for name in reads(node) for it in index.producers.get(name, ()) if it in self._stated
+            )
+            if self._stated.get(node) is not None and all(
+                it in found or self._paths[it][: len(path)] != path for it in before
+            ):
+                found[node] = None
+        return found
 
 
-@lru_cache(1 << 14)
-def _from_slashes(text: str) -> Path:
-    return tuple(filter(None, text.split("/")))[:MAX_DEPTH]
-
-
-@lru_cache(1 << 14)
-def _from_scopes(text: str) -> Path | None:
-    """Each scope spells out those around it. A list that does not start at the model is a placeholder."""
-    scopes = re.findall(r"'([^']*)'", text)
-    if scopes[:1] != [""]:
-        return None
-    return tuple(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(scopes))[:MAX_DEPTH]
-
-
-def _paths(index: Index) -> dict[Node, Path]:
-    """A node without a path joins the module that holds all its neighbours, and a Constant its readers'."""
-    nodes = index.graph.nodes
-    stated = {node: _stated_path(node) for node in nodes if node.op_type != "Constant"}
-    distinct = {path for path in stated.values() if path is not None}
-    if len(distinct) < 2:
-        return dict.fromkeys(nodes, ())
-    calls = {path: _in_its_call(path, distinct) for path in distinct}
-    paths = {node: calls[path] for node, path in stated.items() if path is not None}
-    for start in [node for node, path in stated.items() if path is None]:
-        if start not in paths:
-            paths |= _adopted(index, start, stated, calls)
-    for node in nodes:
-        if node not in stated:
-            readers = [paths.get(it, ()) for name in node.outputs for it in index.readers.get(name, ())]
-            paths[node] = readers[0] if len(readers) == 1 else _shared(readers)
-    return paths
-
-
-def _in_its_call(path: Path, known: set[Path]) -> Path:
-    """For a module that is called again, PyTorch numbers the last word only: a/b_2 lies in a_2."""
-    if path and (count := re.search(r"_\d+$", path[-1])):
-        for at in reversed(range(len(path) - 1)):
-            if (outer := (*path[:at], path[at] + count[0])) in known:
-                return (*outer, *path[at + 1 :])
-    return path
-
-
-def _adopted(
-    index: Index, start: Node, stated: dict[Node, Path | None], calls: dict[Path, Path]
-) -> dict[Node, Path]:
-    """One path for all the pathless nodes that hang together. What leads nowhere stays at the top."""
-    members, seen, neighbours, is_read = [start], {start}, set[Path](), False
-    for node in members:
-        before = [it for name in reads(node) for it in index.producers.get(name, ()) if it in stated]
-        after = [it for name in node.outputs for it in index.readers.get(name, ()) if it in stated]
-        is_read |= any(stated[it] is not None for it in after)
-        for other in (*before, *after):
-            if (path := stated[other]) is not None:
-                neighbours.add(calls[path])
-            elif other not in seen:
-                seen.add(other)
-                members.append(other)
-    return dict.fromkeys(members, _shared(list(neighbours)) if is_read else ())
-
-
-def _shared(paths: list[Path]) -> Path:
-    first, last = min(paths, default=()), max(paths, default=())
-    return first[: next((at for at, word in enumerate(first) if word != last[at]), len(first))]
-
-
-def _tree(nodes: tuple[Node, ...], paths: dict[Node, Path]) -> Module:
-    modules = {(): Module(())}
-
-    def module(path: Path) -> Module:
-        if path not in modules:
-            modules[path] = Module(path, path[-1])
-            module(path[:-1]).children.append(modules[path])
-        return modules[path]
-
-    for node in nodes:
-        (modules.get(paths[node]) or module(paths[node])).own.append(node)
-    root = _simplified(modules[()])
-    return Module((), "", root.children, root.own)
-
-
-def _simplified(module: Module) -> Module:
-    """A tiny module is no group, and one that holds just another is that other."""
-    children, own = [], module.own
-    for child in map(_simplified, module.children):
-        if child.size >= _LEAST:
-            children.append(child)
-        else:
-            own += child.own
-    if len(children) == 1 and not any(node.op_type != "Constant" for node in own):
-        only = children[0]
-        return Module(only.path, f"{module.label}/{only.label}", only.children, only.own + own)
-    if len(children) > 1 and len(own) > _MOST_LOOSE:
-        prelude = Module((*module.path, _PRELUDE), _PRELUDE, own=_leading(own, children))
-        if prelude.size > _MOST_LOOSE:
-            moved = set(prelude.own)
-            children, own = [prelude, *children], [node for node in own if node not in moved]
-    return Module(module.path, module.label, children, own)
-
-
-def _leading(own: list[Node], children: list[Module]) -> list[Node]:
-    """What prepares masks and positions before any child runs. Loose, it would fill the first page."""
-    later = {name for child in children for node in child.nodes for name in node.outputs}
-    found = []
-    for node in own:
-        if node.op_type != "Constant" and _stated_path(node) is not None and later.isdisjoint(reads(node)):
-            found.append(node)
-        elif node.op_type != "Constant":
-            later.update(node.outputs)
-    return found
+def _neighbours(index: Index, node: Node) -> Iterator[Node]:
+    yield from (it for name in reads(node) for it in index.producers.get(name, ()))
+    yield from (it for name in node.outputs for it in index.readers.get(name, ()))

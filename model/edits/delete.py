@@ -53,7 +53,13 @@ class Delete(Edit):
             doomed.setdefault(site.graph.id, set()).add(node.id)
         for graph, ids in doomed.items():
             if current := site_of(model, graph):
-                model = self._deleted(current, [node for node in current.graph.nodes if node.id in ids])
+                model = self._deleted(
+                    current,
+                    sorted(
+                        map(current.index.nodes.__getitem__, ids),
+                        key=lambda it: current.index.positions[it.id],
+                    ),
+                )
         return model
 
     def _deleted(self, site: Site, nodes: list[Node]) -> Model:
@@ -91,14 +97,14 @@ def _standins(site: Site, nodes: list[Node]) -> dict[str, str]:
     lost = {name: node for node in nodes for name in writes(node)}
     gone = set(nodes)
     promised = {*index.outputs, *pinned_names(site)}
-    varying = _varying(site)
+    varying = cache(lambda: _varying(site))
     types = cache(lambda: infer_types(site.model, thorough=False))
 
     def suitability(output: str, name: str) -> tuple[bool, bool]:
         if len(set(_candidates(lost[output], output))) == 1:
             return True, True  # no choice, so no need to infer
         made, given = types().of(site, output), types().of(site, name)
-        return not (made and given and conflict(shapeless(made), shapeless(given))), name in varying
+        return not (made and given and conflict(shapeless(made), shapeless(given))), name in varying()
 
     standins = {}
     for name in lost:

@@ -289,13 +289,14 @@ class Draft:
         graph = self.site.graph
         readers = {node for old in repointed for node in self.site.index.readers.get(old, ())}
         if self._added or self._removed or readers:
-            placed = sorted(
-                [*self._added.items(), *zip(graph.nodes, itertools.count())], key=lambda pair: pair[1]
-            )
-            nodes = (node for node, _ in placed if node not in self._removed)
-            graph = updated(
-                graph, nodes=tuple(_reading(node, repointed) if node in readers else node for node in nodes)
-            )
+            old, nodes, done = list(graph.nodes), list[Node](), 0
+            for node in readers - self._removed:
+                old[self._positions[node.id]] = _reading(node, repointed)
+            for node, at in sorted(self._added.items(), key=lambda pair: pair[1]):
+                nodes += (*old[done:at], node)
+                done = at
+            nodes += old[done:]
+            graph = updated(graph, nodes=tuple(itertools.filterfalse(self._removed.__contains__, nodes)))
         dense = [each for each in self._weights.values() if isinstance(each, Tensor)]
         return _extended(
             graph,

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.graph.codec import mapped, rewrite, updated
 from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import index_of, with_nodes
 from onnxgraft.model.graph.lookup import find_node, find_value
 from onnxgraft.model.graph.names import rename_values, training_names, undescribed
-from onnxgraft.model.graph.records import Graph, GraphId, Model, Node
+from onnxgraft.model.graph.records import Graph, GraphId, Model
 from onnxgraft.model.graph.references import NodeRef, Scope
-from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.sites import Site, with_graphs
 from onnxgraft.model.graph.words import counted
 
 
@@ -74,10 +74,11 @@ def _refuse_value_clashes(site: Site, plans: Mapping[GraphId, Mapping[str, str]]
             raise EditError(f"Cannot rename both {wanted[new]!r} and {old!r} to {new!r}.")
     for other in (*site.outward(), *list(site.inward())[1:]):
         plan = plans.get(other.graph.id, {})
-        used = [*other.index.defined(), *(() if other.parent else other.index.free)]
-        if other.is_main:
-            used += training_names(site.model)
-        for name in used:
+        others = {
+            *(() if other.parent else other.index.free),
+            *(training_names(site.model) if other.is_main else ()),
+        }
+        for name in (it for it in (*wanted, *plan) if other.index.defines(it) or it in others):
             new = plan.get(name, name)
             if new in wanted and (other is not site or name != wanted[new]):
                 raise EditError(f"Cannot rename {wanted[new]!r} to {new!r}: {_user(other, name, new)}.")
@@ -105,18 +106,15 @@ def _without_leftovers(
         site = sites[graph.id]
         return undescribed(graph, {new for new in plans[graph.id].values() if not site.owner(new)})
 
-    return rewrite(model, Graph, cleared)
+    return with_graphs(model, cleared)
 
 
 def _with_node_names(model: Model, names: dict[int, str]) -> Model:
-    def named(node: Node) -> Node:
-        return replace(node, name=names[node.id]) if names.get(node.id, node.name) != node.name else node
+    def named(graph: Graph) -> Graph:
+        nodes = filter(None, map(index_of(graph).nodes.get, names))
+        return with_nodes(graph, [replace(it, name=names[it.id]) for it in nodes if it.name != names[it.id]])
 
-    return (
-        rewrite(model, Graph, lambda graph: updated(graph, nodes=mapped(graph.nodes, named)))
-        if names
-        else model
-    )
+    return with_graphs(model, named) if names else model
 
 
 def by_pattern(names: Iterable[str], pattern: str, replacement: str) -> dict[str, str]:

@@ -7,20 +7,52 @@ nothing that uses an index has to think about nesting.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
+from itertools import compress, count, filterfalse
+from operator import attrgetter, is_not
+from typing import Any, TypeVar
 
 from onnxgraft.model.graph.records import Graph, Node, ValueInfo, Weight
 from onnxgraft.model.graph.types import Type
 
-NodesByValue = dict[str, tuple[Node, ...]]
+Nodes = tuple[Node, ...]
+NodesByValue = dict[str, Nodes]
+
+G = TypeVar("G", bound=Graph)
+
+_KEPT = 3  # versions; the window asks about the old one while an edit makes the new
+_MADE_FROM = {
+    "inputs": ("inputs",),
+    "outputs": ("outputs",),
+    "weights": ("initializers", "sparse_initializers"),
+    "declared": ("inputs", "outputs", "value_info"),
+    "free": ("nodes", "inputs", "outputs", "initializers", "sparse_initializers"),
+    **dict.fromkeys(("nodes", "positions", "named", "holders", "is_sorted"), ("nodes",)),
+}
+_by_id = attrgetter("id")
 
 
 def index_of(graph: Graph) -> Index:
     """The graph's index, patched from that of the version last asked for: the cost follows the change."""
-    last: Index | None = graph.id.index
-    if last is None or last.graph is not graph:
-        last = graph.id.index = Index(graph, last)
-    return last
+    recent: tuple[Index, ...] = graph.id.indexes
+    for index in recent:
+        if index.graph is graph:
+            return index
+    index = Index(graph, recent[0] if recent else None)
+    graph.id.indexes = (index, *recent[: _KEPT - 1])
+    return index
+
+
+def with_nodes(graph: G, nodes: Iterable[Node]) -> G:
+    """The graph with later versions of some of its nodes: the very same graph if none has changed."""
+    index = index_of(graph)
+    if not (changed := [node for node in nodes if index.nodes[node.id] is not node]):
+        return graph
+    listed = list(graph.nodes)
+    for node in changed:
+        listed[index.positions[node.id]] = node
+    return replace(graph, nodes=tuple(listed))
 
 
 def captures(node: Node) -> tuple[str, ...]:
@@ -47,10 +79,74 @@ class Index:
 
     def __init__(self, graph: Graph, earlier: Index | None = None) -> None:
         self.graph = graph
-        old, new = set(earlier.graph.nodes if earlier else ()), set(graph.nodes)
-        gone, added = old - new, sorted(new - old, key=_by_id)
+        old, new = _differing(earlier.graph.nodes if earlier else (), graph.nodes)
+        gone, added = _changes(old, new)
         self.producers = _patched(earlier.producers if earlier else {}, gone, added, writes)
         self.readers = _patched(earlier.readers if earlier else {}, gone, added, reads)
+        if earlier:
+            known = dict(vars(earlier))
+            for name, fields in _MADE_FROM.items():
+                if name in known and all(getattr(graph, it) is getattr(earlier.graph, it) for it in fields):
+                    vars(self)[name] = known[name]
+            if (gone or added) and len(gone) + len(added) <= max(8, len(graph.nodes) // 4):
+                self._take_over(earlier, known, old, new)
+
+    def changes_since(self, earlier: Index | None) -> tuple[set[Node], list[Node]]:
+        """The nodes that have gone, and those that have come. A changed node is in both."""
+        return _changes(*_differing(earlier.graph.nodes if earlier else (), self.graph.nodes))
+
+    def names_touched_since(self, earlier: Index) -> set[str]:
+        """The values that may be made, read or declared differently."""
+        gone, added = self.changes_since(earlier)
+        names = {name for node in (*gone, *added) for name in (*reads(node), *writes(node))}
+        for now, then in (
+            (self.inputs, earlier.inputs),
+            (self.outputs, earlier.outputs),
+            (self.weights, earlier.weights),
+        ):
+            if now is not then:
+                names.update(name for name, _ in now.items() ^ then.items())
+        return names
+
+    def _take_over(self, earlier: Index, known: dict[str, Any], old: Nodes, new: Nodes) -> None:
+        """Fill in the cached properties that `earlier` has, given the stretch of nodes that differs."""
+        own, (gone, added) = vars(self), _changes(old, new)
+        if "positions" in known and list(map(_by_id, old)) == list(map(_by_id, new)):
+            own["positions"] = known["positions"]
+        if "nodes" in known:
+            own["nodes"] = nodes = known["nodes"].copy()
+            for node in gone:
+                del nodes[node.id]
+            nodes.update((node.id, node) for node in added)
+        if "holders" in known:
+            holders = [it for it in known["holders"] if it not in gone] + [
+                it for it in added if any(it.bodies())
+            ]
+            own["holders"] = tuple(sorted(holders, key=lambda node: self.positions[node.id]))
+        if "free" in known:
+            names = self.names_touched_since(earlier).union(known["free"])
+            own["free"] = tuple(
+                sorted(it for it in names if it and self.is_read(it) and not self.defines(it))
+            )
+        if known.get("is_sorted") and _without(old, gone) == _without(new, set(added)):
+            own["is_sorted"] = all(map(self._is_in_place, added))
+
+    def _is_in_place(self, node: Node) -> bool:
+        positions, at = self.positions, self.positions[node.id]
+        return all(
+            positions[it.id] < at for name in reads(node) for it in self.producers.get(name, ())
+        ) and all(positions[it.id] > at for name in writes(node) for it in self.readers.get(name, ()))
+
+    @cached_property
+    def is_sorted(self) -> bool:
+        """Whether each node comes after all that it reads from."""
+        positions, readers = self.positions, self.readers
+        return all(
+            positions[producer.id] < positions[reader.id]
+            for name, producers in self.producers.items()
+            for reader in readers.get(name, ())
+            for producer in producers
+        )
 
     @cached_property
     def inputs(self) -> dict[str, ValueInfo]:
@@ -78,7 +174,7 @@ class Index:
     @cached_property
     def positions(self) -> dict[int, int]:
         """Each node's place in the graph, by id."""
-        return {node.id: position for position, node in enumerate(self.graph.nodes)}
+        return dict(zip(map(_by_id, self.graph.nodes), count()))
 
     @cached_property
     def named(self) -> dict[str, list[Node]]:
@@ -109,8 +205,22 @@ class Index:
         return dict.fromkeys(filter(None, (*self.inputs, *self.weights, *self.producers)))
 
 
-def _by_id(node: Node) -> int:
-    return node.id
+def _differing(old: Nodes, new: Nodes) -> tuple[Nodes, Nodes]:
+    """The two without the start and the end that they share."""
+    if old is new:
+        return (), ()
+    most = min(len(old), len(new))
+    start = next(compress(count(), map(is_not, old, new)), most)
+    end = min(most - start, next(compress(count(), map(is_not, reversed(old), reversed(new))), most))
+    return old[start : len(old) - end], new[start : len(new) - end]
+
+
+def _changes(old: Nodes, new: Nodes) -> tuple[set[Node], list[Node]]:
+    return set(old).difference(new), sorted(set(new).difference(old), key=_by_id)
+
+
+def _without(nodes: Nodes, others: set[Node]) -> Nodes:
+    return tuple(filterfalse(others.__contains__, nodes)) if others else nodes
 
 
 def _patched(

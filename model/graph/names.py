@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from onnxgraft.model.graph.codec import find_all, kept, mapped, updated
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.index import index_of, with_nodes
 from onnxgraft.model.graph.records import (
     Annotation,
     Attribute,
@@ -51,25 +51,25 @@ def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
     affected = {
         node for name in names for table in (index.producers, index.readers) for node in table.get(name, ())
     }
-    affected.update(index.holders, (node for node in graph.nodes if names and node.op_type == "Gradient"))
+    affected.update(
+        index.holders, [node for node in graph.nodes if node.op_type == "Gradient"] if names else ()
+    )
     if not names and not affected:
         return graph
 
     def named(record: Named) -> Named:
         return _named(record, names)
 
-    def node(node: Node) -> Node:
-        return renamed_node(node, names, plans) if node in affected else node
-
     def annotation(each: Annotation) -> Annotation:
         return updated(named(each), parameters=_renamed_entries(each.parameters, {}, names))
 
     return updated(
-        graph,
-        nodes=mapped(graph.nodes, node),
+        with_nodes(graph, [renamed_node(node, names, plans) for node in affected]),
         inputs=mapped(graph.inputs, named),
         outputs=mapped(graph.outputs, named),
-        initializers=mapped(graph.initializers, named),
+        initializers=graph.initializers
+        if index.weights.keys().isdisjoint(names)
+        else mapped(graph.initializers, named),
         sparse_initializers=mapped(
             graph.sparse_initializers, lambda each: updated(each, values=each.values and named(each.values))
         ),
@@ -135,10 +135,8 @@ def undescribed(graph: G, names: Collection[str]) -> G:
     def body(body: Graph) -> Graph:
         return undescribed(body, {name for name in names if not index_of(body).defines(name)})
 
-    holders = set(index_of(graph).holders)
     return updated(
-        graph,
-        nodes=mapped(graph.nodes, lambda node: node.with_bodies(body) if node in holders else node),
+        with_nodes(graph, [node.with_bodies(body) for node in index_of(graph).holders]),
         value_info=kept(graph.value_info, lambda each: each.name not in names),
         annotations=kept(graph.annotations, lambda each: each.name not in names),
     )

@@ -24,7 +24,7 @@ def dependencies(graph: Graph) -> Iterator[tuple[int, int]]:
 
 
 def is_sorted(graph: Graph) -> bool:
-    return all(producer < reader for producer, reader in dependencies(graph))
+    return index_of(graph).is_sorted
 
 
 def sorted_graph(graph: G, last: Collection[str] = ()) -> G:

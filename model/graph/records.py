@@ -206,12 +206,12 @@ class Annotation(Record):
 
 
 class GraphId:
-    """The identity that all versions of one graph share. It carries the index of the latest one asked for."""
+    """The identity that all versions of one graph share. It carries the latest few indexes."""
 
-    __slots__ = ("index",)
+    __slots__ = ("indexes",)
 
     def __init__(self) -> None:
-        self.index: Any = None
+        self.indexes: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

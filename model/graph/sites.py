@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from onnxgraft.model.graph.codec import mapped, updated
-from onnxgraft.model.graph.index import Index, index_of
+from onnxgraft.model.graph.index import Index, index_of, with_nodes
 from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, Opset, domain_key
 from onnxgraft.model.graph.references import FunctionRef, NodeRef, Scope, Step
 
@@ -85,8 +86,7 @@ class Site:
 
     def with_node(self, node: Node) -> Model:
         """The model with a later version of one of this graph's nodes."""
-        nodes = mapped(self.graph.nodes, lambda each: node if each.id == node.id else each)
-        return self.with_graph(updated(self.graph, nodes=nodes))
+        return self.with_graph(with_nodes(self.graph, [node]))
 
     def with_opset(self, domain: str, version: int) -> Model:
         """The model with the domain imported here, and at the top, where it was not."""
@@ -175,6 +175,15 @@ def root_sites(model: Model) -> list[Site]:
 def all_sites(model: Model) -> Iterator[Site]:
     for root in root_sites(model):
         yield from root.inward()
+
+
+def with_graphs(model: Model, change: Callable[[Graph], Graph]) -> Model:
+    """With `change` applied to the main graph, each function and each body, innermost first."""
+
+    def visit(graph: Any) -> Any:
+        return change(with_nodes(graph, [node.with_bodies(visit) for node in index_of(graph).holders]))
+
+    return updated(model, graph=visit(model.graph), functions=mapped(model.functions, visit))
 
 
 def calls_of(model: Model, function: Function) -> list[tuple[Site, Node]]:

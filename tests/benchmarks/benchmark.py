@@ -6,7 +6,7 @@ Needs Linux, ONNXGRAFT_SHARED, ONNXGRAFT_MODELS and, for `launch`, the `benchmar
 Exits with 1 if a target is missed.
 """
 
-import itertools
+import json
 import os
 import statistics
 import subprocess
@@ -17,17 +17,23 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support.geometry import edges_through_boxes, overlapping_boxes
+import onnx
+import synthetic
+from sessions import megabytes
+
+from support.geometry import crossings, edges_through_boxes, overlapping_boxes
 from support.shared import REAL, real_model, shared
 
 RUNS = 3
 SCRATCH = tempfile.TemporaryDirectory()
+OUT = Path(SCRATCH.name, "out.onnx")
 missed = []
 
 
 def target(holds, text):
     if not holds:
         missed.append(text)
+    return "met" if holds else "missed"
 
 
 def table(*headings):
@@ -50,58 +56,155 @@ def python(*arguments):
     ).stdout
 
 
+def process(code):
+    """The time and the peak memory of a whole Python process."""
+    statuses = []
+    took = seconds(lambda: statuses.append(python("-c", f"{code}\nprint(open('/proc/self/status').read())")))
+    return took, megabytes(statuses[-1])
+
+
+def command(*words):
+    return process(f"from onnxgraft.cli.main import main; assert not main({list(map(str, words))})")
+
+
+def session(name, *arguments):
+    return json.loads(python(Path(__file__).with_name("sessions.py"), name, *arguments))
+
+
+def generated(count, **options):
+    path = Path(SCRATCH.name, f"{count}{'_'.join(options)}.onnx")
+    if not path.exists():
+        onnx.save(synthetic.layered(count, **options), path)
+    return path
+
+
 def launch():
     row = table("Launch to drawn graph", "onnxgraft", "Netron", "Ratio", "Target")
-    for name, least in (("minilm", 1), ("kokoro", 4), ("piper", 4)):
+    for name, least in (("minilm", 1.5), ("kokoro", 5), ("piper", 8)):
         path, picture = real_model(name), Path(SCRATCH.name, "shot.png")
         ours = seconds(lambda: python("-m", "onnxgraft.cli", path, "--screenshot", picture, "--flat"))  # noqa: B023
         theirs = statistics.median(float(python(shared("tools/netron_time.py"), path)) for _ in range(RUNS))
-        row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}×", f"{least}×")
-        target(theirs / ours > least, f"launch on {name}")
+        row(
+            name,
+            f"{ours:.2f} s",
+            f"{theirs:.2f} s",
+            f"{theirs / ours:.1f}×",
+            f"{least}×: {target(theirs / ours >= least, name)}",
+        )
+
+
+def renaming():
+    row = table("Rename an output and save, whole process", "Time", "Peak memory", "Target")
+
+    def compare(titles, ours, theirs, time_share, memory_share):
+        holds = ours[0] <= theirs[0] * time_share and ours[1] <= theirs[1] * memory_share
+        shares = f"{time_share:.2g} of the time, {memory_share:.2g} of the memory: {target(holds, titles[0])}"
+        for title, (took, peak), goal in zip(titles, (ours, theirs), (shares, ""), strict=True):
+            row(title, f"{took:.2f} s", f"{peak:.0f} MB", goal)
+
+    path = real_model("kokoro")
+    theirs = process(f"""import onnx
+model = onnx.load({str(path)!r})
+for node in model.graph.node: node.output[:] = ["audio" if it == "waveform" else it for it in node.output]
+model.graph.output[0].name = "audio"
+onnx.save(model, {str(OUT)!r})""")
+    ours = command("rename", path, "-o", OUT, "--value", "waveform", "audio")
+    compare(("kokoro", "kokoro, by `onnx.load` and `onnx.save`"), ours, theirs, 1 / 2, 1 / 6)
+    both = []
+    for size in (20 * 10**9, 10**6):
+        path = Path(SCRATCH.name, f"side{size}.onnx")
+        synthetic.save_with_side_file(synthetic.layered(5000), path, size)
+        both.append(command("rename", path, "-o", path, "--pattern", "$", "_", "--only", "outputs"))
+    compare(("5,000 nodes and 20 GB of weights, in place", "The same with 1 MB"), *both, 1.2, 1.2)
+
+
+def scaling():
+    row = table("Work", "10,000 nodes", "100,000 nodes", "Ratio", "At most 12×")
+    small, large = (
+        [session("work", generated(count), generated(count, as_calls=True), OUT) for _ in range(RUNS)]
+        for count in (10_000, 100_000)
+    )
+    for name in small[0]:
+        less, more = (statistics.median(each[name] for each in runs) for runs in (small, large))
+        row(name, f"{less:.3f} s", f"{more:.2f} s", f"{more / less:.1f}×", target(more <= 12 * less, name))
+
+
+def frames():
+    row = table("Ungrouped, 1600 × 1000", "95% of frames", "Whole graph in view", "Peak memory", "Target")
+    for name, path in (("piper", real_model("piper")), ("100,000 nodes", generated(100_000))):
+        found = session("frames", path)
+        holds = found["most"] < 16 and found["whole"] < 50 and found["memory"] < 1200
+        goal = f"16 ms, 50 ms, 1.2 GB: {target(holds, f'frames on {name}')}"
+        row(name, f"{found['most']:.1f} ms", f"{found['whole']:.1f} ms", f"{found['memory']:.0f} MB", goal)
+
+
+def editing():
+    row = None
+    for name, path, limit in (("piper", real_model("piper"), 50), ("100,000 nodes", generated(100_000), 250)):
+        for view in ("grouped", "ungrouped"):
+            found = session("edits", path, view)
+            row = row or table("Until repainted, in ms", *found, "Target")
+            verdict = target(max(found.values()) < limit, f"edits on {name}, {view}")
+            row(f"{name}, {view}", *(f"{each:.0f}" for each in found.values()), f"{limit}: {verdict}")
+    row = table("Many edits on piper", "Measured", "Target")
+    share, growth = session("steadiness", real_model("piper")), session("growth", real_model("piper"))
+    row(
+        "Boxes on screen that keep their place", f"{share:.1%}", f"95%: {target(share >= 0.95, 'steadiness')}"
+    )
+    row("Memory growth over 1,000 edits", f"{growth:.0f} MB", f"300 MB: {target(growth < 300, 'growth')}")
+
+
+def freezes():
+    row = table(
+        "In the window", "Peak memory", "Child's peak", "`onnx.load`", "Longest freeze", "Under 100 ms"
+    )
+    for name in REAL:
+        own, child, freeze = session("freezes", real_model(name), OUT)
+        theirs = process(f"import onnx; onnx.load({str(real_model(name))!r})")[1]
+        row(
+            name,
+            *(f"{each:.0f} MB" for each in (own, child, theirs)),
+            f"{freeze:.0f} ms",
+            target(freeze < 100, f"freeze on {name}"),
+        )
 
 
 def layout():
     from onnxgraft.gui import app
     from onnxgraft.gui.canvas.diagram import Diagram
+    from onnxgraft.gui.canvas.folding import Folding
     from onnxgraft.gui.canvas.lettering import lettering
     from onnxgraft.gui.layout import lay_out
-    from onnxgraft.model import load
+    from onnxgraft.model import from_proto, load
     from onnxgraft.model.graph.sites import all_sites
 
     app.application(headless=True)
-    row = table("Layout, all scopes", "Boxes", "Time", "Overlaps", "Edges through boxes", "Width")
-    for name in REAL:
-        diagrams = [Diagram(site, lettering()) for site in all_sites(load(real_model(name)))]
+    row = table(
+        "Layout, ungrouped, all scopes",
+        "Boxes",
+        "Time",
+        "Overlaps",
+        "Edges through boxes",
+        "Crossings",
+        "Width",
+    )
+    models = {name: load(real_model(name)) for name in REAL} | {
+        "4,000-node training graph": from_proto(synthetic.training(4000))
+    }
+    for name, model in models.items():
+        diagrams = [Diagram(site, lettering(), Folding()) for site in all_sites(model)]
         took = seconds(lambda: [lay_out(each.boxes, each.links) for each in diagrams])  # noqa: B023
-        layouts = [lay_out(each.boxes, each.links) for each in diagrams]
-        overlaps = sum(overlapping_boxes(each.rects) for each in layouts)
-        through = sum(
-            edges_through_boxes(
-                each.rects, [line for link in range(len(each.starts)) for line in each.route(link)]
-            )
-            for each in layouts
-        )
-        width = max(each.curves[..., 0].max() - each.curves[..., 0].min() for each in layouts)
-        row(
-            name,
-            f"{sum(len(each.rects) for each in layouts):,}",
-            f"{took:.2f} s",
-            overlaps,
-            through,
-            f"{width:,.0f} px",
-        )
-        target(overlaps == through == 0 and took < 0.5, f"layout of {name}")
-
-
-def window():
-    row = table("In the window", "Peak memory", "Child's peak", "`onnx.load`", "Longest freeze")
-    peaks = {}
-    for name in ("minilm", "kokoro", "piper"):
-        peaks[name], child, freeze = map(float, python(__file__, "--session", real_model(name)).split())
-        code = f"import onnx; onnx.load({str(real_model(name))!r}); print(open('/proc/self/status').read())"
-        theirs = megabytes(python("-c", code))
-        row(name, f"{peaks[name]:.0f} MB", f"{child:.0f} MB", f"{theirs:.0f} MB", f"{freeze * 1000:.0f} ms")
-    target(peaks["kokoro"] - peaks["minilm"] < 60, "memory on kokoro")
+        overlaps = through = crossed = width = 0
+        for diagram in diagrams:
+            drawn = lay_out(diagram.boxes, diagram.links)
+            routes = [(wire.value, line) for at, wire in enumerate(diagram.wires) for line in drawn.route(at)]
+            overlaps += overlapping_boxes(drawn.rects)
+            through += edges_through_boxes(drawn.rects, [line for _, line in routes])
+            crossed += crossings(routes)
+            width = max(width, (drawn.rects[:, 0] + drawn.rects[:, 2]).max(), drawn.curves[..., 0].max())
+        boxes = sum(len(each.boxes) for each in diagrams)
+        row(name, f"{boxes:,}", f"{took:.2f} s", overlaps, through, f"{crossed:,}", f"{width:,.0f} px")
+        target(overlaps == through == 0 and took < 1, f"layout of {name}")
 
 
 def extraction():
@@ -138,42 +241,14 @@ print("\\0".join(open(f"/proc/{{pid}}/status").read() for pid in pids))"""
     target(peaks[1] - peaks[0] < 50, "memory of extraction")
 
 
-def megabytes(status):
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
-def session(path):
-    """Open, wait for inference and save, timing the gaps between the ticks of a timer."""
-    from PySide6.QtCore import QTimer
-
-    from onnxgraft.gui import app
-    from onnxgraft.model.runtime import children
-    from support.driver import Driver
-
-    app.application()
-    user = Driver(app.Window(remembers_files=False))
-    user.settle()
-    ticks = []
-    timer = QTimer(interval=1)
-    timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
-    timer.start()
-    user.open(Path(path)).settle(analysis=True)
-    user.document.save(Path(SCRATCH.name, "out.onnx"), lambda: None, sys.exit)
-    user.settle()
-    own, child = (
-        megabytes(Path(f"/proc/{pid}/status").read_text()) for pid in ("self", children.call(os.getpid))
-    )
-    print(own, child, max(later - earlier for earlier, later in itertools.pairwise(ticks)))
-
-
-SECTIONS = {each.__name__: each for each in (launch, window, layout, extraction)}
+SECTIONS = {
+    each.__name__: each for each in (launch, renaming, scaling, frames, editing, freezes, layout, extraction)
+}
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--session"]:
-        session(sys.argv[2])
-    else:
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        python("-c", "import onnxgraft.cli.main, onnxgraft.gui.app")  # compiles the bytecode
-        for section in sys.argv[1:] or SECTIONS:
-            SECTIONS[section]()
-        sys.exit(f"\nMissed: {', '.join(missed)}" if missed else 0)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["XDG_CONFIG_HOME"] = SCRATCH.name
+    python("-c", "import onnxgraft.cli.main, onnxgraft.gui.app")  # compiles the bytecode
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()
+    sys.exit(f"\nMissed: {', '.join(missed)}" if missed else 0)

@@ -15,7 +15,7 @@ from support.shared import real_model
 def test_rename_the_output_delete_a_node_undo_and_save(user, tmp_path):
     path = shutil.copy(real_model("minilm"), tmp_path / "minilm.onnx")
     expected = oracle.run(path)["last_hidden_state"]
-    user.open(path)
+    user.open(path, flat=True)
     assert user.canvas.camera.zoom > 0.6
     user.point("input_ids")
 

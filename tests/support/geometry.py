@@ -35,6 +35,38 @@ def edges_through_boxes(rects, polylines) -> int:
     return len(guilty)
 
 
+def crossings(routes) -> int:
+    """At how many places edges of different values cross. A route is a value and (k, 2) points."""
+    if not routes:
+        return 0
+    starts, ends = (
+        np.concatenate([line[part] for _, line in routes]) for part in (slice(-1), slice(1, None))
+    )
+    values = np.repeat(
+        np.unique([value for value, _ in routes], return_inverse=True)[1],
+        [len(line) - 1 for _, line in routes],
+    )
+    low, high, places = np.minimum(starts, ends), np.maximum(starts, ends), set()
+
+    def cross(first, second):
+        return first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]
+
+    # Long lanes go on the asking side, where they do not widen every search.
+    bent = np.flatnonzero(starts[:, 0] != ends[:, 0])
+    for one, other in _meeting(low, high, low[bent], high[bent]):
+        other = bent[other]
+        along, across, apart = (
+            ends[one] - starts[one],
+            ends[other] - starts[other],
+            starts[other] - starts[one],
+        )
+        with np.errstate(all="ignore"):
+            t, u = cross(apart, across) / cross(along, across), cross(apart, along) / cross(along, across)
+        meet = (values[one] != values[other]) & (t >= 0) & (t < 1) & (u >= 0) & (u < 1)
+        places.update(map(tuple, (starts[one][meet] + t[meet, None] * along[meet]).round(3).tolist()))
+    return len(places)
+
+
 def _insides(rects):
     rects = np.asarray(rects, float).reshape(-1, 4)
     return rects[:, :2] + TOLERANCE, rects[:, :2] + rects[:, 2:] - TOLERANCE

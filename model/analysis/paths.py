@@ -1,0 +1,52 @@
+"""The module that a node says it is from: by its name, or by the PyTorch exporter's metadata."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import pairwise
+
+from onnxgraft.model.graph.records import Node
+
+Path = tuple[str, ...]
+
+MAX_DEPTH = 12
+_SCOPES = "pkg.torch.onnx.name_scopes"
+_WORD = re.compile(r"[^.]+(?:\.\d+(?=\.|$))*")  # an index belongs to the word before it: layers.0
+
+
+def stated_path(node: Node) -> Path | None:
+    for entry in node.metadata:
+        if entry.key == _SCOPES:
+            return _from_scopes(entry.value.rpartition(",")[0])
+    for name in (node.name, *node.outputs[:1]):
+        if "/" in name:
+            return _from_slashes(name.partition(";")[0].rpartition("/")[0])
+    return tuple(_WORD.findall(node.name)[:-1][:MAX_DEPTH]) or None if "." in node.name else None
+
+
+@lru_cache(1 << 14)
+def _from_slashes(text: str) -> Path:
+    return tuple(filter(None, text.split("/")))[:MAX_DEPTH]
+
+
+@lru_cache(1 << 14)
+def _from_scopes(text: str) -> Path | None:
+    """Each scope spells out those around it. A list that does not start at the model is a placeholder."""
+    scopes = re.findall(r"'([^']*)'", text)
+    if scopes[:1] != [""]:
+        return None
+    return tuple(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(scopes))[:MAX_DEPTH]
+
+
+def in_its_call(path: Path, known: Collection[Path]) -> Path:
+    """For a module that is called again, PyTorch numbers the last word only: a/b_2 lies in a_2."""
+    if path and (count := re.search(r"_\d+$", path[-1])):
+        for at in reversed(range(len(path) - 1)):
+            if (outer := (*path[:at], path[at] + count[0])) in known:
+                return (*in_its_call(outer, known), *path[at + 1 :])
+    return path
+
+
+def shared(paths: Collection[Path]) -> Path:
+    first, last = min(paths, default=()), max(paths, default=())
+    return first[: next((at for at, word in enumerate(first) if word != last[at]), len(first))]

@@ -1,0 +1,231 @@
+"""Measurements that need a process of their own. Each prints its result as JSON."""
+
+import itertools
+import json
+import os
+import random
+import statistics
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+_UNARY = ("Relu", "Tanh", "Sigmoid")
+
+
+def megabytes(status, field="VmHWM:"):
+    return int(status.partition(field)[2].split()[0]) * 1024 / 1e6
+
+
+def _memory(pid="self", field="VmHWM:"):
+    return megabytes(Path(f"/proc/{pid}/status").read_text(), field)
+
+
+def _milliseconds(work):
+    start = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - start)
+
+
+def _user(path=None, *, flat=False):
+    from onnxgraft.gui import app
+    from support.driver import Driver
+
+    app.application()
+    user = Driver(app.Window(remembers_files=False, flat=flat))
+    user.window.resize(1600, 1000)
+    user.settle()
+    if path:
+        user.open(Path(path)).settle(analysis=True)
+    return user
+
+
+def _unary_nodes(user):
+    nodes = [node for node in user.graph.nodes if node.op_type in _UNARY]
+    return random.Random(0).sample(nodes, min(len(nodes), 20))
+
+
+def _show(user, node):
+    from onnxgraft.gui.selection import Selection
+
+    user.document.show(user.document.site, Selection.of(node.id))
+    user.settle(analysis=True)
+
+
+def work(path, calls, out):
+    """Seconds for each kind of work, each on a model that has just been opened."""
+    from onnxgraft import model as api
+    from onnxgraft.gui import app
+    from onnxgraft.gui.canvas.lettering import lettering
+    from onnxgraft.gui.canvas.scene import Scene
+    from onnxgraft.model.graph.sites import main_site
+
+    app.application(headless=True)
+    api.check(api.load(calls))  # warms the child up
+
+    def middle(model):
+        return model.graph.nodes[len(model.graph.nodes) // 2].outputs[0]
+
+    def backwards():
+        model = api.load(path)
+        return replace(model, graph=replace(model.graph, nodes=model.graph.nodes[::-1]))
+
+    def renamed():
+        return api.Rename(values={"x": "input"}).apply(api.load(path))
+
+    jobs = {
+        "Open": (lambda: path, api.load),
+        "Layout": (lambda: api.load(path), lambda it: Scene(main_site(it), lettering())),
+        "Sort": (backwards, api.Sort().apply),
+        "Extract": (lambda: api.load(path), lambda it: api.Extract(outputs=[middle(it)]).apply(it)),
+        "Inline": (lambda: api.load(calls), api.InlineFunctions().apply),
+        "Check": (lambda: api.load(path), api.check),
+        "Save": (renamed, lambda it: api.save(it, out)),
+        "Diff": (lambda: (api.load(path), renamed()), lambda pair: api.diff(*pair)),
+    }
+    found = {}
+    for name, (prepare, do) in jobs.items():
+        given = prepare()
+        found[name] = _milliseconds(lambda: do(given)) / 1000  # noqa: B023
+    return found
+
+
+def frames(path):
+    """Pan at several zooms, and zoom all the way out and back, with the canvas alone at 1600 by 1000."""
+    from PySide6.QtCore import QPointF
+
+    from support.driver import spin
+
+    canvas = _user(path, flat=True).canvas
+    canvas.setParent(None)
+    canvas.setGeometry(0, 0, 1600, 1000)
+    canvas.show()
+    spin(500)
+    times = []
+
+    def frame(move):
+        times.append(_milliseconds(lambda: (move(), canvas.repaint())))
+
+    for zoom in (1, 0.7, 0.5, 0.3, 0.15, 0.05):
+        canvas.zoom_to(zoom)
+        canvas.centre_on(*canvas.scene.card_areas[len(canvas.scene.card_areas) // 2, :2].tolist())
+        for _ in range(60):
+            frame(lambda: canvas.look(canvas.camera.panned(QPointF(0, -25))))
+    canvas.zoom_to(1)
+    for factor in [0.85] * 60 + [1 / 0.85] * 55:
+        frame(lambda: canvas.zoom_by(factor))  # noqa: B023
+    canvas.fit()
+    whole = statistics.median(_milliseconds(canvas.repaint) for _ in range(9))
+    return {"most": statistics.quantiles(times, n=20)[-1], "whole": whole, "memory": _memory()}
+
+
+def edits(path, view):
+    """The median time from asking for an edit until the canvas has painted its result."""
+    from PySide6.QtCore import QEventLoop
+
+    from onnxgraft import model as api
+
+    user = _user(path, flat=view == "ungrouped")
+    document, canvas = user.document, user.canvas
+
+    def until_painted(act):
+        before, loop = document.model, QEventLoop()
+
+        def painted():
+            if document.model is not before and canvas.scene.site.model is document.model:
+                loop.quit()
+
+        canvas.painted.connect(painted)
+        took = _milliseconds(lambda: (act(), loop.exec()))
+        canvas.painted.disconnect(painted)
+        user.settle(analysis=True)
+        return took
+
+    kinds = {
+        "Rename": lambda node: api.Rename(values={node.outputs[0]: "renamed"}),
+        "Delete": lambda node: api.Delete([node.outputs[0]], with_weights=True),
+        "Delete and reconnect": lambda node: api.Delete([node.outputs[0]], reconnect=True, with_weights=True),
+        "Add a node": lambda node: api.AddNode("Neg", node.outputs),
+        "Splice a node in": lambda node: api.AddNode("Neg", node.outputs, splice=True),
+    }
+    times = {name: [] for name in (*kinds, "Undo")}
+    for node in _unary_nodes(user)[: 5 if len(user.graph.nodes) < 20_000 else 3]:
+        _show(user, node)
+        for name, make in kinds.items():
+            times[name].append(until_painted(lambda: document.apply(make(node))))  # noqa: B023
+            times["Undo"].append(until_painted(document.undo))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def steadiness(path):
+    """Over single additions and deletions, the share of boxes on screen that stay, or shift down as one."""
+    from onnxgraft import model as api
+
+    user, kept, total = _user(path, flat=True), 0, 0
+
+    def on_screen():
+        scene, camera = user.canvas.scene, user.canvas.camera
+        return {key: camera.transform().map(*place.tolist()) for key, place in scene.places.items()}
+
+    for at, node in enumerate(_unary_nodes(user)):
+        _show(user, node)
+        scene, before = user.canvas.scene, on_screen()
+        seen = [
+            scene.diagram.boxes[it].key for it in scene.cards_in(user.canvas.camera.area(user.canvas.size()))
+        ]
+        name = node.outputs[0]
+        user.document.apply(
+            api.AddNode("Neg", [name], splice=True) if at % 2 else api.Delete([name], reconnect=True)
+        )
+        user.settle()
+        after = on_screen()
+        moves = Counter(
+            (round(after[it][0] - before[it][0]), round(after[it][1] - before[it][1]))
+            for it in seen
+            if it in after
+        )
+        kept += moves[0, 0] + max((count for (dx, dy), count in moves.items() if dy and not dx), default=0)
+        total += moves.total()
+    return kept / total
+
+
+def growth(path):
+    from onnxgraft import model as api
+
+    user = _user(path)
+    before, chance = _memory(field="VmRSS:"), random.Random(0)
+    for step in range(1000):
+        name = chance.choice(user.graph.nodes).outputs[0]
+        user.document.apply(
+            api.AddNode("Identity", [name]) if step % 2 else api.Rename(values={name: f"v{step}"})
+        )
+        user.settle()
+    assert user.document.stack.count() == 1000
+    user.settle(analysis=True)
+    return _memory(field="VmRSS:") - before
+
+
+def freezes(path, out):
+    """Open, wait for inference, save and run, timing the gaps between the ticks of a timer."""
+    from PySide6.QtCore import QTimer
+
+    from onnxgraft.model.runtime import children
+
+    user, ticks = _user(), []
+    timer = QTimer(interval=1)
+    timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
+    timer.start()
+    user.open(Path(path)).settle(analysis=True)
+    user.document.save(Path(out), lambda: None, sys.exit)
+    user.settle()
+    user.window.menus.actions["Run"].trigger()
+    user.settle(analysis=True)
+    longest = max(later - earlier for earlier, later in itertools.pairwise(ticks))
+    return _memory(), _memory(children.call(os.getpid)), 1000 * longest
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

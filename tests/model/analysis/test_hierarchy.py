@@ -1,0 +1,62 @@
+import random
+
+import pytest
+
+from onnxgraft.model import AddNode, Delete, EditError, Rename, load
+from onnxgraft.model.analysis.hierarchy import modules_of
+from onnxgraft.model.analysis.paths import stated_path
+from onnxgraft.model.graph.index import Index
+from onnxgraft.model.graph.records import Entry, Node
+from onnxgraft.model.graph.sites import main_site
+from support.models import parse, saved
+from support.shared import real_model
+
+SCOPES = "pkg.torch.onnx.name_scopes"
+
+
+@pytest.mark.parametrize(
+    ("node", "path"),
+    [
+        (Node(name="/encoder/layer.0/Add"), ("encoder", "layer.0")),
+        (Node(name="/Add"), ()),
+        (Node(name="model.layers.3.mlp.Mul"), ("model", "layers.3", "mlp")),
+        (Node(outputs=("net/conv/BiasAdd;net/bn/Mul",)), ("net", "conv")),
+        (Node(metadata=(Entry(SCOPES, "['', 'model', 'model.layers.1', 'add_7']"),)), ("model", "layers.1")),
+        (Node(metadata=(Entry(SCOPES, "['_empty_nn_module_stack', 'size']"),)), None),
+        (Node(name="Conv_12"), None),
+    ],
+)
+def test_paths(node, path):
+    assert stated_path(node) == path
+
+
+def test_a_module_that_is_called_again_keeps_its_children():
+    root = modules_of(load(real_model("kokoro")).graph)
+    (call,) = (it for it in root.walk() if it.path[-1:] == ("attention_4",))
+    assert any(node.name.endswith("attention/key_4/MatMul") for node in call.nodes)
+
+
+def tree(graph):
+    return {it.path: sorted(node.name for node in it.own) for it in modules_of(graph).walk()}
+
+
+def test_the_tree_and_the_index_after_edits_equal_those_built_afresh():
+    chance = random.Random(0)
+    text = "".join(f'["/m{at // 12}/s{at // 4 % 3}/n{at}"] v{at + 1} = Relu(v{at})\n' for at in range(36))
+    model = parse(f"g (float[2] v0) => (float[2] v36) {{ {text} }}")
+    for step in range(40):
+        tree(model.graph)
+        site, node = main_site(model), chance.choice(model.graph.nodes)
+        edits = (
+            Delete([site.reference(node)], reconnect=chance.random() < 0.8),
+            AddNode("Neg", node.outputs, splice=True),
+            Rename(nodes={site.reference(node): f"/m{chance.randrange(4)}/s0/new{step}"}),
+        )
+        try:
+            model = chance.choice(edits).apply(model)
+        except EditError:
+            continue
+        assert tree(model.graph) == tree(parse(saved(model)).graph)
+        patched, fresh = main_site(model).index, Index(model.graph)
+        for name in ("nodes", "positions", "holders", "free", "is_sorted"):
+            assert getattr(patched, name) == getattr(fresh, name)
