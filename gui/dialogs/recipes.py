@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import QStandardPaths
 from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
 from onnxgraft.gui.dialogs.replacing import ask_where, folder_of
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.settings import state_folder
 from onnxgraft.model import Model, Recipe, load_recipe, save_recipe
 from onnxgraft.model.edits.scripts import script
 from onnxgraft.model.edits.shelf import Shelf
@@ -43,7 +43,7 @@ def apply_recipe(parent: QWidget, document: Document) -> None:
 def copy_history(_: QWidget, document: Document) -> None:
     """A clipboard holds no files, so models and large arrays go in the user's state folder."""
     edits, source = [step.edit for step in document.steps], document.path
-    home = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.StateLocation))
+    home = state_folder()
     target = Path(folder_of(document), f"{source.stem}_edited.onnx")
 
     def done(text: str) -> None:

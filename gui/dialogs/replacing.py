@@ -160,9 +160,9 @@ class WithOperator(ReplaceAll):
 
     def _add_row(self, name: str, doc: str, field: QWidget) -> None:
         field.setToolTip(tooltip(doc) if doc else "")
+        self.form.addRow(Text(printable(name)), field)
         self.setTabOrder(self._last, field)
         self._last = field
-        self.form.addRow(Text(printable(name)), field)
 
     def _loosened(self, name: str) -> Attribute | None:
         for term in self.survey.terms:

@@ -8,7 +8,6 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QColor, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs import replacing
 from onnxgraft.gui.dialogs.base import table
@@ -17,7 +16,7 @@ from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
-from onnxgraft.model import Edit, EditError, Replace, ReplaceWithFunction
+from onnxgraft.model import Edit, OnnxgraftError, Replace, ReplaceWithFunction
 from onnxgraft.model.analysis.patterns import pattern_at
 from onnxgraft.model.analysis.similar import LEFT_OUT, Match
 from onnxgraft.model.edits.replace import operators_text
@@ -48,7 +47,7 @@ class Similar(Surface):
         self._overlay: Overlay | None = None
 
         self.summary, self.hint = Text(wrap=True), Text(role="muted", wrap=True)
-        self.places = table(["Place", ""], [370])
+        self.places = table(["Place", ""], [])
         self.terms = table(["Must agree", ""], [140])
         self.terms.setFixedWidth(290)
         self.terms.setToolTip(tooltip("Untick one to let each place keep its own."))
@@ -118,7 +117,7 @@ class Similar(Surface):
         def work() -> Survey | str:
             try:
                 return Survey(model, query, earlier)
-            except EditError as error:
+            except OnnxgraftError as error:
                 return str(error)
 
         def done(result: Survey | str) -> None:
@@ -152,6 +151,7 @@ class Similar(Surface):
                 reason = "Replaced." if done else _reason(survey, match)
                 ticked = None if reason else not match.obstacle
                 _fill(self.places, row, f"{match.node or match.anchor}{match.site.where}", reason, ticked)
+            self.places.setColumnWidth(0, min(max(self.places.sizeHintForColumn(0), 160) + 30, 480))
             _resize(self.terms, len(survey.terms))
             for row, (name, node, text, _) in enumerate(survey.terms):
                 _fill(self.terms, row, node.op_type, text, name not in survey.query.loose, name)
@@ -175,14 +175,15 @@ class Similar(Surface):
             each.setVisible(each in offered)
 
     def _highlight(self, overlay: Overlay | None) -> None:
-        """The canvas shows the places while this page is in front."""
-        was_shown = self._overlay and self._document.overlay is self._overlay
+        """The canvas shows the places while this page is in front, unless the user has cleared them."""
+        is_wanted = self._document.overlay is self._overlay if self._overlay else bool(overlay)
         self._overlay = overlay
-        if self.isVisible() and (overlay or was_shown):
+        if self.isVisible() and is_wanted:
             self._document.set_overlay(overlay)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._highlight(self._overlay)
+        if self._overlay:
+            self._document.set_overlay(self._overlay)
 
     def hideEvent(self, event: QHideEvent) -> None:
         if self._overlay and self._document.overlay is self._overlay:
@@ -264,7 +265,6 @@ def _fill(view: QTreeWidget, row: int, text: str, aside: str, ticked: bool | Non
     for column, words in enumerate((text, aside)):
         item.setText(column, printable(words))
         item.setToolTip(column, tooltip(tip or words) if words else "")
-    item.setForeground(1, theme.current().muted)
     state = {True: Qt.CheckState.Checked, False: Qt.CheckState.Unchecked, None: None}[ticked]
     item.setData(0, Qt.ItemDataRole.CheckStateRole, state)
 

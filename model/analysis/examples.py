@@ -7,11 +7,11 @@ from onnxgraft.model.analysis.likeness import constant_at, same_constant
 from onnxgraft.model.analysis.patterns import WEIGHT, Pattern, is_setting, label, standing_alone
 from onnxgraft.model.analysis.similar import Match
 from onnxgraft.model.graph.calls import reachable
-from onnxgraft.model.graph.constants import constant_node, constant_of
+from onnxgraft.model.graph.constants import constant_of, named_weight
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed_node
-from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
+from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.slices import unused
 
@@ -97,14 +97,14 @@ class Example:
             )
             for at, name in enumerate(writes(node)):
                 renames[name] = (own and known.get(name)) or names.like(f"{node.op_type}_output_{at}")
+        weights = [self._constant(name, renames[name]) for name in constants]
         graph = Graph(
             "example",
-            (
-                *(self._constant(name, renames[name]) for name in constants),
-                *(renamed_node(node, renames, {}) for node in copies),
-            ),
+            tuple(renamed_node(node, renames, {}) for node in copies),
             tuple(map(ValueInfo, pattern.inputs)),
             tuple(ValueInfo(renames[name]) for name in outputs),
+            tuple(each for each in weights if isinstance(each, Tensor)),
+            tuple(each for each in weights if isinstance(each, SparseTensor)),
         )
         called = reachable(self.site.model, [graph])
         functions = tuple(each for each in self.site.model.functions if each.key in called)
@@ -117,12 +117,12 @@ class Example:
         others = (each for each in node.attributes if each.name not in names)
         return replace(node, name=label(own), attributes=(*others, *filter(None, map(own.attribute, names))))
 
-    def _constant(self, name: str, own: str) -> Node:
+    def _constant(self, name: str, own: str) -> Weight:
         """Likewise, one that was left alone is the pattern's, and so each place's own."""
         weight = constant_at(self.site, name)
         assert weight
         is_kept = own in self.pattern.constants and same_constant(weight, constant_at(self._then, name), 0)
-        return constant_node(self.pattern.constants[own] if is_kept else weight, own)
+        return named_weight(self.pattern.constants[own] if is_kept else weight, own)
 
     def _between(self, given: dict[str, str], outputs: list[str]) -> tuple[list[Node], list[str]]:
         index, before = self.site.index, self._then.index

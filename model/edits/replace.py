@@ -15,7 +15,8 @@ from onnxgraft.model.edits.substitution import Substitution
 from onnxgraft.model.edits.transplant import Shortened
 from onnxgraft.model.edits.versions import agreed, with_ir_version
 from onnxgraft.model.graph.calls import reachable, references
-from onnxgraft.model.graph.constants import constant_node
+from onnxgraft.model.graph.codec import rewrite
+from onnxgraft.model.graph.constants import constant_node, constant_of
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames
@@ -67,8 +68,8 @@ class Replace(Edit):
 
     def plan(self, model: Model) -> Plan:
         Pattern(self.pattern, self.loose)  # its faults are told before any conversion
-        host, replacement = agreed(model, self.replacement)
-        host, found = agreed(host, self.pattern)
+        host, replacement = agreed(model, _with_plain_constants(self.replacement))
+        host, found = agreed(host, _with_plain_constants(self.pattern))
         host, replacement = _with_functions(*agreed(host, replacement))
         substitution = Substitution(Pattern(found, self.loose), replacement)
         pattern = Pattern(found, (*self.loose, *substitution.carried_weights))
@@ -97,6 +98,16 @@ class Replace(Edit):
 def skipped_ids(model: Model, skip: Skip) -> set[int]:
     pairs = (each if isinstance(each, tuple | list) else (None, each) for each in skip)
     return {find_node(model, node, scope)[1].id for scope, node in pairs}
+
+
+def _with_plain_constants(model: Model) -> Model:
+    """`value_float` and the like came with opset 12, and are no reason to raise a model's."""
+
+    def plain(node: Node) -> Node:
+        weight = None if node.attribute("value") else constant_of(node)
+        return replace(node, attributes=constant_node(weight).attributes) if weight else node
+
+    return rewrite(model, Node, plain)
 
 
 def _with_functions(host: Model, guest: Model) -> tuple[Model, Model]:
@@ -135,7 +146,7 @@ class ReplaceWithFunction(Edit):
 
     def as_replace(self, model: Model) -> Replace:
         domain, name = free_function_name(model, self.name)
-        pattern = Pattern(agreed(model, self.pattern)[1], self.loose)
+        pattern = Pattern(agreed(model, _with_plain_constants(self.pattern))[1], self.loose)
         passed = [it for it in pattern.constants if it in pattern.weights or it in pattern.loose]
         inputs = (*filter(pattern.site.index.is_read, pattern.inputs), *passed)
         nodes, arguments = _parameterized(pattern, model)

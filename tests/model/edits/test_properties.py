@@ -6,17 +6,28 @@ import numpy as np
 import pytest
 
 from onnxgraft.model import (
+    AddNode,
     ArrangeOutputs,
+    Batch,
+    ChangeOperator,
+    Clean,
+    Connect,
+    ConvertOpset,
     Delete,
     EditError,
     Expose,
     ExtractFunction,
+    Fold,
     InlineFunctions,
     Rename,
     Repair,
+    Replace,
+    ReplaceWithFunction,
     Sort,
+    WriteShapes,
     check,
     interface_changes,
+    pattern_of,
 )
 from onnxgraft.model.graph.index import Index
 from onnxgraft.model.graph.references import MAIN
@@ -71,7 +82,44 @@ def inline(chance, site):
     return chance.choice([InlineFunctions(calls=calls[:1], scope=site.scope), some])
 
 
+def similar(chance, site):
+    nodes = [node for node in site.graph.nodes if node.op_type != "Constant"]
+    if not nodes:
+        return Sort()
+    last = chance.choice(nodes)
+    part = {last, *site.index.producers.get(chance.choice(last.inputs), ())}
+    pattern = pattern_of(site.model, list(map(site.reference, part)), scope=site.scope)
+    return chance.choice(
+        [Replace(pattern, pattern), ReplaceWithFunction(pattern, f"R{chance.randrange(99)}")]
+    )
+
+
+def splice(chance, site):
+    value = chance.choice([*data_values(site), "x"])
+    return AddNode("Identity", [value], splice=True, scope=site.scope)
+
+
+def swap_inputs(chance, site):
+    nodes = [node for node in site.graph.nodes if node.op_type in ("Add", "Max")][:1]
+    slots = [(site.reference(node), *pair) for node in nodes for pair in enumerate(node.inputs[::-1])]
+    return Batch([Connect(*slot, scope=site.scope) for slot in slots])
+
+
+def add_to_sum(_, site):
+    nodes = [site.reference(node) for node in site.graph.nodes if node.op_type == "Add"]
+    return ChangeOperator(nodes, "Sum", scope=site.scope)
+
+
+def whole_model(chance, _):
+    return chance.choice([Clean(), Fold(), WriteShapes(), ConvertOpset(chance.randint(16, 21))])
+
+
 EDITS = (
+    similar,
+    splice,
+    swap_inputs,
+    add_to_sum,
+    whole_model,
     make_function,
     inline,
     rename,
