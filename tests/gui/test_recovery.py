@@ -190,7 +190,7 @@ from onnxgraft.model import Rename
 from onnxgraft.model.runtime import children
 
 def work():
-    (window,) = (each for each in app.application().topLevelWidgets() if isinstance(each, app.Window))
+    (window,) = (each for each in app.Application.topLevelWidgets() if isinstance(each, app.Window))
     for tab in window.tabs:
         tab.document.apply(Rename(nodes={"first": "one"}))
     threading.Thread(target=children.call, args=(re.match, "(a+)+b", "a" * 99), daemon=True).start()
@@ -239,28 +239,24 @@ SAVER = """
 import signal, sys, time
 from pathlib import Path
 from types import SimpleNamespace
+from PySide6.QtCore import QTimer
 from onnxgraft.gui import app
 from onnxgraft.model.files import writing
 from onnxgraft.model.graph import wire
-from PySide6.QtCore import QTimer
 
 def endless(_):
-    yield b"x"
     signal.raise_signal(signal.SIGTERM)
     while not time.sleep(0.01):
         yield b"x"
 
 def work():
-    (window,) = (each for each in app.application().topLevelWidgets() if isinstance(each, app.Window))
-    document = window.filing.open(Path(sys.argv[1])).document
-    document.when_idle(lambda: document.run("Saving", lambda: save(document), print, print))
-
-def save(document):
-    writing.wire = SimpleNamespace(**vars(wire) | {"chunks": endless})
-    writing.save(document.model, document.path)
+    (window,) = (each for each in app.Application.topLevelWidgets() if isinstance(each, app.Window))
+    writing.wire = SimpleNamespace(size_of=wire.size_of, chunks=endless)
+    document = window.tab.document
+    document.save(document.path, print, print)
 
 QTimer.singleShot(0, app.application(), work)
-app.run([])
+app.run([Path(sys.argv[1])])
 """
 
 
