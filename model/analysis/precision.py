@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
+from onnxgraft.model.analysis.overflow import overflowing
 from onnxgraft.model.analysis.traces import trace
 from onnxgraft.model.graph.constants import FLOAT, find_constant
 from onnxgraft.model.graph.index import reads, writes
@@ -38,6 +39,7 @@ class Plan:
     ) -> None:
         self._types = trace(model).types.inferred
         self._chosen, self._keep = chosen, keep
+        self._too_large = {value for value, is_infinite in overflowing(model).items() if not is_infinite}
         self.slots: dict[int, Slots] = {}  # by node id
         self.graphs: set[GraphId] = set() if keep_io or chosen is not None else {model.graph.id}  # their ends
         sites = list(all_sites(model))
@@ -71,11 +73,20 @@ class Plan:
             ):
                 sizes.update(writes(node))  # float16 cannot count past 2,048
                 continue
+            is_strained = any(
+                ((site.owner(it) or site).graph.id, it) in self._too_large for it in node.inputs
+            )
+            if is_strained and not varying:
+                self._too_large.update((site.graph.id, name) for name in writes(node))
             if site.callee(node):
                 allowed = Slots(*(frozenset(range(len(it))) for it in (node.inputs, node.outputs)))
                 if not self._converts_calls:
                     continue
-            elif self._is_wanted(site, node) and self._is_plain(site, (*node.inputs, *node.outputs)):
+            elif (
+                not is_strained
+                and self._is_wanted(site, node)
+                and self._is_plain(site, (*node.inputs, *node.outputs))
+            ):
                 allowed = self._allowed(site, node)
             else:
                 continue

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from onnxgraft.model.analysis.overflow import LARGEST, Value, floats, is_beyond, overflowing, tensors
 from onnxgraft.model.analysis.precision import HALF, Plan, Slots
 from onnxgraft.model.edits.attributes import make_attribute
 from onnxgraft.model.edits.cleaning import refuse_broken
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.sort import refuse_misspelt
-from onnxgraft.model.files.arrays import Array, raw_elements
+from onnxgraft.model.files.arrays import raw_elements
 from onnxgraft.model.files.reading import LARGE
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import mapped, rewrite, updated
@@ -20,22 +21,22 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames, kept_even_unread, pinned_names
 from onnxgraft.model.graph.order import sorted_graph
-from onnxgraft.model.graph.records import Graph, GraphId, Model, Node, Tensor, ValueInfo
+from onnxgraft.model.graph.records import Graph, Model, Node, Tensor, ValueInfo
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.types import TensorType
 from onnxgraft.model.graph.words import counted, listed
 
-_LARGEST, _SMALLEST = 65504.0, 2.0**-24
+_SMALLEST = 2.0**-24
 _CAST_FROM = 6  # opset
-_Value = tuple[GraphId, str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConvertToFloat16(Edit):
     """Compute in float16 what is computed in float32, with Casts around the operators that need float32.
 
-    Weights beyond float16's range become its largest number, and `notes` names them.
+    A weight beyond float16's range stays float32 with its readers, unless it only stands for infinity: then
+    it is clipped. `notes` names both.
 
     Args:
         nodes: Convert only these, and their bodies. By default, the whole model.
@@ -70,21 +71,21 @@ class ConvertToFloat16(Edit):
         return after
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        halves = {(graph, name) for graph, name, tensor in _tensors(after) if tensor.element == HALF}
-        due = [
-            (name, tensor)
-            for graph, name, tensor in _tensors(before)
-            if tensor.element == FLOAT and not halves.isdisjoint({(graph, name), (graph, _other(name, HALF))})
-        ]
-        clipped = []
-        for done, (name, tensor) in enumerate(due):
-            progress.report(done, len(due))
-            clipped += [name] * any(_beyond(each).any() for each in _floats(raw_elements(tensor)))
+        halves = {value for value, tensor in tensors(after) if tensor.element == HALF}
+        clipped, kept = [], []
+        for (graph, name), is_infinite in overflowing(before).items():
+            if not halves.isdisjoint({(graph, name), (graph, _other(name, HALF))}):
+                clipped.append(name)
+            elif not is_infinite and not self.nodes:
+                kept.append(name)
         notes = []
+        if kept:
+            notes.append(
+                f"Weights that would overflow float16 stay float32, as do their readers: {listed(kept)}."
+            )
         if clipped:
             notes.append(
-                f"Values that overflow float16 were clipped to ±{_LARGEST:,.0f} in {listed(clipped)}. "
-                "That is harmless in a mask; otherwise keep the readers in float32."
+                f"Values that overflow float16 were clipped to ±{LARGEST:,.0f} in {listed(clipped)}."
             )
         if not self.nodes and before.functions and after.functions is before.functions:
             notes.append("Functions were not converted: their types differ between calls, or are not known.")
@@ -92,15 +93,6 @@ class ConvertToFloat16(Edit):
 
     def describe(self) -> str:
         return f"Convert {counted(len(self.nodes), 'node') if self.nodes else 'the model'} to float16"
-
-
-def _tensors(model: Model) -> Iterator[tuple[GraphId, str, Tensor]]:
-    for site in all_sites(model):
-        yield from ((site.graph.id, each.name, each) for each in site.graph.initializers)
-        for node in site.graph.nodes:
-            held = constant_of(node) or next((each.t for each in node.attributes if each.t), None)
-            if isinstance(held, Tensor) and node.outputs:
-                yield site.graph.id, node.outputs[0], held
 
 
 def _other(name: str, element: int) -> str:
@@ -112,8 +104,8 @@ class _Conversion:
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self._plan, self._names = plan, FreshNames(model)
-        self._wanted: dict[_Value, set[int]] = {}
-        self._made: dict[_Value, int] = {}  # of the values that were float32
+        self._wanted: dict[Value, set[int]] = {}
+        self._made: dict[Value, int] = {}  # of the values that were float32
         for site in all_sites(model):
             wishes = [(name, self._ends(site)) for name in site.index.outputs]
             wishes += ((name, FLOAT) for name in pinned_names(site))
@@ -223,7 +215,7 @@ def _as(info: ValueInfo, element: int) -> ValueInfo:
     return rewrite(info, TensorType, lambda it: replace(it, element=element))
 
 
-def _value(site: Site, name: str) -> _Value:
+def _value(site: Site, name: str) -> Value:
     return (site.owner(name) or site).graph.id, name
 
 
@@ -253,30 +245,13 @@ def _halved(tensor: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class _Halved(wire.Payload):
-    floats: bytes | wire.Payload
+    source: bytes | wire.Payload
     size: int
 
     def chunks(self) -> Iterator[bytes]:
         import numpy as np
 
-        for values in _floats(self.floats):
+        for values in floats(self.source):
             if self.size == 2 and 0 < abs(values[0]) < _SMALLEST:  # an epsilon must not vanish
                 values = np.copysign(_SMALLEST, values)
-            yield np.where(_beyond(values), np.copysign(_LARGEST, values), values).astype("<f2").tobytes()
-
-
-def _floats(data: bytes | wire.Payload) -> Iterator[Array]:
-    import numpy as np
-
-    rest = b""
-    for chunk in wire.chunks(data):
-        chunk = rest + chunk
-        yield np.frombuffer(chunk, "<f4", len(chunk) // 4)
-        rest = chunk[len(chunk) // 4 * 4 :]
-
-
-def _beyond(values: Array) -> Array:
-    import numpy as np
-
-    found: Array = np.isfinite(values) & (abs(values) > _LARGEST)
-    return found
+            yield np.where(is_beyond(values), np.copysign(LARGEST, values), values).astype("<f2").tobytes()

@@ -20,6 +20,7 @@ from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tens
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.types import Dim, TensorType, Type, element
 from onnxgraft.model.graph.words import joined
+from onnxgraft.model.runtime import children, operators
 
 _OLDEST_OPSET, _OLDEST_IR = 7, 3  # that runtimes still load
 # The IR version that brought each element type.
@@ -73,6 +74,12 @@ class ConvertOpset(Edit):
             if (root.opset("") or self.version) < self.version:
                 model = at_opset(root.within(model), "", self.version)
         return with_ir_version(model, _ir_for("", self.version))
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        kinds = sorted({node.op_type for node in find_all(after, Node) if not domain_key(node.domain)})
+        if missing := children.call(operators.without_kernel, kinds, self.version):
+            return [f"The installed onnxruntime cannot run {joined(missing)} at opset {self.version}."]
+        return []
 
     def describe(self) -> str:
         return f"Convert to opset {self.version}"

@@ -37,3 +37,25 @@ def upgraded(model: bytes, opset: int) -> bytes:
     return onnx.version_converter.convert_version(
         onnx.ModelProto.FromString(model), opset
     ).SerializeToString()
+
+
+def without_kernel(op_types: Sequence[str], opset: int) -> list[str]:
+    """Those of these standard operators that onnxruntime runs at other opsets, but not at this one."""
+    import onnx
+    from onnxruntime.capi import onnxruntime_pybind11_state as runtime
+
+    ranges: dict[str, list[tuple[int, int]]] = {}
+    for kernel in getattr(runtime, "get_all_opkernel_def", list)():  # some builds leave it out
+        if not kernel.domain:
+            ranges.setdefault(kernel.op_name, []).append(kernel.version_range)
+    missing = []
+    for op_type in op_types:
+        if op_type in ranges and onnx.defs.has(op_type, opset):
+            schema: Any = onnx.defs.get_schema(op_type, opset)
+            # A range with no end covers only the version that it starts with.
+            version = schema.since_version
+            runs = any(
+                first == version or first < version <= last < 2**31 - 1 for first, last in ranges[op_type]
+            )
+            missing += [op_type] * (not runs and not schema.has_function)
+    return missing

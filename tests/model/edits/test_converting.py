@@ -107,6 +107,14 @@ def test_overflow_is_clipped_and_said_and_an_epsilon_survives():
     assert "'big'" in note and "'eps'" not in note
 
 
+def test_ppocr_keeps_the_variance_that_overflows_in_float32():
+    model = load(real_model("ppocr_det"))
+    after = (edit := ConvertToFloat16(keep_io=True)).apply(model)
+    assert "stay float32, as do their readers: 'batch_norm_0.w_2'" in edit.notes(model, after)[0]
+    feeds = {"x": np.random.default_rng(0).normal(size=(1, 3, 64, 96)).astype(np.float32)}
+    oracle.assert_same(run(after, feeds), run(model, feeds), 1e-2)
+
+
 def test_a_function_that_is_called_with_two_types_stays_general():
     model = parse("""g (float[2] x, int64[2] i) => (float[2] y, int64[2] k) { y = local.F(x) k = local.F(i) }
         <domain: "local", opset_import: ["": 18]> F (a) => (b) { b = Add(a, a) }""")
@@ -173,6 +181,18 @@ def test_functions_metadata_and_annotations_survive():
 def test_what_has_no_form_at_the_opset_is_refused(version, text, message):
     with pytest.raises(EditError, match=message):
         ConvertOpset(version).apply(parse(at(18, f"g {text}")))
+
+
+@pytest.mark.parametrize("version", [18, 22])
+def test_an_opset_that_onnxruntime_cannot_run_is_warned_of(version):
+    model = parse(at(15, "g (float[2] x) => (float[2] y) { r = RandomNormalLike(x) y = Relu(r) }"))
+    after = applied(edit := ConvertOpset(version), model)
+    try:
+        run(after)
+    except Exception:
+        assert "cannot run RandomNormalLike at opset" in edit.notes(model, after)[0]
+    else:
+        assert not edit.notes(model, after)
 
 
 def test_the_ir_version_goes_down_only_as_far_as_the_model_allows():
