@@ -216,7 +216,11 @@ class Similar(Surface):
         self._when_current(lambda survey: dialog(self.window(), self._document, survey).start())
 
     def _repeat_edit(self) -> None:
-        self._when_current(lambda survey: (edit := survey.repeating()) and self._document.apply(edit))
+        def repeat(survey: Survey) -> None:
+            if edit := survey.repeating():
+                self._document.apply(edit)
+
+        self._when_current(repeat)
 
     def _save_pattern(self) -> None:
         if self.survey:

@@ -88,7 +88,8 @@ class _Step:
 def _steps(pattern: Pattern) -> list[_Step]:
     """Producers go first, since there is only one of each."""
     steps: dict[Node, _Step] = {}
-    certain, possible = [(pattern.nodes[-1], "")], []
+    certain = [(pattern.nodes[-1], "")]
+    possible: list[tuple[Node, str]] = []
     while certain or possible:
         node, via = certain.pop() if certain else possible.pop()
         if node not in steps:
@@ -230,8 +231,8 @@ class _Search:
                 return (
                     f"Its inner value {name!r} is read by {next(it for it in readers if it not in members)}."
                 )
-        for name in map(values.get, pattern.inputs):
-            if name and not members.isdisjoint(index.producers.get(name, ())):
+        for name in filter(None, map(values.get, pattern.inputs)):
+            if not members.isdisjoint(index.producers.get(name, ())):
                 return f"It makes {name!r}, which the pattern takes as an input."
         if self._fed and (fed := sorted(self._fed.intersection(map(values.get, self._fixed)))):
             return f"Its constant {fed[0]!r} is also an input, so callers may change it."

@@ -98,9 +98,10 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
     try:
         return Recipe([_step(path, number, data) for number, data in enumerate(_steps_in(path), 1)])
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
+        place, found = f"line {error.lineno}, column {error.colno}", error.doc[error.pos :][:12]
         raise FileError(
-            f"{path}, {place}: this is not valid JSON. {error.msg.removesuffix(' at')}."
+            f"{path}, {place}: this is not valid JSON. {error.msg.removesuffix(' at')} at {found!r}. "
+            "JSON has double quotes, and neither comments nor trailing commas."
         ) from error
     except UnicodeDecodeError as error:
         raise FileError(f"{path} is not a recipe, or is not saved as UTF-8 text.") from error
@@ -124,11 +125,11 @@ def _steps_in(path: Path) -> list[Any]:
             raise FileError(f"{path} is a recipe of version {version}. Update onnxgraft to read it.")
         case {"onnxgraft_recipe": 1, **rest}:
             for key in rest.keys() - {"steps", "note"}:
-                raise unknown("field", key, ["steps", "note"])
+                raise unknown("field", str(key), ["steps", "note"])
             if isinstance(steps := data.get("steps"), list):
                 return steps
             raise FileError(f'{path} needs "steps", a list of edits.')
-    raise FileError(f'{path} is not a recipe: it lacks "{MARK}": {VERSION}.')
+    raise FileError(f'{path} is not a recipe: it needs "{MARK}" with the number {VERSION}.')
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

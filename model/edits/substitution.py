@@ -99,7 +99,8 @@ class Substitution:
         They are checked beside the old nodes, so that one faulty place does not hide the types of the next.
         """
         matches = [obstructed(match, self._lost_weight(match)) for match in matches]
-        names, owners = FreshNames(model), {}
+        names = FreshNames(model)
+        owners: dict[int, Match] = {}
         for site, places in _by_site(matches).items():
             weights = {each.name: names.like(each.name) for each in self._weights}
             nodes = [constant_node(each, weights[each.name]) for each in self._weights]

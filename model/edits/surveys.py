@@ -129,8 +129,8 @@ def one_node(
         overload=schema.overload,
     )
     constants = (constant_node(held, name) for name, held in pattern.constants.items() if name in inputs)
-    ends = (tuple(map(ValueInfo, names)) for names in (pattern.inputs, pattern.outputs))
-    model = standing_alone(site, Graph(schema.name, (*constants, node), *ends))
+    fed, made = (tuple(map(ValueInfo, names)) for names in (pattern.inputs, pattern.outputs))
+    model = standing_alone(site, Graph(schema.name, (*constants, node), fed, made))
     others = (each for each in model.opsets if domain_key(each.domain) != schema.domain)
     version = max(site.opset(schema.domain) or 0, schema.since)
     return replace(model, opsets=(*others, Opset(schema.domain, version)), functions=site.model.functions)

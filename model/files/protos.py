@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from onnxgraft.model.files.sides import SideFiles
 from onnxgraft.model.files.storage import embedded
-from onnxgraft.model.files.writing import MAX_FILE
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import Decoder, encode
 from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.limits import MAX_FILE
 from onnxgraft.model.graph.records import NO_GRAPH, Model, Tensor
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def from_proto(proto: onnx.ModelProto, folder: str | os.PathLike[str] = ".") -> 
         data = proto.SerializeToString()
     except (EncodeError, ValueError) as error:
         raise FileError("The model is past 2 GiB. Save it with external data, and load that.") from error
-    model = Decoder({Tensor: SideFiles(Path(folder, "<ModelProto>")).bind}).decode(Model, data)
+    model = Decoder({Tensor: SideFiles(Path(folder, "<ModelProto>"), {}).bind}).decode(Model, data)
     if model.graph is NO_GRAPH:
         raise FileError("The ModelProto holds no graph.")
     return replace(model, opened=model.graph)
