@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
     try:
         with progress_bar(), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: warn([str(message)])  # type: ignore[assignment,misc]
+            warnings.showwarning = lambda message, *_: warn([str(message)])
             status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
     except OnnxgraftError as error:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import cast
 
@@ -28,7 +29,7 @@ from onnxgraft.model import FileError
 from onnxgraft.model.files.atomic import replacing
 
 _WAIT_FOR_SHAPES = 250  # ms after the graph is drawn; enough for an everyday model
-_WAIT_FOR_JOBS = 3000  # ms
+_WAIT_FOR_JOBS = 3  # seconds
 _ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
@@ -73,13 +74,17 @@ def application(*, headless: bool = False) -> Application:
 def _end(window: Window, number: int) -> None:
     """Die of the signal, which leaves unsaved work to be recovered, once saves have cleared up after them."""
     signal.signal(number, signal.SIG_DFL)
-    for tab in window.tabs:
-        if tab.document.job:
-            tab.document.job.cancel()
-    timer = QTimer(window, interval=100)
-    timer.timeout.connect(lambda: any(tab.document.job for tab in window.tabs) or signal.raise_signal(number))
-    timer.start()
-    QTimer.singleShot(_WAIT_FOR_JOBS, lambda: signal.raise_signal(number))
+    deadline = time.monotonic() + _WAIT_FOR_JOBS
+
+    def wait() -> None:
+        jobs = [tab.document.job for tab in window.tabs if tab.document.job]
+        for job in jobs:
+            job.cancel()
+        if not jobs or time.monotonic() > deadline:
+            signal.raise_signal(number)
+        QTimer.singleShot(50, wait)
+
+    QTimer.singleShot(50, wait)
 
 
 def run(paths: list[Path], *, flat: bool = False) -> None:

@@ -23,11 +23,15 @@ class Recovery:
         self._window, self._folder = window, folder
         self._keepers: dict[Tab, Keeper] = {}
         window.tab_added.connect(lambda tab: tab.document.state_changed.connect(partial(self._follow, tab)))
-        window.tab_removed.connect(lambda tab: tab in self._keepers and self._keepers.pop(tab).close())
+        window.tab_removed.connect(self._forget)
 
     def _follow(self, tab: Tab) -> None:
         if tab in self._keepers or (tab.document.is_modified and tab in self._window.tabs):
             self._keeper(tab).follow()
+
+    def _forget(self, tab: Tab) -> None:
+        if keeper := self._keepers.pop(tab, None):
+            keeper.close()
 
     def _keeper(self, tab: Tab) -> Keeper:
         from onnxgraft.gui.keeping import Keeper  # not needed until the first edit

@@ -45,7 +45,7 @@ class Window(QMainWindow):
         self.filing: Filing = Filing(self)
         self.reopening: Reopening = Reopening(self)
         self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
-        self.panes = Panes(self, self.settings.layout if remembers_files else {})
+        self.panes: Panes = Panes(self, self.settings.layout if remembers_files else {})
         self.tab_bar = QTabBar(tabsClosable=True, movable=True, expanding=False)
         self.tab_bar.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tab_bar.currentChanged.connect(self._switch)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnxgraft.gui.actions.base import Action
 from onnxgraft.gui.filing import Filing
+from onnxgraft.gui.reopening import Reopening
 from onnxgraft.gui.system import versions
 from onnxgraft.gui.tab import Tab
 
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 def _on_file(run: Callable[[Filing, Tab], object]) -> Callable[[Window], object]:
     return lambda window: window.tab and run(window.filing, window.tab)
+
+
+def _on_reopening(run: Callable[[Reopening, Tab], object]) -> Callable[[Window], object]:
+    return lambda window: window.tab and run(window.reopening, window.tab)
 
 
 def _list_shortcuts(window: Window) -> None:
@@ -39,9 +44,9 @@ ACTIONS = (
     Action("File2", "Save &as…", "Ctrl+Shift+S", _on_file(Filing.save_as)),
     Action("File8", "Re&load", "F5", _on_file(Filing.reload), lambda d: d.has_file),
     Action("File8", "Reload and replay m&y edits", "Ctrl+F5",
-           lambda w: w.tab and w.reopening.reload_with_edits(w.tab),
+           _on_reopening(Reopening.reload_with_edits),
            lambda d: d.has_file and d.model is not d.opened),
-    Action("File8", "Locate a missing side &file…", "", lambda w: w.tab and w.reopening.locate(w.tab),
+    Action("File8", "Locate a missing side &file…", "", _on_reopening(Reopening.locate),
            lambda d: d.has_file),
     Action("File9", "&Close tab", "Ctrl+W", _on_file(Filing.close), None),
     Action("File9", "&Quit", "Ctrl+Q", lambda w: w.close(), None),

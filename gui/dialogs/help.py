@@ -64,7 +64,9 @@ class Details(_Notice):
 class Shortcuts(_Notice):
     def __init__(self, parent: QWidget) -> None:
         wanted = QLineEdit(placeholderText="Filter by command or key")
-        self.tree = tree = QTreeWidget(columnCount=2, headerHidden=True, rootIsDecorated=False, indentation=0)
+        self.tree = tree = QTreeWidget(columnCount=2)
+        tree.setHeaderHidden(True)
+        tree.setIndentation(0)
         super().__init__(parent, "Keyboard shortcuts", wanted, tree)
         tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
         groups: dict[str, QTreeWidgetItem] = {}

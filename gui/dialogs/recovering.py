@@ -35,7 +35,8 @@ class Recovering(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._found, self._recover = found, recover
         self._rows = {claim: self._row(claim, work) for claim, work in found.items()}
-        grid = QGridLayout(verticalSpacing=14)
+        grid = QGridLayout()
+        grid.setVerticalSpacing(14)
         for at, row in enumerate(self._rows.values()):
             grid.addWidget(row, at, 0)
         buttons = QDialogButtonBox()
@@ -45,7 +46,7 @@ class Recovering(QDialog):
         self._all.setEnabled(bool(self._intact()))
         buttons.accepted.connect(self._recover_intact)
         buttons.rejected.connect(self.reject)
-        self.finished.connect(lambda: [claim.release() for claim in found])
+        self.finished.connect(self._release)
         column = QVBoxLayout(self)
         column.setContentsMargins(18, 16, 18, 16)
         column.setSpacing(10)
@@ -113,6 +114,10 @@ class Recovering(QDialog):
         if box.exec() == QMessageBox.StandardButton.Discard:
             claim.discard()
             self._settle(claim)
+
+    def _release(self) -> None:
+        for claim in self._found:
+            claim.release()
 
     def _settle(self, claim: Claim) -> None:
         del self._found[claim]

@@ -49,7 +49,7 @@ def load(
     return model
 
 
-def read(path: Path, located: Mapping[str, Path]) -> Model:
+def read(path: Path, located: Mapping[str, Path] | None = None) -> Model:
     try:
         if path.is_dir():
             raise FileError(f"{path} is a folder. Open the model file inside it.")

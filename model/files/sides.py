@@ -54,9 +54,9 @@ def home_of(path: Path) -> Path:
 class SideFiles:
     """Binds the external tensors of one model as it is read."""
 
-    def __init__(self, model_path: Path, located: Mapping[str, Path]) -> None:
+    def __init__(self, model_path: Path, located: Mapping[str, Path] | None = None) -> None:
         self._home = home_of(model_path)
-        self._located = located  # by the user, who may point anywhere
+        self._located = located or {}  # by the user, who may point anywhere
         self._sources: dict[str, Source] = {}
         self._bound: dict[tuple[str, int, int], SideData] = {}  # tied weights stay tied
 

@@ -57,7 +57,7 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
         if plan.is_needed:
             plan.remember()
         if replaced:
-            warnings += _remove(replaced - _side_paths(read(home, {})))
+            warnings += _remove(replaced - _side_paths(read(home)))
     return warnings + [
         f"{fault} The references to it are saved as they were." for fault in side_faults(model)
     ]
@@ -110,7 +110,7 @@ def _side_files_of(home: Path) -> set[Path]:
     pattern = re.compile(rf"{re.escape(home.name)}(\.\d+)?\.data")
     named = {path for path in home.parent.iterdir() if pattern.fullmatch(path.name)}
     with suppress(FileError):
-        return named and named & _side_paths(read(home, {}))
+        return named and named & _side_paths(read(home))
     return set()
 
 
