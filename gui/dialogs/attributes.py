@@ -1,5 +1,6 @@
 """From what is typed for an attribute to its edit; and dialogs for new attributes and for long values."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -45,9 +46,14 @@ def setting(site: Site, nodes: list[Node], name: str, text: str, kind: str = "")
 def attribute_dialog(parent: QWidget, document: Document, nodes: list[Node], name: str = "") -> Prompt:
     """For the attribute of this name, or else for a new one."""
     site, old = document.site, nodes[0].attribute(name)
-    naming, kinds = QLineEdit(printable(name), enabled=not name), QComboBox(enabled=not name)
+    naming, kinds = QLineEdit(printable(name)), QComboBox()
+    for fixed in (naming, kinds):
+        fixed.setEnabled(not name)
     kinds.addItems([expected_kind(site, nodes[0], name)] if name else [_BY_LOOKS, *KINDS[1:]])
-    value = QPlainTextEdit((old and entry_text(old)) or "", tabChangesFocus=True)
+    shown = (old and entry_text(old)) or ""
+    if kinds.currentText() in ("ints", "floats"):  # Qt lays out a whole line at each key
+        shown = re.sub(r"((?:\S+ ){7}\S+) ", "\\1\n", shown)
+    value = QPlainTextEdit(shown, tabChangesFocus=True)
     kinds.currentTextChanged.connect(lambda kind: value.setEnabled(not kind.startswith("graph")))
 
     def edit() -> Edit:

@@ -111,7 +111,7 @@ class Outline(QTreeWidget):
         """The row of the selected value or module, or else of the graph that is shown."""
         graph, selection, current = self._document.site.graph.id, self._document.selection, self.currentItem()
         names = selection.values if len(selection) == 1 else ()
-        keys = [
+        keys: list[Key] = [
             *((title, graph, name) for title in ("Inputs", "Outputs", "Weights") for name in names),
             (graph,),
         ]

@@ -141,8 +141,8 @@ def _natural_kind(value: Any) -> str:
 
 def _item(name: str, value: Any, kind: str) -> Any:
     try:
-        if kind == "int" and isinstance(value, numbers.Real) and math.isfinite(value) and value == int(value):
-            return struct.unpack("<q", struct.pack("<q", int(value)))[0]
+        if kind == "int" and isinstance(value, numbers.Real) and value % 1 == 0:
+            return struct.unpack("<q", struct.pack("<q", math.floor(value)))[0]
         if kind == "float" and isinstance(value, numbers.Real):
             return struct.unpack("<f", struct.pack("<f", value))[0]
     except (struct.error, OverflowError) as error:

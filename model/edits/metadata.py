@@ -80,9 +80,11 @@ class SetMetadata(Edit):
             text = self.entries.get(old.key, old.value)
             return old if text is None or text == old.value else replace(old, value=text)
 
-        entries = mapped(kept(record.metadata, lambda it: self.entries.get(it.key, "") is not None), entry)
+        entries: tuple[Entry, ...] = mapped(
+            kept(record.metadata, lambda it: self.entries.get(it.key, "") is not None), entry
+        )
         keys = {each.key for each in entries}
-        added = [
+        added: list[Entry] = [
             Entry(key, text) for key, text in self.entries.items() if key not in keys and text is not None
         ]
         doc = record.doc if self.doc is None or self.doc == record.doc else self.doc

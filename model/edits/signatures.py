@@ -38,7 +38,7 @@ class RenameFunction(Edit):
             return model
         if not name or (domain != function.domain and key[0] in ONNX_DOMAINS):
             raise EditError("A function needs a name, outside ONNX's own domains.")
-        if any(each.key == key for each in (*model.functions, *find_all(model, Node))):
+        if key in {*(it.key for it in model.functions), *(it.key for it in find_all(model, Node))}:
             raise EditError(f"There already is a function or operator {domain}::{name}.")
         callers = [outer for outer, _ in calls_of(model, function)]
         version = main_site(model).opset(domain) or main_site(model).opset(function.domain) or 1

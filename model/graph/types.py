@@ -167,7 +167,8 @@ def split_list(text: str) -> list[str]:
         return []
     # A symbol may be an expression, such as `Min(a, b)` or `past + 1`.
     if re.search(r"[×,;]|\s[-+*/]+\s", text):
-        return re.split(r"(?:\s*[×,;]\s*|\s+x\s+)(?![^()]*\))", text.removesuffix(",").rstrip())
+        outside = r"(?![^()]{0,200}\))" if ")" in text else ""
+        return re.split(rf"(?:\s*[×,;]\s*|\s+x\s+){outside}", text.removesuffix(",").rstrip())
     if " " in text or "\t" in text:
         return re.split(r"\s+[xX]\s+|\s+", text)
     words = re.split(r"(?<=[\d?])x|x(?=[\d?]|-1)|(?<=[A-Z])x(?=[A-Z])|(?<=\d)[X*](?=\d)", text)

@@ -369,10 +369,10 @@ def test_the_outline_sorts_weights_and_lists_them_a_page_at_a_time(user, written
 
 
 def test_the_outline_selects_a_module(user, written):
-    nodes = '["/a/p"] h = Relu(x) ["/a/q"] k = Neg(h) ["/b/p"] m = Abs(k) ["/b/q"] y = Neg(m)'
-    user.open(written(f"g (float[2] x) => (float[2] y) {{ {nodes} }}"))
+    nodes = " ".join(f'["/{"ab"[at // 3]}/{at}"] v{at + 1} = Neg(v{at})' for at in range(6))
+    user.open(written(f"g (float[2] v0) => (float[2] v6) {{ {nodes} }}"))
     click_outline(user, "b")
-    assert user.selected() == {"/b/p", "/b/q"} and listed(user)["b"].isSelected()
+    assert user.selected() == {"/b/3", "/b/4", "/b/5"} and listed(user)["b"].isSelected()
 
 
 def test_markup_shows_as_typed_in_every_label_and_tooltip(user, written):
