@@ -10,6 +10,8 @@ from onnxgraft.cli.terminal import warn
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.graph.words import counted
 
+_SHOWN = 50  # places that were skipped
+
 
 def declare(grammar: Grammar) -> None:
     parser = grammar.writing("replace", replace, "Replace every place that is like a pattern.", scoped=False)
@@ -37,7 +39,7 @@ def replace(arguments: Namespace) -> None:
         edit = api.ReplaceWithFunction(pattern, arguments.as_function, **options).as_replace(model)
     plan = edit.plan(model)
     write_model(arguments, result := plan.carried_out())
-    warn([*plan.skipped, *raised_versions(model, result)])
+    warn([*plan.skipped(_SHOWN), *raised_versions(model, result)])
     print(f"Replaced {counted(sum(not match.obstacle for match in plan.matches), 'place')}.")
 
 

@@ -21,13 +21,13 @@ from onnxgraft.model.graph.types import element
 from onnxgraft.model.graph.words import listed
 
 WEIGHT = "weight"  # as the doc string of a pattern's input: it stands for any constant, and for nothing else
-_STEERED_BY_FLOATS = ("Resize", "Upsample", "OneHot")
+_STEERED = ("Gather", "OneHot", "Resize", "Slice", "Upsample")  # by lists that need not be int64
 
 
 def is_setting(weight: Weight, readers: Iterable[Node] = ()) -> bool:
     """Whether a constant says how to compute, as a scalar or a list of axes does, and was not learnt."""
     is_list = element(weight.element).name in ("int64", "bool", "string") or any(
-        node.op_type in _STEERED_BY_FLOATS for node in readers
+        node.op_type in _STEERED for node in readers
     )
     return weight.count <= (SHORT if is_list else 1)
 

@@ -20,12 +20,12 @@ from onnxgraft.model.graph.constants import constant_node, constant_of
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames
-from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Node, Opset, ValueInfo
+from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Node, Opset, ValueInfo, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import main_site
 
+_ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
 Skip = Sequence[NodeRef | str | tuple[Scope | str, NodeRef | str]]
-_SHOWN = 3  # reasons
 
 
 class Plan(NamedTuple):
@@ -38,11 +38,10 @@ class Plan(NamedTuple):
     def carried_out(self) -> Model:
         return retyped(self.host, self.substitution.applied(self.host, self.matches))
 
-    @property
-    def skipped(self) -> list[str]:
+    def skipped(self, most: int = 3) -> list[str]:
         reasons = [f"Skipped {it}: {it.obstacle}" for it in self.matches if it.obstacle not in ("", LEFT_OUT)]
-        more = [f"Skipped {len(reasons) - _SHOWN:,} more."] if len(reasons) > _SHOWN else []
-        return reasons[:_SHOWN] + more
+        more = [f"Skipped {len(reasons) - most:,} more."] if len(reasons) > most else []
+        return reasons[:most] + more
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,8 @@ class Replace(Edit):
     replacement: Model
     _: KW_ONLY
     loose: Sequence[str] = ()
-    skip: Skip = ()
+    skip: _ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
+Skip = ()
 
     def apply(self, model: Model) -> Model:
         return self.plan(model).carried_out()
@@ -83,12 +83,12 @@ class Replace(Edit):
             raise EditError(f"Nothing matches the pattern. {nearest_miss(host, pattern)}")
         plan = Plan(host, substitution, substitution.vetted(host, matches))
         if all(match.obstacle for match in plan.matches):
-            raise EditError(" ".join(["No match is left to replace.", *plan.skipped]))
+            raise EditError(" ".join(["No match is left to replace.", *plan.skipped()]))
         return plan
 
     def notes(self, before: Model, after: Model) -> list[str]:
         with suppress(EditError):  # as one of a batch, it may not fit the model before them all
-            return self.plan(before).skipped
+            return self.plan(before).skipped()
         return []
 
     def describe(self) -> str:
@@ -139,7 +139,8 @@ class ReplaceWithFunction(Edit):
     name: str
     _: KW_ONLY
     loose: Sequence[str] = ()
-    skip: Skip = ()
+    skip: _ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
+Skip = ()
 
     def apply(self, model: Model) -> Model:
         return self.as_replace(model).apply(model)
@@ -147,7 +148,8 @@ class ReplaceWithFunction(Edit):
     def as_replace(self, model: Model) -> Replace:
         domain, name = free_function_name(model, self.name)
         pattern = Pattern(agreed(model, _with_plain_constants(self.pattern))[1], self.loose)
-        passed = [it for it in pattern.constants if it in pattern.weights or it in pattern.loose]
+        is_old = (pattern.site.opset("") or 0) < _ANY_CONSTANT_FROM
+        passed = [it for it in pattern.constants if is_old or it in pattern.weights or it in pattern.loose]
         inputs = (*filter(pattern.site.index.is_read, pattern.inputs), *passed)
         nodes, arguments = _parameterized(pattern, model)
         settings = (constant_node(held, it) for it, held in pattern.constants.items() if it not in passed)
@@ -157,7 +159,7 @@ class ReplaceWithFunction(Edit):
             tuple(map(ValueInfo, inputs)),
             tuple(map(ValueInfo, pattern.outputs)),
             parameters=tuple(each.name for each in arguments),
-            opsets=pattern.model.opsets,
+            opsets=tuple(Opset(domain_key(it.domain), it.version) for it in pattern.model.opsets),
             domain=domain,
         )
         function = Shortened().graph(function)  # it stands for every place, not for the one that it came from

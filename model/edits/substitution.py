@@ -34,9 +34,7 @@ class Substitution:
     def __init__(self, pattern: Pattern, replacement: Model) -> None:
         self._pattern, self._replacement = pattern, replacement
         site = main_site(replacement)
-        self._given = self._inputs() | {
-            name: name for name in pattern.constants if self._is_carried(site, name)
-        }  # by the replacement's name, the pattern's
+        self._given = self._inputs() | self._carried(site)  # by the replacement's name, the pattern's
         self._refuse_misfits(site)
         graph = sorted_graph(replacement.graph)
         self._weights = [each for each in graph.weights if each.name not in self._given]
@@ -66,14 +64,20 @@ class Substitution:
             )
         return dict(zip(names, (*pattern.inputs, *pattern.weights), strict=False))
 
-    def _is_carried(self, site: Site, name: str) -> bool:
-        """A setting with a new value is the replacement's own, while a weight's values may be stand-ins."""
-        own, other = self._pattern.constants[name], find_constant(site, name)
-        if other and name in self._pattern.weights:
-            return (own.element, own.dims) == (other.element, other.dims) and (
-                own.count > SHORT or same_constant(own, other, 0)
-            )
-        return same_constant(own, other, 0)
+    def _carried(self, site: Site) -> dict[str, str]:
+        """The replacement's constants that stand for the pattern's, and so for each match's own."""
+        ours, carried = self._pattern.constants, {}
+        for name in site.index.defined():
+            if not (held := find_constant(site, name)):
+                continue
+            own = ours.get(name)
+            # A small constant with a new value is the replacement's, while a weight's values may be made up.
+            is_like = own and own.count > SHORT and (own.element, own.dims) == (held.element, held.dims)
+            if is_like or same_constant(own, held, 0):
+                carried[name] = name
+            elif len(equal := [it for it in self._pattern.weights if same_constant(ours[it], held, 0)]) == 1:
+                carried[name] = equal[0]
+        return carried
 
     def _refuse_misfits(self, site: Site) -> None:
         pattern, index = self._pattern, site.index

@@ -38,9 +38,8 @@ def blocks(like_the_first):
     return make_model(make_graph(nodes, "g", *ends, tensors), opset_imports=[make_opsetid("", 13)])
 
 
-def measured(path):
+def measured(path, pattern):
     """Processor time. The search builds the graph's index, as it must on a model that was just opened."""
-    pattern = pattern_of(load(path), [f"/0/{step}" for step in range(10)])
     gc.collect()
     start = time.process_time()
     model = load(path)
@@ -55,7 +54,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for like_the_first in (lambda at: True, lambda at: at % 100 == 0):
             onnx.save(blocks(like_the_first), path := Path(folder, "model.onnx"))
-            opening, finding, count = np.median([measured(path) for _ in range(RUNS)], axis=0)
+            pattern = pattern_of(load(path), [f"/0/{step}" for step in range(10)])
+            opening, finding, count = np.median([measured(path, pattern) for _ in range(RUNS)], axis=0)
             worst = max(worst, ratio := finding / opening)
             print(f"| {count:,.0f} of {BLOCKS:,} | {opening:.2f} s | {finding:.2f} s | {ratio:.2f} |")
     return int(worst > 1)

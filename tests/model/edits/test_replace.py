@@ -193,7 +193,11 @@ def test_weights_are_wildcards_and_each_match_keeps_its_own():
     one, two, dummy = np.random.default_rng(0).normal(size=(3, 40)).astype(np.float32)
     model, pattern = layers(one, two), holding("m = Mul(x, w) y = Tanh(m)", "w", dummy)
     body = "n = Neg(x) m = Mul(w, n) t = Tanh(m) y = Neg(t)"
-    for instead in (holding(body, "w", 0 * dummy), small(body, "x w")):
+    for instead in (
+        holding(body, "w", 0 * dummy),
+        holding(body.replace("w", "v"), "v", dummy),
+        small(body, "x w"),
+    ):
         after = same_after(Replace(pattern, instead), model)
         assert operators(after.graph).count("Neg") == 4 and after.graph.weights == model.graph.weights
     edit = Replace(
@@ -246,6 +250,13 @@ def test_repeated_blocks_become_calls_of_one_function():
     assert [operators(each) for each in after.functions] == [["Mul", "Add", "Relu"]]
     after = same_after(ReplaceWithFunction(SILU, "Silu"), parse(EVERYWHERE))
     assert [operators(each) for each in after.functions] == [["Sigmoid", "Mul"], ["Silu"]]
+
+
+def test_a_function_suits_an_old_opset_under_its_long_name():
+    model = parse("""<ir_version: 4, opset_import: ["ai.onnx": 8]>
+        g (float[4] x) => (float[2, 2] y) <int64[2] shape = {2, 2}> { y = Reshape(x, shape) }""")
+    after = same_after(ReplaceWithFunction(pattern_of(model, ["y"]), "Square"), model)
+    assert after.graph.nodes[0].inputs == ("x", "shape")
 
 
 def test_a_function_is_not_made_to_call_itself():

@@ -29,7 +29,9 @@ def random_part(chance, model):
 
 def sweep(path, tmp_path, rounds):
     model, chance = load(path), random.Random(path.name)
-    expected, is_valid = oracle.try_run(path), oracle.passes_checker(path)
+    # A runtime seeds each random operator by its place in the graph.
+    is_random = any(node.op_type in oracle.RANDOM for site in all_sites(model) for node in site.graph.nodes)
+    expected, is_valid = not is_random and oracle.try_run(path), oracle.passes_checker(path)
     if "broken" in path.name:
         pytest.skip("its parts are no patterns")
     for _ in range(rounds):
@@ -42,7 +44,8 @@ def sweep(path, tmp_path, rounds):
             except EditError as error:
                 assert "comes back" in str(error) or "callers may change" in str(error)
                 continue
-            assert oracle.passes_checker(out) or not is_valid
+            if is_valid:
+                oracle.check(out)
             if expected:
                 oracle.assert_same(oracle.run(out, expected[0]), expected[1], 1e-4)
 
