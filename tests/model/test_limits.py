@@ -64,18 +64,18 @@ def capped(folder, *arguments):
 
 CASES = {
     "nesting": (nested_bodies, "info", 2, "more than 200 messages deep"),
-    "nodes": (lambda: field(7, b"\x0a\x00" * 20 * limits.MAX_NODES), "info", 2, "more than 2,000,000 nodes"),
+    "nodes": (lambda: field(7, b"\x0a\x00" * 20 * limits.MAX_NODES), "info", 2, "more than 1,000,000 nodes"),
     "entries": (
         lambda: field(7, b"\x6a\x00" * 10 * limits.MAX_ENTRIES),
         "info",
         2,
-        "more than 4,000,000 entries",
+        "more than 2,000,000 entries",
     ),
     "rank": (lambda: with_weight([2**62] * 100_000), "info", 2, "more than 64 dimensions"),
     "elements": (lambda: with_weight([2**40] * 2), "info", 2, "elements in the tensor 'w'"),
-    "inlining a bomb": (lambda: calling(40, 2), "inline -o out.onnx", 2, "the limit is 2,000,000"),
-    "checking a bomb": (lambda: calling(40, 2), "check", 1, "the limit is 2,000,000"),
-    "running a bomb": (lambda: calling(40, 2), "run", 2, "the limit is 2,000,000"),
+    "inlining a bomb": (lambda: calling(40, 2), "inline -o out.onnx", 2, "the limit is 1,000,000"),
+    "checking a bomb": (lambda: calling(40, 2), "check", 1, "the limit is 1,000,000"),
+    "running a bomb": (lambda: calling(40, 2), "run", 2, "the limit is 1,000,000"),
     "depth of calls": (lambda: calling(3000, 1), "inline -o out.onnx", 2, "more than 100 deep"),
     "feeding terabytes": (vast_input, "run", 2, "'x'"),
 }
