@@ -20,7 +20,16 @@ from onnxgraft.model.graph.constants import constant_node, constant_of
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames
-from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Node, Opset, ValueInfo, domain_key
+from onnxgraft.model.graph.records import (
+    Attribute,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Opset,
+    ValueInfo,
+    domain_key,
+)
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import main_site
 
@@ -60,8 +69,7 @@ class Replace(Edit):
     replacement: Model
     _: KW_ONLY
     loose: Sequence[str] = ()
-    skip: _ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
-Skip = ()
+    skip: Skip = ()
 
     def apply(self, model: Model) -> Model:
         return self.plan(model).carried_out()
@@ -139,8 +147,7 @@ class ReplaceWithFunction(Edit):
     name: str
     _: KW_ONLY
     loose: Sequence[str] = ()
-    skip: _ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
-Skip = ()
+    skip: Skip = ()
 
     def apply(self, model: Model) -> Model:
         return self.as_replace(model).apply(model)
