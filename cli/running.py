@@ -27,16 +27,12 @@ def declare(grammar: Grammar) -> None:
     parser.add_argument(
         "--find-nan", action="store_true", help="name the node that makes the first NaN or Inf"
     )
-    parser.add_argument(
-        "--optimization", default="none", metavar="LEVEL", help="none, basic, extended or all"
-    )
     _declare_settings(parser)
     parser = grammar.command(
         "verify", verify, "Run two models on the same inputs and compare them.", files="A B"
     )
     parser.add_argument("--rtol", metavar="R", type=float, help="by default 1e-4; more for narrow floats")
     parser.add_argument("--atol", metavar="A", type=float, help="by default 1e-5; more for narrow floats")
-    parser.set_defaults(optimization="none")
     _declare_settings(parser)
 
 
@@ -48,6 +44,9 @@ def _declare_settings(parser: Parser) -> None:
     parser.add_pairs("--dim", "SYMBOL", "SIZE", "for the inputs that are made up")
     parser.add_argument("--seed", type=int, default=0, help="for made-up inputs and random operators")
     parser.add_argument("--provider", default="CPUExecutionProvider", help="an installed execution provider")
+    parser.add_argument(
+        "--optimization", default="auto", metavar="LEVEL", help="none, basic, extended or all"
+    )
     parser.add_argument("--library", default="", metavar="FILE", help="a shared library of custom operators")
     parser.add_argument(
         "--time-limit", type=float, metavar="SECONDS", help="for each run; by default about 60"
@@ -87,7 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
     origins = nonfinite.first_not_finite(model, settings) if arguments.find_nan else None
     if arguments.out:
         save_values(arguments.out, outcome.outputs | outcome.probed)
-    warn(running.caveats(model))
+    warn(outcome.caveats)
     roles = ("input", outcome.feeds), ("output", outcome.outputs), ("probe", outcome.probed)
     _print([role, name, described(it), glance(it)] for role, values in roles for name, it in values.items())
     print(f"Ran in {outcome.result.seconds * 1000:,.1f} ms.")

@@ -16,7 +16,7 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.tensors.plots import Plot
-from onnxgraft.gui.widgets import Link, tooltip
+from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model import Model
 from onnxgraft.model.analysis.summary import bytes_text, count_text
 from onnxgraft.model.runtime.settings import RunSettings
@@ -132,7 +132,6 @@ class ProfilePage(Page):
         self.measure.addItems([each.heading for each in _MEASURES])
         self.measure.activated.connect(lambda: self._draw())
         self.links.insertWidget(0, self.measure)
-        self.links.addWidget(Link("Hide colours", self._uncolour))
         self.rows, self.table = _Table(), QTreeView(rootIsDecorated=False, uniformRowHeights=True)
         self.table.setModel(self.rows)
         self.table.setSortingEnabled(True)
@@ -188,7 +187,8 @@ class ProfilePage(Page):
         self.chart.show_bars(
             [(name, it / total, f"{measure.text(it)}  {it / total:.0%}") for name, it in sums[:_BARS]]
         )
-        self._uncolour()
+        if self._overlay and self.document.overlay is self._overlay:
+            self.document.set_overlay(None)
         if amounts := {row.node.id: it for row in rows if row.node and (it := getattr(row, measure.field))}:
             floors = [floor for floor, _ in _LEVELS]
             self._overlay = Overlay(
@@ -204,7 +204,3 @@ class ProfilePage(Page):
                 },
             )
             self.document.set_overlay(self._overlay)
-
-    def _uncolour(self) -> None:
-        if self._overlay and self.document.overlay is self._overlay:
-            self.document.set_overlay(None)

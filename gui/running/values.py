@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,7 +20,7 @@ from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model
 from onnxgraft.model.files.arrays import Array, widened
 from onnxgraft.model.graph.lookup import find_value
-from onnxgraft.model.graph.sites import site_of
+from onnxgraft.model.graph.sites import Site, site_of
 from onnxgraft.model.runtime.runner import RunError
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import running
@@ -56,6 +57,7 @@ class RunPage(Page):
     def __init__(self, tab: Tab) -> None:
         super().__init__(tab)
         self.rows: list[Row] = []
+        self._again: Callable[[], None] = self.run
         self.list, self.view = QListWidget(), ArrayView()
         self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -74,14 +76,17 @@ class RunPage(Page):
         self.say("Nothing has been run yet.", "muted")
 
     def again(self) -> None:
-        self.run()
+        self._again()
 
     def clear(self) -> None:
         self._list([])
 
-    def run(self, probes: Sequence[str] = ()) -> None:
-        """`probes` are values that can be seen from the graph that is shown."""
-        shown = self.document.site
+    def run(self, probes: Sequence[str] = (), seen_from: Site | None = None) -> None:
+        """`probes` are values that can be seen from a graph, by default the one that is shown."""
+        shown = seen_from or self.document.site
+        self._again = partial(self.run, probes, shown)
+        if probes:  # this page may have just covered them
+            self.document.reveal_requested.emit()
 
         def work(model: Model, settings: RunSettings) -> _Ran:
             scope = (site_of(model, shown.graph.id) or shown).scope
@@ -100,9 +105,7 @@ class RunPage(Page):
                 + _rows("input", outcome.feeds)
             )
             ran = f"Ran in {outcome.result.seconds * 1000:,.1f} ms. The edges show the real shapes."
-            return _Ran(
-                rows, " ".join([failure or ran, *running.caveats(model)]), running.seen_types(outcome)
-            )
+            return _Ran(rows, " ".join([failure or ran, *outcome.caveats]), running.seen_types(outcome))
 
         def done(ran: _Ran) -> None:
             assert self.model
@@ -113,6 +116,8 @@ class RunPage(Page):
         self.attempt("Running", work, done)
 
     def find_not_finite(self) -> None:
+        self._again = self.find_not_finite
+
         def work(model: Model, settings: RunSettings) -> tuple[list[Origin], list[Row]]:
             found = first_not_finite(model, settings)
             return found, [row for it in reversed(found) for row in _rows(it.kind, {it.name: it.value})]

@@ -2,11 +2,11 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onnxgraft.model.graph.calls import runaway
 from onnxgraft.model.graph.codec import find_all
@@ -17,6 +17,8 @@ from onnxgraft.model.runtime import children, session
 from onnxgraft.model.runtime.settings import MAX_TIME_LIMIT, RunSettings
 from onnxgraft.model.runtime.staging import TAG, stage
 
+T = TypeVar("T")
+_OPTIMIZED = "With its default optimizations"
 # onnxruntime's status codes, and the places in its own source.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running .*?Status Message: "
@@ -70,21 +72,42 @@ class Runner:
     def run(
         self, model: Model, feeds: Mapping[str, Any], *, traced: bool = False, repeats: int = 0
     ) -> Result:
-        settings = self.settings
         if not model.graph.outputs:
             raise RunError("The model has no outputs, so there is nothing to run.")
-        if reason := runaway(model):
-            raise RunError(f"The model was not run: {reason}.")
         if traced and any(node.is_op("Loop") for node in find_all(model, Node)):
             self.run(model, feeds)  # the trace of a loop without end would fill the memory
-        staged = stage(model, self._folder / "model.onnx", traced=traced)
+        reply = self._call(session.execute, model, self.settings.optimization, feeds, traced, repeats)
+        if isinstance(reply, session.Failure):
+            raise _explained(model, reply)
+        return _result(reply)
+
+    def load_optimized(self, model: Model) -> str:
+        """Why it would not load where it is deployed, if it would not. A crash there is an error here."""
+        try:
+            failure = self._call(session.load, model, "all", {}, False, 0)
+        except RunError as error:
+            raise RunError(f"{_OPTIMIZED}, {error} It runs with the optimization level none.") from error
+        return f"{_OPTIMIZED}, {_explained(model, failure)}" if failure else ""
+
+    def _call(
+        self,
+        function: Callable[[session.Request], T],
+        model: Model,
+        optimization: str,
+        feeds: Mapping[str, Any],
+        traced: bool,
+        repeats: int,
+    ) -> T:
+        if reason := runaway(model):
+            raise RunError(f"The model was not run: {reason}.")
+        settings, staged = self.settings, stage(model, self._folder / "model.onnx", traced=traced)
         request = session.Request(
-            staged, feeds, settings.provider, settings.optimization, settings.library, traced, repeats
+            staged, feeds, settings.provider, optimization, settings.library, traced, repeats
         )
         gigabytes = sum(each.byte_size for each in find_all(model, Tensor)) // 10**9
         limit = (settings.time_limit or min(60 + 20 * gigabytes, MAX_TIME_LIMIT)) * (1 + repeats)
         try:
-            reply = self._child.call(session.execute, request, time_limit=limit, who="onnxruntime")
+            return self._child.call(function, request, time_limit=limit, who="onnxruntime")
         except children.ChildError as error:
             advice = (
                 "It was stopped. Look for a loop that does not end, or raise the time limit."
@@ -92,9 +115,6 @@ class Runner:
                 else "Look at the model's problems for the cause; an empty input name is a usual one."
             )
             raise RunError(f"{error}. {advice}") from error
-        if isinstance(reply, session.Failure):
-            raise _explained(model, reply)
-        return _result(reply)
 
 
 @contextmanager

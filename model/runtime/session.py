@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onnxgraft.model.runtime.staging import Staged
 
 OPTIMIZATIONS = {
+    "auto": "ORT_DISABLE_ALL",  # for the run, after a trial load with "all"
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -95,6 +96,14 @@ def execute(request: Request) -> Reply | Failure:
     return Reply(values, sum(timed) / len(timed), kernels, declared)
 
 
+def load(request: Request) -> Failure | None:
+    try:
+        _session(request)
+    except Exception as error:
+        return Failure(str(error), None)
+    return None
+
+
 def _session(request: Request) -> Any:
     import onnxruntime
 
@@ -119,10 +128,9 @@ def _session(request: Request) -> Any:
             request.staged.path.read_bytes(), options, providers=[request.provider], enable_fallback=False
         )
     except Exception as error:
-        if request.optimization == "none" and "Could not find an implementation" in str(error):
-            return _session(
-                request._replace(optimization="basic")
-            )  # it may fold the node away, as by default
+        # Optimizing may fold such a node away.
+        if level.name == "ORT_DISABLE_ALL" and "Could not find an implementation" in str(error):
+            return _session(request._replace(optimization="basic"))
         raise
 
 

@@ -17,7 +17,8 @@ class RunSettings:
     Args:
         feeds: Values by input name.
         sizes: For made-up inputs, by symbol; a dimension without one is called like `x[0]`.
-        optimization: onnxruntime's level: "none", "basic", "extended" or "all".
+        optimization: onnxruntime's level: "none", "basic", "extended" or "all". "auto" runs with none, which
+            keeps the nodes as they are, but also makes sure that the model loads with all.
         library: A shared library of custom operators.
         time_limit: In seconds, for each run. By default a minute, and 20 s more for each GB of weights.
     """
@@ -26,7 +27,7 @@ class RunSettings:
     sizes: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
     provider: str = CPU
-    optimization: str = "none"
+    optimization: str = "auto"
     library: str = ""
     time_limit: float | None = None
 

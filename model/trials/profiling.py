@@ -81,9 +81,10 @@ def _rows(model: Model, types: Types, seconds: dict[int, float]) -> list[Row]:
             node.op_type,
             node.name or next(filter(None, node.outputs), ""),
             0 if any(node.bodies()) else seconds.get(node.id, 0),
-            *found[node.id],
+            found[node.id].weight_bytes,
+            found[node.id].multiply_adds if node.id in seconds or not seconds else 0,
         )
         for site in all_sites(model)
         for node in site.graph.nodes
-        if node.id in found and (not seconds or node.id in seconds)
+        if node.id in found
     ]

@@ -18,11 +18,13 @@ from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.types import Type, element_code, tensor_type
 from onnxgraft.model.graph.words import listed
-from onnxgraft.model.runtime.runner import Result, RunError, runner
+from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.runtime.staging import head
 from onnxgraft.model.trials.seeding import seeded
 from onnxgraft.model.trials.trial import type_of
+
+_PACKING = {"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "MatMulNBits"}
 
 
 def run(
@@ -48,6 +50,7 @@ class Outcome:
     outputs: dict[str, Any]
     probed: dict[str, Any]
     result: Result
+    caveats: list[str]
 
 
 def run_model(
@@ -66,6 +69,7 @@ def run_model(
     traced = traced or any(site.parent for site, _ in probes)
     with runner(settings) as running:
         feeds, result = first_run(running, opened, settings, traced=traced, repeats=repeats)
+        warnings = [] if only_probes else list(caveats(running, model))
     for site, name in probes:
         if untaken := [each for each in site.outward() if each.holder and not result.has_entered(each)]:
             raise RunError(
@@ -74,7 +78,12 @@ def run_model(
             )
     outputs = {} if only_probes else {name: result.values[name] for name in model.graph.output_names}
     return Outcome(
-        model, feeds, outputs, {label: result.values[name] for name, label in labels.items()}, result
+        model,
+        feeds,
+        outputs,
+        {label: result.values[name] for name, label in labels.items()},
+        result,
+        warnings,
     )
 
 
@@ -106,8 +115,10 @@ def with_outputs(model: Model, names: Iterable[str]) -> Model:
     return updated(model, graph=updated(graph, outputs=(*graph.outputs, *more))) if more else model
 
 
-def caveats(model: Model) -> Iterator[str]:
-    """A run names the nodes afresh, which hides one reason for onnxruntime to refuse the saved file."""
+def caveats(running: Runner, model: Model) -> Iterator[str]:
+    """Why onnxruntime would refuse a saved model that ran here, unoptimized and with nodes named afresh."""
+    if running.settings.optimization == "auto" and (refusal := running.load_optimized(model)):
+        yield refusal
     if twice := [
         name for site in all_sites(model) for name, nodes in site.index.named.items() if len(nodes) > 1
     ]:
@@ -122,10 +133,11 @@ def seen_types(outcome: Outcome) -> dict[GraphId, dict[str, Type]]:
         for node in site.graph.nodes:
             for kernel in outcome.result.kernels.get(node.id, ()):
                 for names, tensors in ((node.inputs, kernel.inputs), (node.outputs, kernel.outputs)):
-                    # The trace skips what is not a tensor, and an optimized node may have other slots.
-                    if kernel.op_type == node.op_type and len(tensors) == len(
-                        present := [*filter(None, names)]
-                    ):
+                    # The trace skips packed weights and what is not a tensor, so slots may not line up.
+                    present = [*filter(None, names)]
+                    if len(tensors) != len(present):
+                        present, tensors = present[:1], tensors[: node.op_type in _PACKING]
+                    if kernel.op_type == node.op_type and len(tensors) == len(present):
                         for name, tensor in zip(present, tensors, strict=True):
                             seen.setdefault(name, set()).update((it, tuple(tensor[it])) for it in tensor)
         types = found[site.graph.id] = {}

@@ -70,7 +70,7 @@ def verified(
     first: Model, second: Model, settings: RunSettings, tolerance: Tolerance, titles: tuple[str, str]
 ) -> Verification:
     """`titles` are what messages call the models."""
-    settings = replace(settings, optimization="none")
+    settings = settings if settings.optimization == "none" else replace(settings, optimization="auto")
     try:
         check_names(settings, first, second)
         with runner(settings) as running:
@@ -104,6 +104,8 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     outputs = tuple(each for each in found if each not in strangers)
     gaps = [f"{it.name!r} and {it.other_name!r} stand in the same position and differ." for it in strangers]
     gaps += _gaps(pairing, outputs, (first, second))
+    with _blaming(pairing.titles[1]):
+        gaps += (f"In {pairing.titles[1]}: {text}" for text in caveats(running, pairing.models[1]))
     if seeded.pairs:
         gaps.append(
             f"Just one draw of {counted(seeded.pairs, 'random operator')} was compared, seeded alike."
@@ -123,7 +125,7 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
             return _unverified(reason if outputs else "The models have no output in common.", **told)
         if not (count := sum(each.is_telling for each in outputs)):
             return _unverified("The outputs are empty or NaN on these inputs. Give real ones.", **told)
-        which = "The output agrees" if count == 1 else f"All {count:,} outputs agree"
+        which = "The output agrees" if count == 1 else f"The {count:,} outputs agree"
         return Verification("same", f"{which}{', as far as was covered' * bool(gaps)}.", outputs, tuple(gaps))
     if seeded.lone or not all(_repeats(side, tolerance) for side in (first, second)):
         return _unverified(
@@ -210,7 +212,6 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side,
             yield f"Inputs of {pairing.titles[at]} only: {listed(alone)}."
         if cut := [pair[at] for pair in pairing.inputs if pair[at] not in model.graph.input_names]:
             yield f"What leads up to {listed(cut)} in {pairing.titles[at]}: the other was fed the results."
-        yield from (f"In {pairing.titles[at]}: {text}" for text in caveats(model))
     for each in outputs:
         if not each.is_telling or ALL_ZERO in each.remark:
             yield f"{each.other_name!r} shows little on these inputs: {each.remark}."

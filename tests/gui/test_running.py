@@ -135,5 +135,5 @@ def test_a_profile_is_a_sortable_table_a_chart_and_colours(user, written):
     assert [row.op_type for row in profile.rows.rows] == ["Abs", "Exp", "Neg"]
     user.click_row(profile.table, profile.rows.index(0, 0))
     assert user.selected() == {"c"}
-    user.push("Hide colours")
+    user.push("Clear")
     assert user.document.overlay is None

@@ -93,7 +93,11 @@ def test_bad_settings_are_refused(settings, message):
 
 @pytest.mark.parametrize(
     ("name", "limit", "message"),
-    [("sum_empty_input", 60, "crashed"), ("loop_without_end", 1, "took over 1 s")],
+    [
+        ("sum_empty_input", 60, "crashed"),
+        ("layernorm_empty_bias", 60, "crashed"),
+        ("loop_without_end", 1, "took over 1 s"),
+    ],
 )
 def test_a_crash_or_a_hang_is_a_message(name, limit, message):
     with pytest.raises(RunError, match=f"onnxruntime {message}"):
