@@ -132,9 +132,8 @@ class Hands:
         """A place, if the value's card was placed by hand; otherwise the layout finds one."""
         scene = self._canvas.scene
         for card in scene.cards_of(value)[:1] if scene else ():
-            if scene and scene.diagram.boxes[card].key in scene.pins:
-                left, _, right, bottom = scene.card_areas[card].tolist()
-                return scene.pin((left + right) / 2, bottom + _BELOW)
+            if scene and (pin := scene.pins.get((box := scene.diagram.boxes[card]).key)):
+                return pin._replace(y=pin.y + box.height + _BELOW)
         return None
 
     def _add(self, values: list[str], pin: Pin | None, offer: Offer, *, splice: bool = False) -> None:

@@ -108,7 +108,12 @@ class Menus:
     def pop_up(self, position: QPoint) -> None:
         menu = QMenu(self._window)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        offered = [each for each in ACTIONS if each.in_context_menu and self.actions[each.name].isEnabled()]
+        document = self._window.document
+        offered = [
+            each
+            for each in ACTIONS
+            if document and each.suits(document) and self.actions[each.name].isEnabled()
+        ]
         for _, group in itertools.groupby(offered, lambda action: action.menu):
             menu.addSeparator()
             menu.addActions([self.actions[action.name] for action in group])

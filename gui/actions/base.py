@@ -25,7 +25,13 @@ class Action:
     run: Callable[[Window], object]
     when: Callable[[Document], object] | None = lambda document: True  # None: with or without a document
     button: str = ""  # on the toolbar: a label, or an icon's name after a colon
-    in_context_menu: bool = False
+    in_context_menu: bool | Callable[[Document], object] = False  # a test, to narrow `when`
+
+    def suits(self, document: Document) -> bool:
+        """Whether it belongs in the context menu now."""
+        return bool(
+            self.in_context_menu(document) if callable(self.in_context_menu) else self.in_context_menu
+        )
 
     @property
     def place(self) -> tuple[int, str]:

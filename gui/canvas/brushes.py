@@ -27,10 +27,12 @@ class Brush:
     zoom: float
     lit_values: frozenset[str] = frozenset()
 
-    def card(self, card: Card, rect: QRectF, colour: QColor | None = None) -> None:
+    def card(self, card: Card, rect: QRectF, colour: QColor | None = None, *, is_faded: bool = False) -> None:
         """`colour` takes the place of its own."""
-        if card.kind is Kind.NODE:
-            self._node(card, rect, colour or self.theme.categories[card.category])
+        if card.kind is Kind.NODE and is_faded:
+            self._node(card, rect, self.theme.border, self.theme.muted)
+        elif card.kind is Kind.NODE:
+            self._node(card, rect, colour or self.theme.categories[card.category], _WHITE)
         elif card.kind is Kind.GROUP:
             self._group(card, rect, colour)
         else:
@@ -46,7 +48,7 @@ class Brush:
             if is_selected
             else QPen(wash(self.theme.edge, 120), 0)
         )
-        self.shape(rect, 10, wash(self.theme.accent, 11), pen)
+        self.shape(rect, 10, wash(self.theme.accent, 7), pen)
 
     def frame_title(self, title: str, rect: QRectF) -> None:
         face, middle = lettering().title, rect.top() + HEADER / 2 + 2
@@ -105,7 +107,7 @@ class Brush:
         self.text(faces.title, theme.text, card.title, *places[0])
         self.text(faces.detail, theme.error if is_missing else theme.muted, card.detail, *places[1])
 
-    def _node(self, card: Card, rect: QRectF, colour: QColor) -> None:
+    def _node(self, card: Card, rect: QRectF, colour: QColor, title_ink: QColor) -> None:
         theme, faces = self.theme, lettering()
         header = QRectF(rect.x(), rect.y(), rect.width(), HEADER)
         if card.rows:
@@ -116,7 +118,7 @@ class Brush:
             self.painter.fillRect(header.adjusted(0, HEADER / 2, 0, 0), colour)
         self.shape(header, RADIUS, colour, None)
         left, right = rect.left() + PADDING, rect.right() - PADDING
-        self.text(faces.title, _WHITE, card.title, left, header.center().y())
+        self.text(faces.title, title_ink, card.title, left, header.center().y())
         for line, row in enumerate(card.rows if self.zoom >= ROWS_FROM else ()):
             y = header.bottom() + 2 + (line + 0.5) * ROW
             if row.value in self.lit_values:

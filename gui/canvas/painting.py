@@ -28,7 +28,6 @@ from onnxgraft.gui.layout import flatten
 from onnxgraft.gui.layout.graph import Floats, Ints
 from onnxgraft.gui.theme import Theme
 
-_FADED = 0.3  # opacity
 _MOST_PORTS_SHOWN = 12  # selected cards
 
 
@@ -157,10 +156,7 @@ class Painting:
         for at, place in zip(cards.tolist(), scene.layout.rects[cards].tolist(), strict=True):
             card, rect = scene.diagram.cards[at], QRectF(*place)
             colour = tints.colours[tints.levels[at]] if tints and tints.levels[at] >= 0 else None
-            is_faded = not colour and (scene.is_faded[at] or (tints and not isinstance(card.item, str)))
-            self.painter.setOpacity(_FADED if is_faded else 1)
-            brush.card(card, rect, colour)
-            self.painter.setOpacity(1)
+            brush.card(card, rect, colour, is_faded=not colour and bool(tints or scene.is_faded[at]))
             if lit.cards[at] or lit.partly[at]:
                 brush.ring(card, rect, Qt.PenStyle.SolidLine if lit.cards[at] else Qt.PenStyle.DashLine)
             if (lit.cards[at] and shows_ports) or not all(wire.value for wire in card.inputs):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.gui.canvas.areas import Area, Areas, areas_of, bounds_of, corners, distances
-from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, Item, Row, Wire
+from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, Item, Kind, Row, Wire
 from onnxgraft.gui.canvas.diagram import Diagram
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import Lettering
@@ -171,6 +171,7 @@ class Scene:
     def pin(self, x: float, y: float, moving: Ints | None = None) -> Pin:
         """A place for a box, tied to the nearest card that lies where the layout put it."""
         is_fixed = (self.layout.rects == self.unpinned.rects).all(axis=1)
+        is_fixed &= np.array([it.kind is not Kind.OUTPUT for it in self.diagram.cards], bool)  # those sink
         is_fixed[[] if moving is None else moving] = False
         if not len(fixed := np.flatnonzero(is_fixed)):
             return Pin(x, y)

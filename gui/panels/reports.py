@@ -84,6 +84,7 @@ class Reports(Surface):
         column.addLayout(head)
         column.addWidget(self._pages, 1)
         self._repair_all.hide()
+        self._pages.currentChanged.connect(self._offer_repairs)
         self.problems.chosen.connect(self._show_problem)
         self.changes.chosen.connect(self._show_change)
         document.facts.problems_changed.connect(self._list_problems)
@@ -111,7 +112,7 @@ class Reports(Surface):
             if count
         ]
         self.tabs.setTabText(0, f"Problems: {', '.join(counts)}" if counts else "Problems")
-        self._repair_all.setVisible(any(each.is_repairable for each in found))
+        self._offer_repairs()
         self.problems.clear()
         for row, problem in enumerate(self._problems):
             item = self.problems.add(str(problem), problem.is_error)
@@ -123,6 +124,12 @@ class Reports(Surface):
             self.problems.add(
                 f"And {len(found) - _MAX_ROWS:,} more." if found else "No problems."
             ).setDisabled(True)
+
+    def _offer_repairs(self) -> None:
+        is_in_front = self._pages.currentWidget() is self.problems
+        self._repair_all.setVisible(
+            is_in_front and any(it.is_repairable for it in self._document.facts.problems)
+        )
 
     def _list_changes(self) -> None:
         self._changes = interface_changes(self._document.model)

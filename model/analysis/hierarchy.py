@@ -185,9 +185,8 @@ class _Tree:
             before = (
                 it for name in reads(node) for it in index.producers.get(name, ()) if it in self._stated
             )
-            if self._stated.get(node) is not None and all(
-                it in found or self._paths[it][: len(path)] != path for it in before
-            ):
+            is_placed = self._stated.get(node) is not None or (path and node in self._stated)
+            if is_placed and all(it in found or self._paths[it][: len(path)] != path for it in before):
                 found[node] = None
         return found
 

@@ -40,7 +40,7 @@ def ranked(known: list[Offer], query: str) -> list[Offer]:
         name, whole = offer.name.casefold(), f"{offer.operator} {offer.origin}".casefold()
         tests = (
             squeezed in (name, offer.operator.casefold()),
-            name.startswith(squeezed),
+            name.startswith(squeezed) and "." not in offer.origin,  # other domains are seldom meant
             all(word in whole for word in words),
             all(word in offer.about.casefold() for word in words),
             True,

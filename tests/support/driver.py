@@ -75,6 +75,7 @@ class Driver:
         self.settle()
 
     def type(self, text):
+        assert QApplication.focusWidget()
         QTest.keyClicks(QApplication.focusWidget(), text)
         self.settle()
 
