@@ -1,5 +1,7 @@
 """Whole jobs, done on the canvas and judged by onnxruntime."""
 
+import shutil
+
 import numpy as np
 from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
@@ -22,15 +24,14 @@ def fill(user, heading, **entries):
     assert user.canvas.hasFocus()
 
 
-def save_as(user, path):
-    user.answer(choosing(path))
-    user.choose("Save as")
-    oracle.check(path)
-    return path
+def save(user):
+    user.press("Ctrl+S")
+    oracle.check(user.document.path)
+    return user.document.path
 
 
 def test_mean_pooling_and_normalisation_on_minilm(user, tmp_path):
-    user.open(original := real_model("minilm")).press("[")
+    user.open(shutil.copy(original := real_model("minilm"), tmp_path / "pooled.onnx")).press("[")
     user.press("F")
 
     def wire_to_new(source, operator, offset):
@@ -63,7 +64,7 @@ def test_mean_pooling_and_normalisation_on_minilm(user, tmp_path):
     }
     hidden, mask = oracle.run(original, feeds)["last_hidden_state"], feeds["attention_mask"][..., None]
     mean = (hidden * mask).sum(axis=1) / mask.sum(axis=1)
-    pooled = oracle.run(save_as(user, tmp_path / "pooled.onnx"), feeds)["last_hidden_state"]
+    pooled = oracle.run(save(user), feeds)["last_hidden_state"]
     np.testing.assert_allclose(pooled, mean / np.linalg.norm(mean, axis=1, keepdims=True), atol=1e-5)
 
 
@@ -87,5 +88,6 @@ def test_a_small_network_from_an_empty_model(user, tmp_path):
 
     x = np.array([[1, 2], [-3, 4]], np.float32)
     hidden = x @ [[1, -1], [2, 0.5]] + [0.5, -3]
-    (y,) = oracle.run(save_as(user, tmp_path / "small.onnx"), {"x": x}).values()
+    user.answer(choosing(tmp_path / "small.onnx"))
+    (y,) = oracle.run(save(user), {"x": x}).values()
     np.testing.assert_allclose(y, hidden + hidden.clip(0))
