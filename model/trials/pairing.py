@@ -45,10 +45,8 @@ class Pairing:
 
         def take(found: Iterable[Pair]) -> None:
             for one, other in found:
-                if one not in left and other not in right:
-                    continue
-                is_inner = one not in names[0], other not in names[1]
-                if (one in left or is_inner[0]) and (other in right or is_inner[1]):
+                is_free = one in left or one not in names[0], other in right or other not in names[1]
+                if all(is_free) and (one in left or other in right):
                     pairs.append((one, other))
                     left.pop(one, None)
                     right.pop(other, None)
@@ -62,14 +60,15 @@ class Pairing:
         take([(name, name) for name in right if first.defines(name) and name not in names[0]])
         if left or right:
             take(self._same_slots())
-        if left or right:
+        # Not for inputs: structure would undo a swap of two operands, which is just what has to show.
+        if left and right and not is_input:
             take([pair for pair in self._structural.items() if pair[0] in left and pair[1] in right])
         if len(left) == len(right):
             placed = zip(left.values(), right.values(), strict=True)
             guessed = [
                 (a.name, b.name) for a, b in placed if not (a.type and b.type and conflict(a.type, b.type))
             ]
-            self.guessed.update(() if is_input else guessed)
+            self.guessed.update(guessed)
             take(guessed)
         if left or right:
             take(self._structural.items())

@@ -1,6 +1,6 @@
 """Giving twin random operators one seed, so that two models draw the same numbers."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.constants import elements, find_constant
 from onnxgraft.model.graph.records import Attribute, Model, Node
 from onnxgraft.model.graph.sites import Site, all_sites
+from onnxgraft.model.graph.words import counted, joined
 from onnxgraft.model.trials.pairing import Pairing
 
 _DRAWING = {
@@ -26,6 +27,12 @@ class Seeded(NamedTuple):
     models: tuple[Model, Model]
     pairs: int
     lone: list[Node]  # without a sure twin: whatever differs may be their doing
+
+    def gaps(self) -> Iterator[str]:
+        if self.pairs:
+            yield f"Just one draw of {counted(self.pairs, 'random operator')} was compared, seeded alike."
+        if self.lone:
+            yield f"Random, and without a sure twin to share a seed with: {joined(map(str, self.lone), 4)}."
 
 
 def random_nodes(model: Model) -> list[Node]:

@@ -14,7 +14,7 @@ from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.graph.sites import Site, all_sites
-from onnxgraft.model.graph.words import counted, joined, listed
+from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.comparing import ALL_ZERO, Comparison, Tolerance, compare
@@ -106,42 +106,35 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     gaps += _gaps(pairing, outputs, (first, second))
     with _blaming(pairing.titles[1]):
         gaps += (f"In {pairing.titles[1]}: {text}" for text in caveats(running, pairing.models[1]))
-    if seeded.pairs:
-        gaps.append(
-            f"Just one draw of {counted(seeded.pairs, 'random operator')} was compared, seeded alike."
-        )
-    if seeded.lone:
-        gaps.append(
-            f"Random, and without a sure twin to share a seed with: {joined(map(str, seeded.lone), 4)}."
-        )
-    told = {"outputs": outputs, "gaps": tuple(gaps)}
-    if not (wrong := [each for each in outputs if not each.agrees]):
-        if (
-            strangers
-        ):  # either a renamed output that went wrong, or two that have nothing to do with each other
-            reason = (
-                "Some outputs match neither by name nor by structure. Give them one name to compare them."
-            )
-            return _unverified(reason if outputs else "The models have no output in common.", **told)
-        if not (count := sum(each.is_telling for each in outputs)):
-            return _unverified("The outputs are empty or NaN on these inputs. Give real ones.", **told)
-        which = "The output agrees" if count == 1 else f"The {count:,} outputs agree"
+    gaps += seeded.gaps()
+    wrong = [each.other_name for each in outputs if not each.agrees]
+    if wrong and (seeded.lone or not all(_repeats(side, tolerance) for side in (first, second))):
+        doubt = "The outputs differ, but randomness that cannot be seeded alike hides why."
+    else:
+        doubt = "" if wrong else _doubt(outputs, bool(strangers))
+    if doubt:
+        return _unverified(doubt, outputs=outputs, gaps=tuple(gaps))
+    if not wrong:
+        which = "The output agrees" if len(outputs) == 1 else f"The {len(outputs):,} outputs agree"
         return Verification("same", f"{which}{', as far as was covered' * bool(gaps)}.", outputs, tuple(gaps))
-    if seeded.lone or not all(_repeats(side, tolerance) for side in (first, second)):
-        return _unverified(
-            "The outputs differ, but randomness that cannot be seeded alike hides why.", **told
-        )
-    gaps += (f"The input {one!r} was taken to be {other!r}." for one, other in pairing.inputs if one != other)
+    guessed = (pair for pair in pairing.inputs if pair in pairing.guessed)
+    gaps += (f"The input {one!r} was taken to be {other!r}, by its position." for one, other in guessed)
     start = None
     with suppress(RunError):  # the verdict stands without it
-        names = [each.other_name for each in wrong]
-        start = first_difference(first.trial, second.trial, pairing.values, names, tolerance)
-    which = (
-        "The output differs" if len(outputs) == 1 else f"{len(wrong):,} of {len(outputs):,} outputs differ"
-    )
-    return Verification(
-        "different", f"{which}{'s' * (len(wrong) == 1 < len(outputs))}.", outputs, tuple(gaps), start
-    )
+        start = first_difference(first.trial, second.trial, pairing.values, wrong, tolerance)
+    which = "The output" if len(outputs) == 1 else f"{len(wrong):,} of {len(outputs):,} outputs"
+    return Verification("different", f"{which} differ{'s' * (len(wrong) == 1)}.", outputs, tuple(gaps), start)
+
+
+def _doubt(agreeing: tuple[Comparison, ...], has_strangers: bool) -> str:
+    """Why it is no pass, though nothing that was paired differs."""
+    if not agreeing:
+        return "The models have no output in common."
+    if has_strangers:  # one of them may be a renamed output that went wrong
+        return "Some outputs match neither by name nor by structure. Give them one name to compare them."
+    if not any(each.is_telling for each in agreeing):
+        return "The outputs are empty or NaN on these inputs. Give real ones."
+    return ""
 
 
 def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) -> tuple[_Side, _Side]:

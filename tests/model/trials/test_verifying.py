@@ -117,6 +117,7 @@ def test_renamed_inputs_and_outputs_are_followed_by_id_and_between_files():
     assert found
     assert {each.label for each in found.outputs} == {"p -> r", "q -> s"}
     assert not verify(model, parse(other.replace("Sub", "Add")))
+    assert not verify(model, parse(other.replace("(u, v)", "(v, u)").replace("Exp(u)", "Exp(v)")))
 
 
 @pytest.mark.parametrize("cut", [{"outputs": ["b"]}, {"inputs": ["b"]}, {"inputs": ["a"], "outputs": ["d"]}])
