@@ -65,10 +65,12 @@ class Hands:
         self.palette = Palette(canvas)
         self.palette.dragged.connect(self._carry)
         canvas.grab_at = self._grab
-        # Wiring needs the schemas at once, so they are fetched when the first checks are done.
-        document.facts.problems_changed.connect(
-            lambda: schemas.is_ready() or self._fetching.request(schemas.catalogue, lambda _: None)
-        )
+        document.facts.problems_changed.connect(self._fetch_schemas)
+
+    def _fetch_schemas(self) -> None:
+        """Wiring needs them at once, so they are fetched when the first checks are done."""
+        if not schemas.is_ready():
+            self._fetching.request(schemas.catalogue, lambda _: None)
 
     def _grab(self, press: QMouseEvent) -> Gesture | None:
         canvas, document = self._canvas, self._document

@@ -60,7 +60,7 @@ class Window(QMainWindow):
         self.search.finished.connect(lambda: self.tab and self.tab.canvas.setFocus())
         self.status = Status(lambda: self.tab)
         self.setStatusBar(self.status)
-        self.menus = Menus(self, canvases=self._stacks[2])
+        self.menus: Menus = Menus(self, canvases=self._stacks[2])
         self.menus.restyle()
         self.setAcceptDrops(True)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)

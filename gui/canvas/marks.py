@@ -41,7 +41,10 @@ def marks_for(scene: Scene, problems: Sequence[Problem], overlay: Overlay | None
     pairs = enumerate(scene.link_cards.tolist() if steps else ())
     links = [at for at, (source, target) in pairs if (source, target) in steps]
     return Marks(
-        cards, links, scene.layout.curves_of(np.array(links, int)), overlay and _tints(scene, overlay)
+        cards,
+        links,
+        scene.layout.curves_of(np.array(links, int)),
+        _tints(scene, overlay) if overlay else None,
     )
 
 

@@ -49,7 +49,7 @@ class Move(Carry):
             self._document.apply(Batch(edits, f"Splice in {node.op_type}"), pins={node.id: None})
             return
         places = tops(scene.layout.rects[self._cards]) + np.subtract(self.point, self.start)
-        pin = scene.pin(*places[0].tolist(), self._cards)
+        pin = scene.pin(places[0, 0], places[0, 1], self._cards)
         keys = (diagram.boxes[at].key for at in self._cards.tolist())
         self._document.move(
             {key: pin._replace(x=x, y=y) for key, (x, y) in zip(keys, places.tolist(), strict=True)}

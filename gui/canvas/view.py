@@ -113,9 +113,10 @@ class Canvas(Viewport):
 
     def edge_at(self, position: QPointF) -> int | None:
         """The link near there, if it ends in a slot."""
-        scene = self.scene
-        link = scene and scene.link_at(*self.camera.to_scene(position), 2 * _PORT_REACH / self.camera.zoom)
-        return link if scene and link is not None and scene.diagram.wires[link].slot != NO_SLOT else None
+        if not (scene := self.scene):
+            return None
+        link = scene.link_at(*self.camera.to_scene(position), 2 * _PORT_REACH / self.camera.zoom)
+        return link if link is not None and scene.diagram.wires[link].slot != NO_SLOT else None
 
     def reveal(self) -> None:
         if self.scene and (area := self.scene.area_of(self.selection)):

@@ -81,7 +81,7 @@ def lay_out_nested(
     previous: Layout | None = None,
 ) -> Layout:
     """As `lay_out`, with each box in the frame that `homes` gives. No frame may be empty."""
-    parts = dict(previous.parts or {None: previous}) if previous else {}
+    parts: dict[Hashable, Layout] = {None: previous, **previous.parts} if previous else {}
     if not frames:
         return lay_out(boxes, links, parts.get(None))
     levels = {OUTSIDE: _Level(None)}
@@ -144,7 +144,8 @@ def _joined(
     link_of[legs] = leg_links
 
     def owners(field: str) -> Ints:
-        return link_of[np.concatenate([getattr(it, field) + first_leg[level] for level, it in drawn.items()])]
+        numbers: Ints = np.concatenate([getattr(it, field) + first_leg[level] for level, it in drawn.items()])
+        return link_of[numbers]
 
     rects = np.concatenate([layout.rects + np.pad(level.origin, (0, 2)) for level, layout in drawn.items()])
     pieces = [

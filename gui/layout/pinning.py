@@ -38,7 +38,7 @@ def pinned(layout: Layout, boxes: Sequence[Box], link_boxes: Ints, pins: Pins) -
         if key in numbers:
             drift = places[numbers[pin.anchor]] - pin[3:] if pin.anchor in numbers else 0
             shifts[numbers[key]] = np.round(np.add(pin[:2], drift) - places[numbers[key]])
-    is_loose = shifts.any(axis=1)[link_boxes].any(axis=1)
+    is_loose = abs(shifts[link_boxes]).sum(axis=(1, 2)) > 0
     starts, ends = layout.starts + shifts[link_boxes[:, 0]], layout.ends + shifts[link_boxes[:, 1]]
 
     loose, stays = np.flatnonzero(is_loose), ~is_loose[layout.leg_links]
