@@ -16,6 +16,7 @@ export QT_QPA_PLATFORM=offscreen XDG_CONFIG_HOME=$work XDG_STATE_HOME=$work
 "$program" verify "a model.onnx" inlined.onnx
 "$program" render inlined.onnx -o graph.svg
 grep -q "float32" graph.svg # inferred, in a child process
-"$program" inlined.onnx --screenshot window.png
+"$program" inlined.onnx --screenshot window.png 2>&1 | tee window.log
 test -s window.png
+if grep -q Traceback window.log; then exit 1; fi
 echo "$program works."
