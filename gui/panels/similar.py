@@ -94,7 +94,7 @@ class Similar(Surface):
     def start(self) -> None:
         """Look for the selected nodes."""
         nodes = self._document.selected_nodes()
-        self._query = Query(pattern_at(self._document.site, nodes), nodes[-1].id)
+        self._query = Query(pattern_at(self._document.site, nodes), self._document.model, nodes[-1].id)
         self.survey = self._replaced = None
         self._show_message("Searching…")
         self._search()
@@ -109,6 +109,7 @@ class Similar(Surface):
         model, query, earlier = self._document.model, self._query, self.survey
         if not query:
             return
+        is_late = not earlier and model is not query.source  # an edit came before the first answer
         if self._replacing_of(earlier):
             self._replaced, earlier = earlier, None
         elif self._replaced and self._replaced.model is model:
@@ -116,7 +117,7 @@ class Similar(Surface):
 
         def work() -> Survey | str:
             try:
-                return Survey(model, query, earlier)
+                return Survey(model, query, Survey(query.source, query) if is_late else earlier)
             except OnnxgraftError as error:
                 return str(error)
 

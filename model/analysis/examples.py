@@ -7,7 +7,7 @@ from onnxgraft.model.analysis.likeness import constant_at, same_constant
 from onnxgraft.model.analysis.patterns import WEIGHT, Pattern, is_setting, label, standing_alone
 from onnxgraft.model.analysis.similar import Match
 from onnxgraft.model.graph.calls import reachable
-from onnxgraft.model.graph.constants import constant_of, named_weight
+from onnxgraft.model.graph.constants import named_weight
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed_node
@@ -17,6 +17,10 @@ from onnxgraft.model.graph.slices import unused
 
 UNTOUCHED, AT_THE_EDGE, INSIDE = range(3)
 _ADVICE = "Undo that, or start again with that node selected too."
+
+
+def _outline(node: Node) -> object:
+    return node.key, node.attributes, len(node.inputs)
 
 
 class Example:
@@ -32,11 +36,7 @@ class Example:
         depth = UNTOUCHED
         for old in self.match.nodes.values():
             new = self.site.index.nodes.get(old.id)
-            if not new or (new.key, new.attributes, len(new.inputs)) != (
-                old.key,
-                old.attributes,
-                len(old.inputs),
-            ):
+            if not new or _outline(new) != _outline(old):
                 return INSIDE
             for before, after in zip(old.inputs, new.inputs, strict=True):
                 weight = constant_at(self._then, before)
@@ -141,7 +141,7 @@ class Example:
             node = next(iter(index.producers.get(name, ())), None)
             if not self.site.owner(name):
                 raise EditError(f"Nothing produces {name!r} yet.")
-            if not node or (node.id in strangers and not constant_of(node)):
+            if not node or node.id in strangers:
                 raise EditError(f"The edited place now reads {name!r}, which was no part of it. {_ADVICE}")
             nodes.add(node)
             todo += reads(node)

@@ -83,14 +83,17 @@ class Pattern:
 
     def __init__(self, model: Model, loose: Iterable[str] = ()) -> None:
         self.model, self.site = model, main_site(model)
-        graph, index = sorted_graph(model.graph), self.site.index
+        graph = sorted_graph(model.graph)
         self.nodes = [node for node in graph.nodes if not constant_of(node)]
         self.inputs = [each.name for each in fed_inputs(model)]
         self.outputs = graph.output_names
         self.makers = {name: node for node in self.nodes for name in writes(node)}
-        defined = (name for name in index.defined() if name in index.readers)
-        self.constants = {name: it for name in defined if (it := find_constant(self.site, name))}
-        self.weights = [it for it, held in self.constants.items() if not is_setting(held, index.readers[it])]
+        self.readers: dict[str, list[Node]] = {}  # unlike the index's, in an order that outlives saving
+        for node in self.nodes:
+            for name in filter(None, operands(node)):
+                self.readers.setdefault(name, []).append(node)
+        self.constants = {name: it for name in self.readers if (it := find_constant(self.site, name))}
+        self.weights = [it for it, held in self.constants.items() if not is_setting(held, self.readers[it])]
         self.loose = set(loose)
         self._refuse_faults()
 

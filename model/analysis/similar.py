@@ -97,8 +97,8 @@ def _steps(pattern: Pattern) -> list[_Step]:
             for name in steps[node].slots:
                 if name in pattern.makers:
                     certain.append((pattern.makers[name], name))
-                if name and name not in pattern.constants:
-                    possible += ((reader, name) for reader in pattern.site.index.readers.get(name, ()))
+                if name not in pattern.constants:
+                    possible += ((reader, name) for reader in pattern.readers.get(name, ()))
     if apart := [node for node in pattern.nodes if node not in steps]:
         raise EditError(
             f"A pattern must be in one piece, and nothing joins {apart[0]} to {pattern.nodes[-1]}."

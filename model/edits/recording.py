@@ -39,15 +39,17 @@ class MisreadError(OnnxgraftError):
 @cache
 def _class_named(name: str) -> type:
     """One of onnxgraft's edits, or one that the program has defined. No module is ever named."""
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
     api = importlib.import_module("onnxgraft.model")
     for public in [name] if name in api.__all__ else api.__all__:
         getattr(api, public)  # until it is used, an edit is not imported
     found: list[type] = list(_RECORDABLE)
     for cls in found:
         found += cls.__subclasses__()
-    known = {cls.__name__: cls for cls in reversed(found) if dataclasses.is_dataclass(cls)} | _BUILT_IN
+    known = {cls.__name__: cls for cls in reversed(found) if dataclasses.is_dataclass(cls)}
     if name not in known:
-        raise unknown(TYPE, name, known)
+        raise unknown(TYPE, name, (*known, *_BUILT_IN))
     return known[name]
 
 

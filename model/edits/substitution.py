@@ -89,7 +89,7 @@ class Substitution:
         if index.free:
             raise EditError(f"Nothing in the replacement produces its {listed(index.free)}.")
         for name, own in self._given.items():
-            if index.is_read(name) and own not in pattern.site.index.readers:
+            if index.is_read(name) and own not in pattern.readers:
                 raise EditError(f"The replacement reads {name!r}, but the pattern does not use that input.")
 
     @property

@@ -18,6 +18,7 @@ from onnxgraft.model.graph.sites import Site, all_sites
 @dataclass(frozen=True)
 class Query:
     pattern: Model
+    source: Model  # the version that it was taken from
     seed: int  # the id of a node in the place that it was taken from
     loose: frozenset[str] = frozenset()
     unticked: frozenset[int] = frozenset()  # node ids
@@ -57,7 +58,8 @@ class Survey:
         ]
         changes = {each: change for each in examples if (change := each.change) != UNTOUCHED}
         deepest = max(changes.values(), default=UNTOUCHED)
-        chosen = [each for each in changes if self.edited and each.members == self.edited.example.members]
+        so_far = self.edited.example.members.keys() if self.edited else None
+        chosen = [each for each in changes if each.members.keys() == so_far]
         chosen = chosen or [each for each, change in changes.items() if change == deepest]
         # Neighbours and overlapping places share an edit, and a change to the whole model is no example.
         if len(chosen) > 1 and len(chosen) < max(3, len(examples)) and _are_adjacent(chosen):

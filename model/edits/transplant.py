@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from onnxgraft.model.edits.draft import Draft
-from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.names import FreshNames, G, renamed, renamed_node
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Node, new_id
 
@@ -33,9 +32,10 @@ class Transplant:
         return replace(node, name=node.name and self.name(node.name), id=new_id())
 
     def _graph(self, graph: G, plans: _Plans, values: Mapping[str, str]) -> G:
-        own = {
-            name: values[name] if name in values else self.name(name) for name in index_of(graph).defined()
-        }
+        # In the order of the file, not of the index, so that a copy through a recipe gets the same names.
+        made = (name for node in graph.nodes for name in node.outputs)
+        names = dict.fromkeys(filter(None, (*graph.input_names, *(it.name for it in graph.weights), *made)))
+        own = {name: values[name] if name in values else self.name(name) for name in names}
         copy = replace(
             graph,
             nodes=tuple(self._node(node, plans) for node in graph.nodes),

@@ -21,6 +21,7 @@ from onnxgraft.model import (
 from onnxgraft.model.analysis.examples import Example
 from onnxgraft.model.analysis.patterns import Pattern
 from onnxgraft.model.analysis.similar import search
+from onnxgraft.model.graph.lookup import find_site
 from onnxgraft.model.graph.sites import all_sites, main_site
 from support import oracle
 from support.models import applied, as_proto, operators, parse, proto, run, saved
@@ -332,6 +333,17 @@ def test_an_example_is_repeated_as_if_by_hand(edits, again):
     after, by_hand = repeated(AFFINE, LAYER, *edits), Batch([*edits, *again]).apply(AFFINE)
     oracle.assert_same(run(after), run(by_hand))
     assert operators(after.graph) == (operators(by_hand.graph) if again else ["F", "F"])
+
+
+@pytest.mark.parametrize("scope", ["local::F", "then_branch"])
+def test_an_example_may_be_in_a_function_or_a_body(scope):
+    model = parse(EVERYWHERE)
+    site = find_site(model, scope)
+    edited = ChangeOperator([site.reference(site.graph.nodes[0])], "Tanh", scope=scope).apply(model)
+    (match,) = (it for it in find_similar(model, SILU) if it.scope == site.label)
+    replacement, _ = Example(Pattern(SILU), match, site.within(edited)).replacement()
+    by_hand = EVERYWHERE.replace("Sigmoid(", "Tanh(").replace("Tanh(f) o = Mul(b", "Sigmoid(f) o = Mul(b")
+    oracle.assert_same(run(applied(Replace(SILU, replacement), edited)), oracle.run(proto(by_hand)))
 
 
 def test_what_an_example_left_alone_stays_as_it_was_everywhere():
