@@ -2,17 +2,11 @@
 
 from argparse import Namespace
 
+from onnxgraft import model as api
 from onnxgraft.cli.editing import apply, pairs
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.model import Edit, EditError
 from onnxgraft.model.analysis.interface import interface_changes
-from onnxgraft.model.edits.adapting import AdaptInterface
-from onnxgraft.model.edits.annotating import WriteShapes
-from onnxgraft.model.edits.cleaning import Clean
-from onnxgraft.model.edits.folding import Fold
-from onnxgraft.model.edits.halving import ConvertToFloat16
-from onnxgraft.model.edits.opsets import ConvertOpset, SetIRVersion
-from onnxgraft.model.edits.resizing import SetShapes
 
 
 def declare(grammar: Grammar) -> None:
@@ -47,9 +41,9 @@ def _set_input(arguments: Namespace) -> None:
     edits: list[Edit] = []
     if arguments.shape or arguments.dim or arguments.batch is not None:
         shapes, dims = pairs(arguments.shape), pairs(arguments.dim)
-        edits.append(SetShapes(shapes, dims=dims, batch=arguments.batch, repair=not arguments.no_repair))
+        edits.append(api.SetShapes(shapes, dims=dims, batch=arguments.batch, repair=not arguments.no_repair))
     if arguments.dtype or arguments.layout:
-        edits.append(AdaptInterface(types=pairs(arguments.dtype), layouts=pairs(arguments.layout)))
+        edits.append(api.AdaptInterface(types=pairs(arguments.dtype), layouts=pairs(arguments.layout)))
     if not edits:
         raise EditError("Nothing to change. Give --shape, --dim, --batch, --dtype or --layout.")
     for change in interface_changes(apply(arguments, *edits)):
@@ -57,7 +51,7 @@ def _set_input(arguments: Namespace) -> None:
 
 
 def _clean(arguments: Namespace) -> None:
-    apply(arguments, Fold() if arguments.fold else Clean(), tell=_report)
+    apply(arguments, api.Fold() if arguments.fold else api.Clean(), tell=_report)
 
 
 def _report(notes: list[str]) -> None:
@@ -66,16 +60,16 @@ def _report(notes: list[str]) -> None:
 
 def _float16(arguments: Namespace) -> None:
     options = {"keep_io": arguments.keep_io, "keep": arguments.keep, "scope": arguments.scope}
-    apply(arguments, ConvertToFloat16(nodes=arguments.node, **options))
+    apply(arguments, api.ConvertToFloat16(nodes=arguments.node, **options))
 
 
 def _opset(arguments: Namespace) -> None:
-    edits: list[Edit] = [] if arguments.version is None else [ConvertOpset(arguments.version)]
-    edits += [] if arguments.ir is None else [SetIRVersion(arguments.ir)]
+    edits: list[Edit] = [] if arguments.version is None else [api.ConvertOpset(arguments.version)]
+    edits += [] if arguments.ir is None else [api.SetIRVersion(arguments.ir)]
     if not edits:
         raise EditError("Nothing to change. Give --version N or --ir N.")
     apply(arguments, *edits)
 
 
 def _shapes(arguments: Namespace) -> None:
-    apply(arguments, WriteShapes())
+    apply(arguments, api.WriteShapes())

@@ -1,31 +1,50 @@
 """Jobs on the whole model."""
 
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtWidgets import QWidget
+
+from onnxgraft import model as api
 from onnxgraft.gui.actions.base import Action, dialog, editing
-from onnxgraft.gui.dialogs import jobs
 from onnxgraft.gui.document import Document
 from onnxgraft.model.analysis.summary import fed_inputs
-from onnxgraft.model.edits.annotating import WriteShapes
-from onnxgraft.model.edits.cleaning import Clean
-from onnxgraft.model.edits.folding import Fold
+
+
+def _late(name: str) -> Callable[[QWidget, Document], Any]:
+    """The dialogs and their edits are not imported at start-up."""
+
+    def make(parent: QWidget, document: Document) -> Any:
+        from onnxgraft.gui.dialogs import jobs
+
+        return getattr(jobs, name)(parent, document)
+
+    return make
 
 
 def _has_tensor_inputs(document: Document) -> bool:
     return any(each.type and each.type.tensor for each in fed_inputs(document.model))
 
 
+def _is_on_input(document: Document) -> bool:
+    return document.site.is_main and not document.selection.values.isdisjoint(document.site.index.inputs)
+
+
+def _is_on_interface(document: Document) -> bool:
+    ends = (*document.site.index.inputs, *document.site.index.outputs)
+    return document.site.is_main and not document.selection.values.isdisjoint(ends)
+
+
 ACTIONS: tuple[Action, ...] = (
-    Action(
-        "Model1",
-        "Change input shapes or &batch size…",
-        "Ctrl+B",
-        dialog(jobs.InputShapes),
-        _has_tensor_inputs,
-    ),
-    Action("Model1", "Change element types and &layouts…", "", dialog(jobs.Interface)),
-    Action("Model1", "Convert to float1&6…", "", dialog(jobs.Float16)),
-    editing("Model2", "&Clean up", "", lambda _: Clean(), context=False),
-    editing("Model2", "&Fold constants", "", lambda _: Fold(), context=False),
-    editing("Model2", "&Write inferred shapes", "", lambda _: WriteShapes(), context=False),
-    Action("Model3", "Convert the &opset…", "", dialog(jobs.Opset)),
-    Action("Model3", "Set the IR &version…", "", dialog(jobs.IRVersion)),
-)
+    Action("Model1", "Change input shapes or &batch size…", "Ctrl+B", dialog(_late("InputShapes")),
+           _has_tensor_inputs, in_context_menu=_is_on_input),
+    Action("Model1", "Change element types and &layouts…", "", dialog(_late("Interface")),
+           in_context_menu=_is_on_interface),
+    Action("Model1", "Convert to float1&6…", "", dialog(_late("Float16")),
+           in_context_menu=lambda document: document.selection.nodes),
+    editing("Model2", "&Clean up", "", lambda _: api.Clean(), context=False),
+    editing("Model2", "&Fold constants", "", lambda _: api.Fold(), context=False),
+    editing("Model2", "&Write inferred shapes", "", lambda _: api.WriteShapes(), context=False),
+    Action("Model3", "Convert the &opset…", "", dialog(_late("Opset"))),
+    Action("Model3", "Set the IR &version…", "", dialog(_late("IRVersion"))),
+)  # fmt: skip

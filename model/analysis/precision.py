@@ -24,6 +24,8 @@ _SIZE_ARITHMETIC = {
     "Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Identity", "Max", "Min", "Mul", "Round",
     "Slice", "Squeeze", "Sub", "Unsqueeze",
 }  # fmt: skip
+# These wait for a Cast until after them. A quotient of two tiny numbers would else be 0 / 0.
+_PASS_FLOAT32_ON = {"Div", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 class Slots(NamedTuple):
@@ -65,52 +67,46 @@ class Plan:
     def _plan(self, site: Site) -> None:
         if isinstance(site.graph, Function) and self._converts_calls:
             self.graphs.add(site.graph.id)
-        sizes: set[str] = set()
+        sizes: set[str] = set()  # float16 cannot count past 2,048
+        exact: set[str] = set()  # what comes from an operator that stays in float32
         for node in sorted_graph(site.graph).nodes:
             varying = {name for name in reads(node) if not find_constant(site, name)}
-            if node.op_type in ("Shape", "Size") or (
-                node.op_type in _SIZE_ARITHMETIC and varying and varying <= sizes
-            ):
-                sizes.update(writes(node))  # float16 cannot count past 2,048
-                continue
-            is_strained = any(
-                ((site.owner(it) or site).graph.id, it) in self._too_large for it in node.inputs
-            )
-            if is_strained and not varying:
-                self._too_large.update((site.graph.id, name) for name in writes(node))
+            floats = {name for name in node.inputs if self.element(site, name) == FLOAT}
+            kind = node.op_type
             if site.callee(node):
-                allowed = Slots(*(frozenset(range(len(it))) for it in (node.inputs, node.outputs)))
-                if not self._converts_calls:
-                    continue
-            elif (
-                not is_strained
-                and self._is_wanted(site, node)
-                and self._is_plain(site, (*node.inputs, *node.outputs))
-            ):
-                allowed = self._allowed(site, node)
-            else:
-                continue
-            self.slots[node.id] = Slots(
-                frozenset(at for at in allowed.inputs if self.element(site, node.inputs[at]) == FLOAT),
-                frozenset(at for at in allowed.outputs if self.element(site, node.outputs[at]) == FLOAT),
-            )
+                self._allow(site, node, _all(node) if self._converts_calls else Slots())
+            elif kind in ("Shape", "Size") or (kind in _SIZE_ARITHMETIC and varying and varying <= sizes):
+                sizes.update(writes(node))
+            elif self._is_kept(node) or (kind in _PASS_FLOAT32_ON and floats and floats <= exact):
+                exact.update(writes(node))
+            elif any(((site.owner(name) or site).graph.id, name) in self._too_large for name in floats):
+                self._too_large.update((site.graph.id, name) for name in writes(node) if not varying)
+            elif self._is_chosen(site, node) and self._is_plain(site, (*node.inputs, *node.outputs)):
+                self._allow(site, node, self._allowed(site, node))
 
-    def _is_wanted(self, site: Site, node: Node) -> bool:
+    def _allow(self, site: Site, node: Node, slots: Slots) -> None:
+        self.slots[node.id] = Slots(
+            frozenset(at for at in slots.inputs if self.element(site, node.inputs[at]) == FLOAT),
+            frozenset(at for at in slots.outputs if self.element(site, node.outputs[at]) == FLOAT),
+        )
+
+    def _is_chosen(self, site: Site, node: Node) -> bool:
         around = [node, *(each.holder for each in site.outward() if each.holder)]
-        is_chosen = self._chosen is None or any(each.id in self._chosen for each in around)
+        return self._chosen is None or any(each.id in self._chosen for each in around)
+
+    def _is_kept(self, node: Node) -> bool:
         # onnxruntime cannot add up scattered float16.
         is_sum = (
             node.op_type.startswith("Scatter") and (how := node.attribute("reduction")) and how.s != b"none"
         )
-        is_kept = node.op_type in self._keep or node.op_type in _NEED_FLOAT32 or is_sum
-        return is_chosen and not is_kept and not domain_key(node.domain)
+        return node.op_type in (*self._keep, *_NEED_FLOAT32) or bool(is_sum or domain_key(node.domain))
 
     def _allowed(self, site: Site, node: Node) -> Slots:
         if bodies := list(site.bodies(node)):
             if not all(self._is_plain(it, (*it.graph.input_names, *it.graph.output_names)) for it in bodies):
                 return Slots()
             self.graphs.update(each.graph.id for each in bodies)
-            return Slots(frozenset(range(len(node.inputs))), frozenset(range(len(node.outputs))))
+            return _all(node)
         if any(each.reference for each in node.attributes) and node.op_type in (
             "Cast",
             "Constant",
@@ -118,6 +114,10 @@ class Plan:
         ):
             return Slots()
         return _by_schema(node.op_type, site.opset("") or 0, len(node.inputs), len(node.outputs))
+
+
+def _all(node: Node) -> Slots:
+    return Slots(frozenset(range(len(node.inputs))), frozenset(range(len(node.outputs))))
 
 
 @cache

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from onnxgraft.model.analysis.shapes import Prepared, conflict, merged
 from onnxgraft.model.analysis.traces import trace
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.graph.codec import mapped, rewrite, updated
+from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.records import Function, Graph, Model, ValueInfo
-from onnxgraft.model.graph.sites import all_sites
+from onnxgraft.model.graph.sites import all_sites, with_graphs
 from onnxgraft.model.graph.types import Type
 from onnxgraft.model.graph.words import counted
 
@@ -42,7 +42,7 @@ class WriteShapes(Edit):
                 value_info=(*value_info, *added) if added else value_info,
             )
 
-        return rewrite(model, Graph, change)
+        return with_graphs(model, change)
 
     def notes(self, before: Model, after: Model) -> list[str]:
         sites = [it for it in all_sites(after) if it.root.is_main or after.ir_version >= _FUNCTION_NOTES_FROM]

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from onnxgraft.model.analysis.problems import node_problems
-from onnxgraft.model.analysis.shapes import Prepared
 from onnxgraft.model.analysis.traces import dims_of, trace
 from onnxgraft.model.edits.cleaning import refuse_broken
 from onnxgraft.model.edits.draft import Draft
@@ -13,7 +11,7 @@ from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.expand import InlineOperators
 from onnxgraft.model.edits.lowering import NoOlderFormError, lower
 from onnxgraft.model.edits.pruning import without_newly_unused
-from onnxgraft.model.edits.versions import at_opset, importing, refusal, with_ir_version
+from onnxgraft.model.edits.versions import at_opset, faults, importing, refusal, with_ir_version
 from onnxgraft.model.graph.codec import find_all, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
@@ -70,9 +68,8 @@ class ConvertOpset(Edit):
             raise EditError("Cannot convert a model with training graphs.")
         if any((each or 0) > self.version for each in versions):
             model = _lowered(model, self.version)
-        for root in root_sites(model):
-            if (root.opset("") or self.version) < self.version:
-                model = at_opset(root.within(model), "", self.version)
+        if older := [root for root in root_sites(model) if (root.opset("") or self.version) < self.version]:
+            model = at_opset(older, "", self.version)
         return with_ir_version(model, _ir_for("", self.version))
 
     def notes(self, before: Model, after: Model) -> list[str]:
@@ -116,10 +113,10 @@ def _lowered(model: Model, version: int) -> Model:
     for root in root_sites(before):
         if (root.opset("") or 0) > version:
             model = importing(root.within(model), "", version)
-    known = {each.nodes[0].id for each in node_problems(Prepared(before))[0]}
-    for problem in node_problems(Prepared(model))[0]:
-        if problem.nodes[0].id not in known:
-            raise refusal(problem.nodes[0], main_site(before).opset("") or 0, version, problem.message)
+    known = faults(before)
+    for id_, fault in faults(model).items():
+        if id_ not in known:
+            raise EditError(f"Cannot convert to opset {version}. {fault}")
     return model
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.graph.calls import reachable, training_graphs
 from onnxgraft.model.graph.codec import find_all, kept, updated
-from onnxgraft.model.graph.constants import constant_of, find_constant
+from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.names import kept_even_unread, pinned_names, undescribed
 from onnxgraft.model.graph.records import FunctionKey, Model, Node, domain_key
@@ -21,15 +21,18 @@ def without_unread_constants(site: Site, candidates: Iterable[str]) -> Model:
         for name in candidates - kept_even_unread(site)
         if index.defines(name) and not index.is_read(name) and find_constant(site, name)
     }
-    graph = undescribed(site.graph, unread)
-    graph = updated(
-        graph,
-        nodes=kept(graph.nodes, lambda node: unread.isdisjoint(node.outputs) or not constant_of(node)),
-        inputs=kept(graph.inputs, lambda each: each.name not in unread),
-        initializers=kept(graph.initializers, lambda each: each.name not in unread),
-        sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name not in unread),
-    )
-    model = site.with_graph(graph)
+    model = site.model
+    if unread:
+        graph = undescribed(site.graph, unread)
+        constants = {node for name in unread for node in index.producers.get(name, ())}
+        graph = updated(
+            graph,
+            nodes=kept(graph.nodes, lambda node: node not in constants) if constants else graph.nodes,
+            inputs=kept(graph.inputs, lambda each: each.name not in unread),
+            initializers=kept(graph.initializers, lambda each: each.name not in unread),
+            sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name not in unread),
+        )
+        model = site.with_graph(graph)
     if site.parent and (outer := {name for name in candidates if not index.defines(name)}):
         return without_unread_constants(site.parent.within(model), outer)
     return model

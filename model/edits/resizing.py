@@ -15,7 +15,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
-from onnxgraft.model.graph.sites import all_sites, main_site
+from onnxgraft.model.graph.sites import all_sites, main_site, with_graphs
 from onnxgraft.model.graph.slices import downstream
 from onnxgraft.model.graph.types import Dim, Shape, parse_shape, shape_text
 from onnxgraft.model.graph.words import counted, joined
@@ -232,7 +232,7 @@ class _Change:
             fields = ("outputs", "value_info", *["inputs"] * (not site.is_main))
             return updated(graph, **{name: mapped(getattr(graph, name), refresh) for name in fields})
 
-        return rewrite(model, Graph, change)
+        return with_graphs(model, change)
 
     def _shape(self, declared: Shape, found: tuple[Dim, ...] | None) -> Shape:
         if found is not None and len(found) != len(declared.dims):

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
-from onnxgraft.model.graph.codec import kept, mapped, rewrite, updated
+from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
-from onnxgraft.model.graph.sites import main_site
+from onnxgraft.model.graph.sites import main_site, with_graphs
 from onnxgraft.model.graph.types import Type
 
 
@@ -43,4 +43,4 @@ def redeclared(model: Model, types: Mapping[int, Type | None]) -> Model:
         value_info = kept(graph.value_info, lambda info: info.id not in types)
         return updated(graph, outputs=mapped(graph.outputs, output), value_info=value_info)
 
-    return rewrite(model, Graph, change) if types else model
+    return with_graphs(model, change) if types else model

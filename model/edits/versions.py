@@ -32,7 +32,7 @@ from onnxgraft.model.graph.records import (
     ValueInfo,
     domain_key,
 )
-from onnxgraft.model.graph.sites import Site, root_sites
+from onnxgraft.model.graph.sites import Site, all_sites, root_sites
 from onnxgraft.model.graph.types import Type
 from onnxgraft.model.runtime import children, operators
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS
@@ -67,53 +67,60 @@ def agreed(host: Model, guest: Model, roots: Sequence[GraphId] | None = None) ->
             if own is None or wanted is None or own == wanted:
                 continue
             try:
-                guest = at_opset(root.within(guest), domain, wanted)
+                guest = at_opset([root.within(guest)], domain, wanted)
             except EditError as first:
                 if own < wanted:
                     raise
                 try:
-                    for site in root_sites(host):
-                        if (site.opset(domain) or own) < own:
-                            host = at_opset(site.within(host), domain, own)
+                    host = at_opset(
+                        [it for it in root_sites(host) if (it.opset(domain) or own) < own], domain, own
+                    )
                 except EditError as second:
                     raise EditError(f"The opsets cannot be reconciled. {first} {second}") from None
                 return agreed(host, guest, roots)
     return host, guest
 
 
-def at_opset(root: Site, domain: str, version: int) -> Model:
-    """The model with its main graph, or one function, at another version of a domain."""
-    old = root.opset(domain)
-    assert old is not None
-    before, moved = _faults(root), root.within(importing(root, domain, version))
+def at_opset(roots: Sequence[Site], domain: str, version: int) -> Model:
+    """The model with these of its main graph and functions at another version of a domain."""
+    model = original = roots[0].model
+    sites = [site for root in roots for site in root.inward()]
+    olds = {node.id: site.opset(domain) or version for site in sites for node in site.graph.nodes}
     known = {
-        node.id: (site, node)
-        for site in root.inward()
-        for node in site.graph.nodes
-        if domain_key(node.domain) == domain
+        node.id: node for site in sites for node in site.graph.nodes if domain_key(node.domain) == domain
     }
     if known and domain not in ONNX_DOMAINS:
-        raise refusal(
-            next(iter(known.values()))[1], old, version, f"nothing is known of the domain {domain!r}"
-        )
+        node = next(iter(known.values()))
+        raise refusal(node, olds[node.id], version, f"nothing is known of the domain {domain!r}")
+    for root in roots:
+        model = importing(root.within(model), domain, version)
     due = {
         id_
-        for id_, (_, node) in known.items()
-        if min(old, version) < _CHANGES_MEANING.get(node.op_type, 0) <= max(old, version)
+        for id_, node in known.items()
+        if min(olds[id_], version) < _CHANGES_MEANING.get(node.op_type, 0) <= max(olds[id_], version)
     }
-    done: set[int] = set()
-    while due := (due | (faults := _faults(moved)).keys() - before.keys()) - done:
+    before, done = faults(original), set[int]()
+
+    def refuse(id_: int) -> EditError:
+        node = next(site.index.nodes[id_] for site in all_sites(model) if id_ in site.index.nodes)
+        return refusal(node, olds.get(id_, min(olds.values())), version, now.get(id_, "its meaning differs"))
+
+    while due := (due | (now := faults(model)).keys() - before.keys()) - done:
         for id_ in sorted(due):
-            if id_ not in known or version < old or domain or known[id_][1].op_type == "GroupNormalization":
-                node = next(site.index.nodes[id_] for site in moved.inward() if id_ in site.index.nodes)
-                raise refusal(node, old, version, faults.get(id_, "its meaning differs"))
-        for site in list(root.inward())[::-1]:
+            if (
+                id_ not in known
+                or version < olds[id_]
+                or domain
+                or known[id_].op_type == "GroupNormalization"
+            ):
+                raise refuse(id_)
+        for site in reversed(sites):
             if nodes := [node for node in site.graph.nodes if node.id in due]:
-                moved = moved.within(_upgraded(site, site.within(moved.model), nodes, old, version))
+                model = _upgraded(site, site.within(model), nodes, olds[nodes[0].id], version)
         done |= due
-    for id_ in sorted(faults.keys() - before.keys()):  # the converter's own work can be wrong
-        raise refusal(known[id_][1], old, version, faults[id_])
-    return moved.model
+    if wrong := now.keys() - before.keys():  # the converter's own work can be wrong
+        raise refuse(min(wrong))
+    return model
 
 
 def importing(root: Site, domain: str, version: int) -> Model:
@@ -126,9 +133,9 @@ def importing(root: Site, domain: str, version: int) -> Model:
     return updated(root.model, opsets=opsets)
 
 
-def _faults(root: Site) -> dict[int, str]:
-    problems, _ = node_problems(Prepared(root.model))
-    return {each.nodes[0].id: each.message for each in problems if each.site.root.graph.id is root.graph.id}
+def faults(model: Model) -> dict[int, str]:
+    """What is wrong with each node that does not fit its operator, by id."""
+    return {each.nodes[0].id: each.message for each in node_problems(Prepared(model))[0]}
 
 
 def _upgraded(original: Site, site: Site, nodes: list[Node], old: int, new: int) -> Model:
