@@ -74,7 +74,9 @@ class _JobDialog(EditDialog):
         self.notes.setText("\n".join(notes))
         self.notes.setVisible(bool(notes))
         self._column.activate()
-        self.setMinimumHeight(self._column.totalHeightForWidth(self.width()))
+        self.setMinimumHeight(
+            max(self._column.totalHeightForWidth(self.width()), self.minimumSizeHint().height())
+        )
 
     def add_table(self, sections: Iterable[tuple[str, Sequence[tuple[str, *tuple[QWidget, ...]]]]]) -> None:
         """Headed rows of a name and its fields. A model may have hundreds of inputs, so they scroll."""

@@ -35,12 +35,15 @@ from onnxgraft.model.graph.records import (
 from onnxgraft.model.graph.sites import Site, all_sites, root_sites
 from onnxgraft.model.graph.types import Type
 from onnxgraft.model.runtime import children, operators
-from onnxgraft.model.runtime.checking import ONNX_DOMAINS
+from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
 
 # The opsets at which a node that is valid both before and after changes its meaning.
 _CHANGES_MEANING = {
     "DFT": 20, "GridSample": 20, "GroupNormalization": 21, "Hardmax": 13, "LogSoftmax": 13,
     "Resize": 11, "RoiAlign": 16, "Scan": 9, "Softmax": 13, "Split": 18,
+    # onnxruntime has these only until then.
+    "Affine": 10, "Crop": 10, "DynamicSlice": 10, "ImageScaler": 10, "ParametricSoftplus": 10, "Scale": 10,
+    "ScaledTanh": 10,
 }  # fmt: skip
 _STRING_ATTRIBUTE = 3
 
@@ -111,7 +114,7 @@ def at_opset(roots: Sequence[Site], domain: str, version: int) -> Model:
                 id_ not in known
                 or version < olds[id_]
                 or domain
-                or known[id_].op_type == "GroupNormalization"
+                or known[id_].op_type in ("GroupNormalization", *RUNTIME_ONLY)
             ):
                 raise refuse(id_)
         for site in reversed(sites):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,9 +31,10 @@ _Change = tuple[Mend, Fact | None]  # and what the mended input then is
 
 
 class Loosener(Tracer):
-    def __init__(self, model: onnx.ModelProto, earlier: Tracer) -> None:
+    def __init__(self, model: onnx.ModelProto, earlier: Tracer, batches: Collection[object]) -> None:
+        """`batches` are the old sizes of those first axes of inputs that change."""
         super().__init__(model)
-        self._earlier = earlier
+        self._earlier, self._batches = earlier, batches
         self._was: dict[str, int] = {}  # the number that each symbol stands in for
         self._weights: dict[str, int] = {}
         self._found: dict[Place, dict[str, list[Mend]]] = {}
@@ -64,12 +65,29 @@ class Loosener(Tracer):
             if name
         )
         mends = self._found.setdefault(place, {})[frame.path] = []
-        if inputs and is_known and not node.domain and frame.is_live:
-            for mend, fact in list(self._changes(node, inputs, old, frame)):
+        if inputs and not node.domain and frame.is_live:
+            changes = list(self._changes(node, inputs, old, frame)) if is_known else []
+            for mend, fact in changes or self._blindly(node, inputs, old):
                 mends.append(mend)
                 if mend.slot is not None and fact:
                     inputs[mend.slot] = fact
         return inputs
+
+    def _blindly(self, node: onnx.NodeProto, inputs: list[Fact], old: Visit) -> Iterator[_Change]:
+        """Where its input's shape is unknown, a Reshape that starts with the batch size can say -1."""
+        asked = inputs[-1].sizes if node.op_type == "Reshape" and len(inputs) == 2 else None
+        is_unknown = old.inputs[0].count is None and not inputs[0].is_constant
+        if (
+            is_unknown
+            and asked
+            and asked[0] in self._batches
+            and all(isinstance(it, int) and it > 0 for it in asked)
+        ):
+            shape: list[Any] = [-1, *asked[1:]]
+            yield (
+                Mend(f"asks for the shape {asked}", 1, tuple(shape)),
+                of_sizes(onnx.TensorProto.INT64, shape),
+            )
 
     def _moves(self, size: Size) -> bool:
         return any(name in self._was for name in symbols(size))

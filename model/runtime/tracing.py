@@ -121,7 +121,8 @@ def hard_coded(skeleton: bytes, old: Inputs, free: Inputs) -> dict[Place, list[M
     model = onnx.ModelProto.FromString(skeleton)
     earlier = Tracer(model)
     earlier.run(old)
-    loosener = Loosener(model, earlier)
+    pairs = ((was, now) for (_, was), (_, now) in zip(old, free, strict=True) if was and now)
+    loosener = Loosener(model, earlier, {was[0] for was, now in pairs if was[0] != now[0]})
     loosener.run(free)
     return loosener.mends()
 

@@ -129,6 +129,13 @@ def test_a_batch_size_that_was_changed_in_name_only_is_repaired_too(declared):
     assert_batches(parse(text), applied(SetShapes(batch=3), model), (3, 2, 2))
 
 
+def test_a_reshape_behind_an_unknown_shape_is_repaired():
+    model = parse("""g (float[1, 4] x) => (float[1, 2, 2] y) <int64[3] s = {1, 2, 2}, int64[1] one = {1}> {
+        q = SequenceConstruct(x) n = SequenceLength(q) axes = Reshape(n, one) u = Unsqueeze(x, axes)
+        y = Reshape(u, s) }""")
+    assert_batches(model, applied(SetShapes(batch=3), model), (3, 4))
+
+
 def test_what_cannot_fit_is_said():
     model = parse("g (float[1, 2] x) => (float[1, 1] y) <float[2, 1] w = {1, 2}> { [mm] y = MatMul(x, w) }")
     edit = SetShapes({"x": "1,5"})
