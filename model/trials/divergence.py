@@ -32,13 +32,15 @@ class Divergence:
     node: Node
     weights: tuple[str, ...]
     values: tuple[Any, Any] = field(repr=False)
-    within: tuple[Node, ...] = ()  # the calls, branches and loops that lead to it
+    within: tuple[
+        tuple[Node, str], ...
+    ] = ()  # each call, branch or loop around it, and its output that differs
 
     def __str__(self) -> str:
         found = self.comparison
         was = "" if found.name == found.other_name else f" (was {found.name!r})"
         maker = f"{self.node.op_type} {self.node.name!r}" if self.node.name else f"a {self.node.op_type}"
-        inside = "".join(f", inside {node}" for node in reversed(self.within))
+        inside = "".join(f", inside the {node.op_type} that makes {name!r}" for node, name in self.within)
         cause = "".join(f" Its weight {name!r} differs." for name in self.weights)
         size = f"off by up to {found.absolute:.3g}" if found.absolute > 0 else found.remark
         value = f"{found.other_name!r}{was}"
@@ -86,7 +88,11 @@ def _deeper(twins: _Twins, found: Divergence, tolerance: Tolerance) -> Divergenc
     if len(one.model.graph.outputs) == len(other.model.graph.outputs):
         pairs |= zip(one.model.graph.output_names, other.model.graph.output_names, strict=True)
     inner = first_difference(one, other, pairs, other.model.graph.output_names, tolerance)
-    return inner and replace(inner, within=(found.node, *inner.within))
+    if not inner:
+        return None
+    # A function knows a weight that is passed to it by another name.
+    weights = (inner.weights and found.weights) or inner.weights
+    return replace(inner, weights=weights, within=(*inner.within, (found.node, found.comparison.other_name)))
 
 
 class _Twins:

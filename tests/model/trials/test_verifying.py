@@ -199,6 +199,15 @@ def test_a_real_model_is_identical_to_its_disguise(name, tmp_path):
     assert {each.absolute for each in found.outputs} == {0}
 
 
+def double_a_weight(model, chance):
+    graphs = list(oracle.graphs(model))
+    weights = [(it, it) for graph in graphs for it in getattr(graph, "initializer", ())]
+    weights += [(it, it.attribute[0].t) for graph in graphs for it in graph.node if it.op_type == "Constant"]
+    holder, tensor = chance.choice([each for each in weights if each[1].data_type == 1 and each[1].dims])
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * 2, tensor.name))
+    holder.doc_string = "changed"
+
+
 def outputs_behind(changed):
     """Those of the marked node, or of the nodes that read the marked weight."""
     nodes = [node for graph in oracle.graphs(changed) for node in graph.node]
@@ -215,17 +224,21 @@ def test_one_change_in_a_real_model_is_named_first(name, tmp_path):
     """Many changes break the model or never show, so plain onnxruntime says what to expect."""
     original, feeds = load(real_model(name)), made_up(load(real_model(name)))
     expected, named = oracle.run(real_model(name), feeds), 0
-    for seed in range(12 if IS_FULL else 4):
-        change_one(changed := onnx.load(real_model(name)), random.Random(seed))
+    for seed in range(40):
+        changed = onnx.load(real_model(name))
+        (change_one if seed % 2 else double_a_weight)(changed, random.Random(seed))
         onnx.save(changed, path := tmp_path / f"{seed}.onnx")
         found = verify(original, load(path), RunSettings(feeds=feeds))
         if found.verdict == "different":
-            assert found.first.comparison.other_name in outputs_behind(changed), str(found)
+            names = {found.first.comparison.other_name, *(output for _, output in found.first.within)}
+            assert names & outputs_behind(changed), str(found)
             named += 1
-        elif found and not any("random" in gap for gap in found.gaps):
+        elif found and name != "piper":  # which is random
             oracle.assert_same(oracle.run(path, feeds), expected, 2e-4)
         path.unlink()
-    assert named
+        if named == (4 if IS_FULL else 2):
+            return
+    pytest.fail("too few of the changes showed")
 
 
 def made_up(model):
