@@ -13,7 +13,7 @@ from onnxgraft.gui.running.verdict import VerifyPage
 from onnxgraft.model import ConvertOpset
 from onnxgraft.model.analysis import schemas
 from support import oracle
-from support.driver import LEFT, PLAIN, SHIFT, choosing, rows, wait_until
+from support.driver import LEFT, MIDDLE, PLAIN, SHIFT, choosing, rows, wait_until
 from support.models import operators, run, saved
 from support.shared import real_model
 
@@ -172,13 +172,19 @@ def test_the_history_as_a_recipe_and_as_python(user, written, tmp_path):
 def test_minilm_by_example_and_again_with_other_weights(user, tmp_path):
     user.open(source := real_model("minilm"), flat=True).document.apply(ConvertOpset(20))
 
-    def swap(module, names, operator):
-        """Give the last node the new operator, and delete the others."""
-        *others, last = (f"{module}/{name}" for name in names.split())
-        user.find(others[len(others) // 2])
-        user.press("Esc", "Ctrl+-", "Ctrl+-")
-        for name in (*others, last):
+    def gather(names):
+        user.find(middle := names[len(names) // 2])
+        user.drag(user.point(middle), user.canvas.rect().center(), MIDDLE)
+        user.press("Esc")
+        while user.canvas.camera.zoom > 0.5:
+            user.press("Ctrl+-")
+        for name in names:
             user.click(name, SHIFT)
+
+    def swap(module, names, operator):
+        """Search, and give the last node the new operator."""
+        *others, last = (f"{module}/{name}" for name in names.split())
+        gather([*others, last])
         user.press("Ctrl+Shift+F")
         page_of(user)
         user.find(last)
@@ -186,9 +192,8 @@ def test_minilm_by_example_and_again_with_other_weights(user, tmp_path):
         return others
 
     def delete(names):
-        for name in names:
-            user.find(name)
-            user.press("Del")
+        gather(names)
+        user.press("Del")
 
     others = swap("/encoder/layer.0/intermediate/intermediate_act_fn", "Div Erf Add Mul Mul_1", "Gelu")
     enter(user, "Inputs", "X", "/encoder/layer.0/intermediate/dense/Add_output_0")

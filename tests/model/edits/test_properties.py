@@ -132,7 +132,7 @@ EDITS = (
 FEEDS = [{"x": np.array([0.5, -1.5], np.float32), "c": np.array(c)} for c in (False, True)]
 
 
-@pytest.mark.parametrize("seed", range(400 if IS_FULL else 40))
+@pytest.mark.parametrize("seed", range(400 if IS_FULL else 24))
 def test_random_edits(seed):
     chance = random.Random(seed)
     original = random_model(chance).SerializeToString()
