@@ -191,12 +191,11 @@ class Hands:
     def _clipping(self) -> Clipping:
         document, scene = self._document, self._canvas.scene
         nodes = document.selected_nodes()
-        places = [scene.places.get(node.id) if scene else None for node in nodes[: _MOST_PLACED + 1]]
+        places = [scene.place(node.id) if scene else None for node in nodes[: _MOST_PLACED + 1]]
         is_placed = len(nodes) <= _MOST_PLACED and all(
             it is not None or node.op_type == "Constant" for it, node in zip(places, nodes, strict=True)
         )
-        kept = [None if it is None else (float(it[0]), float(it[1])) for it in places] if is_placed else []
-        return Clipping(copied(document.site, nodes, document.facts.types), kept)
+        return Clipping(copied(document.site, nodes, document.facts.types), places if is_placed else [])
 
     def copy(self) -> None:
         Hands.clipboard = self._clipping()

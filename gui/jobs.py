@@ -6,6 +6,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -42,7 +43,8 @@ def _courier() -> _Courier:
 
 def post(call: Callable[[], None]) -> None:
     """From a job: run this on the window's thread."""
-    _courier().posted.emit(call)
+    with suppress(RuntimeError):  # the program is ending
+        _courier().posted.emit(call)
 
 
 class Job:

@@ -155,10 +155,7 @@ class Stage(QObject):
             self._reveal()
 
     def _followed(self, scene: Scene, old: Scene, camera: Camera) -> Camera | None:
-        if self._anchor is not None and self._anchor in old.places and self._anchor in scene.places:
-            dx, dy = (scene.places[self._anchor] - old.places[self._anchor]).tolist()
-            return Camera(camera.x + dx, camera.y + dy, camera.zoom)
-        shift = scene.shift_from(old, camera.area(self._canvas.size()))
+        shift = scene.drift(old, self._anchor) or scene.shift_from(old, camera.area(self._canvas.size()))
         return Camera(camera.x + shift[0], camera.y + shift[1], camera.zoom) if shift else None
 
     def _analyse(self) -> None:

@@ -7,7 +7,7 @@ A scene is built off the window's thread and never changes.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -95,12 +95,17 @@ class Scene:
         for at, card in enumerate(diagram.cards):
             if isinstance(card.item, str):
                 self._value_cards.setdefault(card.item, []).append(at)
+        keys = [each.key for each in diagram.boxes] + [each.key for each in diagram.frames]
+        self.keys = dict(zip(keys, count()))
+        self._tops = tops(np.vstack([layout.rects, layout.frames]))
 
-    @cached_property
-    def places(self) -> dict[Hashable, Floats]:
-        """The middle of each card's and each frame's top edge, by key."""
-        keys = [each.key for each in self.diagram.boxes] + [each.key for each in self.diagram.frames]
-        return dict(zip(keys, tops(np.vstack([self.layout.rects, self.layout.frames])), strict=True))
+    def place(self, key: Hashable) -> tuple[float, float] | None:
+        """The middle of the top edge of the card or frame with this key."""
+        return tuple(self._tops[self.keys[key]].tolist()) if key in self.keys else None
+
+    def drift(self, old: Scene, key: Hashable) -> tuple[float, float] | None:
+        now, then = self.place(key), old.place(key)
+        return (now[0] - then[0], now[1] - then[1]) if now and then else None
 
     def cards_of(self, item: int | str) -> list[int]:
         """A node's card or group. For a value: its pills, else the cards that make it or show it as a row."""
@@ -218,7 +223,7 @@ class Scene:
         seen = seen[old.card_areas[seen, 1].argsort()][:200].tolist()
         keys = [old.diagram.boxes[at].key for at in seen]
         steady = [key for key in keys if self.pins.get(key) == old.pins.get(key)]
-        moves = [self.places[key] - old.places[key] for key in steady if key in self.places][:3]
+        moves = [move for key in steady if (move := self.drift(old, key))][:3]
         if not moves:
             return (0, 0) if self.folding == old.folding else None
         dx, dy = np.sort(moves, axis=0)[(len(moves) - 1) // 2]

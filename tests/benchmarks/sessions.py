@@ -168,7 +168,7 @@ def steadiness(path):
 
     def on_screen():
         scene, camera = user.canvas.scene, user.canvas.camera
-        return {key: camera.transform().map(*place.tolist()) for key, place in scene.places.items()}
+        return {key: camera.transform().map(*scene.place(key)) for key in scene.keys}
 
     for at, node in enumerate(_unary_nodes(user)):
         _show(user, node)

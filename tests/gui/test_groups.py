@@ -52,12 +52,12 @@ def test_a_large_model_opens_as_groups_which_open_under_the_pointer(user):
     user.open(real_model("minilm"))
     assert titles(user, Kind.GROUP) == ["embeddings", *(f"layer.{at}" for at in range(6))]
     assert user.canvas.scene.diagram.cards[user.card(LAYER)].detail == "101 nodes · 1.8 M weights"
-    place = user.on_screen(*user.canvas.scene.places[LAYER])
+    place = user.on_screen(*user.canvas.scene.place(LAYER))
     user.double_click(user.point(LAYER))
     assert "attention" in titles(user, Kind.GROUP)
-    assert user.on_screen(*user.canvas.scene.places[LAYER]) == place
+    assert user.on_screen(*user.canvas.scene.place(LAYER)) == place
     user.click(user.on_screen(*user.canvas.scene.layout.frames[-1][:2]) + QPoint(14, 14))
-    assert user.on_screen(*user.canvas.scene.places[LAYER]) == place
+    assert user.on_screen(*user.canvas.scene.place(LAYER)) == place
     assert "layer.0" in titles(user, Kind.GROUP)
     user.press("G")
     assert not titles(user, Kind.GROUP) and len(titles(user, Kind.NODE)) == 491
