@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tab import Tab
 from onnxgraft.model import FileError
 
@@ -50,7 +50,7 @@ class Recovery:
             if found:
                 Recovering(self._window, found, self._recover).open()
 
-        Job(lambda: {claim: _read(claim) for claim in orphans(self._folder)}, show, _raise)
+        Latest().request(lambda: {claim: _read(claim) for claim in orphans(self._folder)}, show)
 
     def _recover(self, claim: Claim, work: Unsaved) -> None:
         window = self._window
@@ -65,10 +65,6 @@ class Recovery:
             instead_of=next(iter(twins), None),
             then=lambda tab: self._keeper(tab).take_over(claim),
         )
-
-
-def _raise(error: Exception) -> None:
-    raise error
 
 
 def _read(claim: Claim) -> Unsaved | str:

@@ -10,15 +10,16 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from onnxgraft.gui.document import Document, Step
+from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Edit, EditError, FileError, Model
 from onnxgraft.model.files.newer import newer_than_onnx
-from onnxgraft.model.files.sides import located, side_data
+from onnxgraft.model.files.sides import located, side_data, side_faults
 from onnxgraft.model.files.sources import Stamp, stamp_of
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.words import counted
@@ -60,7 +61,6 @@ class Reopening:
     def _look(self) -> None:
         tab = self._window.tab
         if not tab or not tab.document.has_file or tab.document.job or not tab.document.is_changed_on_disk:
-            self._seen = None, 0
             return
         stamp = stamp_of(tab.document.path)
         self._seen = stamp, self._seen[1] + 1 if stamp == self._seen[0] else 1
@@ -76,7 +76,7 @@ class Reopening:
     def reload_with_edits(self, tab: Tab) -> None:
         def start() -> None:
             edits, unsaved = [step.edit for step in tab.document.steps], unsaved_edits(tab.document) or []
-            if len(unsaved) < len(edits):  # only the user knows whether the new file has the saved ones
+            if 0 < len(unsaved) < len(edits):  # only the user knows whether the new file has the saved ones
                 answer = self._ask(
                     "Some of these edits were saved. Which should be replayed?",
                     "For a fresh export, all. If the new file came from what you saved, the unsaved ones.",
@@ -91,11 +91,18 @@ class Reopening:
         tab.document.when_idle(start)
 
     def caution(self, tab: Tab) -> None:
-        """What the user should know about a file that has just opened."""
+        """What the user should know about a file that has just opened, found after the first frame."""
         model = tab.document.opened
-        faults = list(dict.fromkeys(data.fault for data in side_data(model) if data.fault))
-        if messages := [*faults[:1], *filter(None, [newer_than_onnx(model)])]:
-            tab.banner.say(" ".join(messages), {"Locate…": partial(self.locate, tab)} if faults else {})
+
+        def say(faults: list[str]) -> None:
+            messages = [*faults[:1], *filter(None, [newer_than_onnx(model)])]
+            if messages and tab in self._window.tabs:
+                tab.banner.say(" ".join(messages), {"Locate…": partial(self.locate, tab)} if faults else {})
+
+        tab.canvas.painted.connect(
+            lambda: Latest().request(lambda: side_faults(model), say), Qt.ConnectionType.SingleShotConnection
+        )
+        tab.canvas.update()
 
     def locate(self, tab: Tab) -> None:
         """Ask for one missing side file. Others are looked for in the same folder."""

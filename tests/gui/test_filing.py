@@ -189,7 +189,7 @@ def test_one_missing_side_file_is_located_and_the_others_are_found_beside_it(use
     )
     path = (tmp_path / "elsewhere/m.onnx").rename(tmp_path / "m.onnx")
     user.open(path)
-    assert "is missing" in user.tab.banner.message.text()
+    wait_until(lambda: "is missing" in user.tab.banner.message.text())
     user.answer(choosing(tmp_path / "elsewhere/inner"))
     user.push("Locate…")
     user.activate()
@@ -200,7 +200,7 @@ def test_one_missing_side_file_is_located_and_the_others_are_found_beside_it(use
 @pytest.mark.filterwarnings("ignore:The model has")
 def test_a_newer_opset_opens_with_a_warning(user, written):
     user.open(written('<ir_version: 10, opset_import: ["": 99]>' + CHAIN))
-    assert "opset 99" in user.tab.banner.message.text()
+    wait_until(lambda: "opset 99" in user.tab.banner.message.text())
 
 
 def test_a_file_open_event_as_macos_sends_it(qapp, example):
