@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from onnxgraft.model.analysis.shapes import Types
 from onnxgraft.model.analysis.traces import dims_of, trace
 from onnxgraft.model.edits.cleaning import refuse_broken
 from onnxgraft.model.edits.draft import Draft
@@ -12,7 +13,7 @@ from onnxgraft.model.edits.expand import InlineOperators
 from onnxgraft.model.edits.lowering import NoOlderFormError, lower
 from onnxgraft.model.edits.pruning import without_newly_unused
 from onnxgraft.model.edits.versions import at_opset, faults, importing, refusal, with_ir_version
-from onnxgraft.model.graph.codec import find_all, updated
+from onnxgraft.model.graph.codec import find_all, mapped, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
@@ -110,6 +111,8 @@ def _lowered(model: Model, version: int) -> Model:
                 except NoOlderFormError as error:
                     raise refusal(node, opset, version, str(error)) from None
             model = without_newly_unused(site, draft.close()) if draft.changes_values else model
+            if old.holder and old.holder.is_op("Scan"):
+                model = _with_output_shapes(old.within(model), types)
     for root in root_sites(before):
         if (root.opset("") or 0) > version:
             model = importing(root.within(model), "", version)
@@ -118,6 +121,15 @@ def _lowered(model: Model, version: int) -> Model:
         if id_ not in known:
             raise EditError(f"Cannot convert to opset {version}. {fault}")
     return model
+
+
+def _with_output_shapes(body: Site, types: Types) -> Model:
+    """onnxruntime cannot run a Scan without them, and infers less from older operators."""
+
+    def typed(info: ValueInfo) -> ValueInfo:
+        return info if info.type and info.type.is_complete else updated(info, type=types.of(body, info.name))
+
+    return body.with_graph(updated(body.graph, outputs=mapped(body.graph.outputs, typed)))
 
 
 def _ir_for(domain: str, version: int) -> int:

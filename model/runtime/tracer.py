@@ -119,6 +119,10 @@ class Tracer:
             return inputs
         try:
             outputs = self._inferred(node, inputs, frame.opsets)
+            if is_standard and attribute(node, "ceil_mode"):
+                # onnx counts a last window that runtimes leave out, until this opset.
+                later = self._inferred(node, inputs, (("", 22),))
+                outputs = [common(pair) for pair in zip(outputs, later, strict=False)]
             return _followed(node, inputs, outputs, frame.opsets) if is_standard and inputs else outputs
         except rules.MisfitError as error:
             if frame.is_live:
@@ -206,7 +210,12 @@ class Tracer:
                     Fact(it.element, it.dims, other=old.other) for it, old in zip(wider, state, strict=False)
                 ]
                 if [it.dims for it in wider] == [it.dims for it in state]:
-                    return [*wider, *results[len(state) :]]
+                    # An optional that goes in may come out as what it held.
+                    ends = [
+                        replace(it, other=shapeless(new.other))
+                        for it, new in zip(wider, results, strict=False)
+                    ]
+                    return [*ends, *results[len(state) :]]
                 state = wider
 
         operator, body = node.op_type * (node.domain in ("", "ai.onnx")), attribute(node, "body")

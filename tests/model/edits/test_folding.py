@@ -76,6 +76,14 @@ def test_stale_declarations_and_shared_symbols_are_not_believed():
     assert [each.item() for each in found.values()] == [2, False]
 
 
+def test_a_size_on_which_onnx_and_runtimes_disagree_is_not_folded():
+    same_after(
+        Fold(),
+        """g (float[1, 1, 2] x) => (int64[3] y) {
+        p = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x) y = Shape(p) }""",
+    )
+
+
 def test_a_known_condition_leaves_its_branch():
     after = same_after(
         Fold(),
