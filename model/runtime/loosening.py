@@ -116,6 +116,12 @@ class Loosener(Tracer):
             yield from self._stretched(
                 node, inputs, old, [[(0, batch), (4, -1), (5, batch), (6, batch)]], frame
             )
+        elif kind in ("ScatterND", "ScatterElements") and len(inputs) == 3:
+            pairs = zip(inputs[1].dims or (), inputs[2].dims or (), old.inputs[2].dims or (), strict=False)
+            if any(
+                self._moves(size) and isinstance(places, int) and places == was for places, size, was in pairs
+            ):
+                yield Mend("has indices for a fixed number of updates"), None
         elif kind in ("Squeeze", "Gather"):
             listed = attribute(node, "axes") or (inputs[1].sizes if len(inputs) > 1 else range(len(dims)))
             is_pick = kind == "Gather" and inputs[-1].is_constant

@@ -136,6 +136,14 @@ def test_a_reshape_behind_an_unknown_shape_is_repaired():
     assert_batches(model, applied(SetShapes(batch=3), model), (3, 4))
 
 
+@pytest.mark.parametrize("node", ["Squeeze(x, zero)", "Gather(x, zero)", "ScatterND(x, rows, x)"])
+def test_what_cannot_be_repaired_is_named(node):
+    weights = "<int64[1] zero = {0}, int64[1, 1] rows = {0}>"
+    model = parse(f"g (float[1, 2] x) => (float[?, ?] y) {weights} {{ [odd] y = {node} }}")
+    edit = SetShapes(batch="N")
+    assert f"cannot be repaired: {node.partition('(')[0]} 'odd'" in edit.notes(model, edit.apply(model))[0]
+
+
 def test_what_cannot_fit_is_said():
     model = parse("g (float[1, 2] x) => (float[1, 1] y) <float[2, 1] w = {1, 2}> { [mm] y = MatMul(x, w) }")
     edit = SetShapes({"x": "1,5"})
