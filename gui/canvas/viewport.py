@@ -61,7 +61,7 @@ class Viewport(QWidget):
         if not (scene := self.scene):
             return
         camera = Camera.fitting(scene.bounds, self.size())
-        if camera.zoom < 0.65:
+        if camera.zoom < LABELS_FROM:
             size, at_top = self.size(), kind is Kind.INPUT
             y = scene.bounds[1] - MARGIN if at_top else scene.bounds[3] + MARGIN - size.height()
             areas = scene.card_areas[scene.cards_in((-np.inf, y, np.inf, y + size.height()))]

@@ -13,7 +13,7 @@ from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.index import Index, index_of, reads
 from onnxgraft.model.graph.records import Graph, Node
 
-_LEAST, _MOST_LOOSE = 3, 8  # nodes
+_LEAST, _MOST_LOOSE = 3, 4  # nodes
 _PRELUDE = "(prelude)"
 
 _built: WeakKeyDictionary[Index, _Tree] = WeakKeyDictionary()

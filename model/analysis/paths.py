@@ -10,13 +10,13 @@ from onnxgraft.model.graph.records import Node
 Path = tuple[str, ...]
 
 MAX_DEPTH = 12
-_SCOPES = "pkg.torch.onnx.name_scopes"
+SCOPES = "pkg.torch.onnx.name_scopes"
 _WORD = re.compile(r"[^.]+(?:\.\d+(?=\.|$))*")  # an index belongs to the word before it: layers.0
 
 
 def stated_path(node: Node) -> Path | None:
     for entry in node.metadata:
-        if entry.key == _SCOPES:
+        if entry.key == SCOPES:
             return _from_scopes(entry.value.rpartition(",")[0])
     for name in (node.name, *node.outputs[:1]):
         if "/" in name:

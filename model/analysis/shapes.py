@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.calls import runaway
 from onnxgraft.model.graph.codec import Decoder, kept, mapped, rewrite
 from onnxgraft.model.graph.constants import find_constant
-from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.index import Index, index_of
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Opset, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
@@ -42,6 +43,9 @@ class Types:
         if constant := find_constant(owner, name):
             return constant.type
         return merged(inferred, declared)
+
+
+_latest: WeakKeyDictionary[Index, tuple[object, object, Types]] = WeakKeyDictionary()
 
 
 def merged(first: Type | None, second: Type | None) -> Type | None:
@@ -99,6 +103,12 @@ def _asked(function: Callable[..., object], arguments: tuple[Hashable, ...], tim
     return children.call(function, *arguments, time_limit=time_limit)
 
 
+def inferred_lately(model: Model) -> Types | None:
+    """What `Prepared.infer` gave for this model, if that is still at hand."""
+    functions, opsets, types = _latest.get(index_of(model.graph), (None, None, None))
+    return types if functions is model.functions and opsets is model.opsets else None
+
+
 class Prepared:
     """A model as inference needs it: a skeleton, sorted, without the `value_info` that onnx would trust."""
 
@@ -146,9 +156,11 @@ class Prepared:
 
     def infer(self) -> Types:
         try:
-            return self.decoded(self.ask(inference.infer))
+            types = self.decoded(self.ask(inference.infer))
         except children.ChildError as error:
             return Types(failure=str(error))
+        _latest[index_of(self.model.graph)] = self.model.functions, self.model.opsets, types
+        return types
 
     def refine(self, types: Types, *, sizes: bool = False) -> Types:
         """A slower, symbolic pass fills the gaps that onnx left, and never overrules it.

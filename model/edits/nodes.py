@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from onnxgraft.model.analysis.schemas import Schema, available, schema_of
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.pruning import without_unread_constants
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.edits.wiring import require_new, require_visible
 from onnxgraft.model.graph.calls import reachable
@@ -14,7 +15,7 @@ from onnxgraft.model.graph.lookup import find_node, find_site, unknown
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.records import Function, Model, Node, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
-from onnxgraft.model.graph.sites import Site, main_site
+from onnxgraft.model.graph.sites import Site, site_of
 from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
 
@@ -82,18 +83,19 @@ class ChangeOperator(Edit):
             if changed.key != node.key:
                 outputs = _filled(draft.names, node.name or changed.op_type, changed.outputs, schema)
                 draft.swap(replace(changed, outputs=outputs))
-                after = draft.close()
+                after = without_unread_constants(
+                    site.within(draft.close()), node.inputs[len(changed.inputs) :]
+                )
         return model if after is model else retyped(model, after)
 
     def describe(self) -> str:
         return f"Change the operator to {self.operator}"
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        nodes = {node.id: node for site in main_site(after).inward() for node in site.graph.nodes}
-        nodes |= {node.id: node for function in after.functions for node in function.nodes}
         lost: dict[str, None] = {}
-        for _, old in (find_node(before, wanted, self.scope) for wanted in self.nodes):
-            new = nodes.get(old.id, old)
+        for site, old in (find_node(before, wanted, self.scope) for wanted in self.nodes):
+            later = site_of(after, site.graph.id)
+            new = later.index.nodes.get(old.id, old) if later else old
             lost |= dict.fromkeys(each.name for each in old.attributes if not new.attribute(each.name))
             lost |= dict.fromkeys(filter(None, old.inputs[len(new.inputs) :]))
         return [f"{self.operator} has no place for {listed(lost)}."] if lost else []

@@ -2,8 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import count
 
+from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.analysis.parts import around
+from onnxgraft.model.analysis.paths import SCOPES, stated_path
 from onnxgraft.model.analysis.shapes import Types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
@@ -12,6 +15,7 @@ from onnxgraft.model.edits.sharing import with_functions
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed, with_ir_version
 from onnxgraft.model.graph.calls import references
+from onnxgraft.model.graph.codec import kept
 from onnxgraft.model.graph.constants import find_constant, named_weight
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import captures, reads, writes
@@ -81,7 +85,8 @@ class Paste(Edit):
         foreign = {name: name if site.owner(name) or name in captured else "" for name in fed}
         missing = {name: name for name in index.defined() if name in site.index.free and not site.owner(name)}
         draft.names.reserve(captured.intersection(fed))
-        copy = Transplant(draft.names).graph(replace(part.graph, value_info=()), missing | foreign)
+        graph, prefix = _as_new_module(site, replace(part.graph, value_info=()))
+        copy = Transplant(draft.names, prefix).graph(graph, missing | foreign)
         graft(draft, copy, set(foreign.values()))
         for each in root_sites(part):
             for domain in sorted(each.domains):
@@ -90,3 +95,20 @@ class Paste(Edit):
 
     def describe(self) -> str:
         return f"Paste {counted(len(self.part.graph.nodes), 'node')}"
+
+
+def _as_new_module(site: Site, graph: Graph) -> tuple[Graph, str]:
+    """Under its own paths, the copy of a whole module would vanish into the original. It gets a prefix."""
+    nodes = [node for node in graph.nodes if node.op_type != "Constant"]
+    stated = {(node.name, stated_path(node)) for node in nodes}
+    modules = list(modules_of(site.graph).walk())
+    for module in modules[1:]:
+        if module.size == len(nodes) and stated <= {(it.name, stated_path(it)) for it in module.nodes}:
+            taken = {word for each in modules for word in each.path}
+            names = (f"{module.path[-1]}_copy{number if number > 1 else ''}" for number in count(1))
+            plain = (
+                replace(it, metadata=kept(it.metadata, lambda entry: entry.key != SCOPES))
+                for it in graph.nodes
+            )
+            return replace(graph, nodes=tuple(plain)), next(name for name in names if name not in taken)
+    return graph, ""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from onnxgraft.model.analysis.boundary import boundary_types
+from onnxgraft.model.analysis.locality import keeps_types
 from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
@@ -13,6 +14,8 @@ from onnxgraft.model.graph.types import Type
 
 def retyped(before: Model, after: Model) -> Model:
     """`after`, with the declarations that the edit made wrong put right. Those that were wrong stay so."""
+    if keeps_types(before, after):
+        return after
     stale = {
         info.id: actual for _, info, actual in stale_declarations(after, infer_types(after, thorough=False))
     }

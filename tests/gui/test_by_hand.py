@@ -45,7 +45,7 @@ def test_mean_pooling_and_normalisation_on_minilm(user, tmp_path):
     fill(user, "Attributes", to="float32")
     user.add_node("ReduceSum")
     fill(user, "Attributes", axes="1", keepdims="0")
-    wire_to_new(("encoder",), "Mul", QPoint(-230, -150))
+    wire_to_new(("encoder",), "Mul", QPoint(-230, -60))
     user.drag(user.port("Cast_1"), user.point("Mul_1"))
     user.click("Mul_1")
     user.add_node("ReduceSum")

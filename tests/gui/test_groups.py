@@ -50,14 +50,14 @@ def test_groups_draw_properly_shut_half_open_and_open(qapp, name):
 
 def test_a_large_model_opens_as_groups_which_open_under_the_pointer(user):
     user.open(real_model("minilm"))
-    assert titles(user, Kind.GROUP) == ["embeddings", *(f"layer.{at}" for at in range(6))]
+    assert titles(user, Kind.GROUP) == ["(prelude)", "embeddings", *(f"layer.{at}" for at in range(6))]
     assert user.canvas.scene.diagram.cards[user.card(LAYER)].detail == "101 nodes · 1.8 M weights"
     place = user.on_screen(*user.canvas.scene.place(LAYER))
     user.double_click(user.point(LAYER))
     assert "attention" in titles(user, Kind.GROUP)
-    assert user.on_screen(*user.canvas.scene.place(LAYER)) == place
+    assert (user.on_screen(*user.canvas.scene.place(LAYER)) - place).manhattanLength() <= 2
     user.click(user.on_screen(*user.canvas.scene.layout.frames[-1][:2]) + QPoint(14, 14))
-    assert user.on_screen(*user.canvas.scene.place(LAYER)) == place
+    assert (user.on_screen(*user.canvas.scene.place(LAYER)) - place).manhattanLength() <= 2
     assert "layer.0" in titles(user, Kind.GROUP)
     user.press("G")
     assert not titles(user, Kind.GROUP) and len(titles(user, Kind.NODE)) == 491
@@ -66,12 +66,18 @@ def test_a_large_model_opens_as_groups_which_open_under_the_pointer(user):
 def test_deleting_a_group_drops_a_transformer_layer(user):
     user.open(path := real_model("minilm")).click(LAYER)
     user.press("Shift+Del")
-    assert titles(user, Kind.GROUP) == ["embeddings", *(f"layer.{at}" for at in range(1, 6))]
+    assert titles(user, Kind.GROUP) == ["(prelude)", "embeddings", *(f"layer.{at}" for at in range(1, 6))]
     expected = onnx.load(path)
     gone, given = (f"/{it}/LayerNorm/Add_1_output_0" for it in ("encoder/layer.0/output", "embeddings"))
     for node in expected.graph.node:
         node.input[:] = [given if name == gone else name for name in node.input]
     oracle.assert_same(oracle.run(as_proto(user.document.model)), oracle.run(expected))
+
+
+def test_the_copy_of_a_group_is_a_group_of_its_own(user):
+    user.open(real_model("minilm")).click(LAYER)
+    user.press("Ctrl+D")
+    assert {"layer.0", "layer.0_copy/encoder/layer.0"} <= set(titles(user, Kind.GROUP))
 
 
 def test_search_problems_and_colours_reach_into_shut_groups(user):

@@ -1,0 +1,33 @@
+import random
+
+from onnxgraft.model import AddNode, ChangeOperator, Connect, Delete, EditError, SetAttributes
+from onnxgraft.model.analysis.locality import keeps_types
+from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
+from support.models import parse
+
+TEXT = """g (float[2, 3] x, float[6] z) => (float[3, 2] y, float[2, 3] w) <int64[2] other = {6, 1}> {
+    [a] h = Relu(x) [t] k = Transpose<perm = [1, 0]>(h) [s] size = Shape(k) [r] m = Reshape(z, size)
+    [b] y = Add(k, m) [c] w = Neg(h) }"""
+
+
+def test_a_small_edit_is_judged_by_its_own_nodes_and_never_leaves_a_stale_type():
+    chance, model, verdicts = random.Random(0), parse(TEXT), set()
+    nodes, values = "atsrbc", ["x", "z", "h", "k", "size", "m", "other", "y", "w"]
+    for _ in range(120):
+        infer_types(model, thorough=False)
+        operator = chance.choice(["Neg", "Transpose", "ReduceSum", "Shape", "Flatten"])
+        edits = (
+            AddNode(operator, [chance.choice(values)], splice=True),
+            ChangeOperator([chance.choice(nodes)], operator),
+            Connect(chance.choice(nodes), chance.randrange(2), chance.choice(values)),
+            Delete([chance.choice(nodes)], reconnect=True),
+            SetAttributes(["t"], {"perm": [0, 1]}),
+        )
+        try:
+            after = chance.choice(edits).apply(model)
+        except EditError:
+            continue
+        infer_types(model, thorough=False)
+        verdicts.add(keeps_types(model, after))
+        assert not list(stale_declarations(after, infer_types(after, thorough=False)))
+    assert verdicts == {True, False}
