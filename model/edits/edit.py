@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from onnxgraft.model.graph.records import Model
+from onnxgraft.model.graph.references import NodeRef
 
 
 class Edit(ABC):
@@ -16,13 +17,15 @@ class Edit(ABC):
     """
 
     def __post_init__(self) -> None:
-        """Take copies, so that the edit is as immutable as it looks. A lone name counts as a list of one."""
+        """Take copies, so that the edit is as immutable as it looks. A lone item counts as a list of one."""
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
             if isinstance(value, Mapping):
                 object.__setattr__(self, field.name, dict(value))
-            elif typing.get_origin(field.type) is Sequence:
-                object.__setattr__(self, field.name, (value,) if isinstance(value, str) else tuple(value))
+            elif typing.get_origin(field.type) is Sequence or str(field.type).startswith("Sequence["):
+                object.__setattr__(
+                    self, field.name, (value,) if isinstance(value, str | NodeRef) else tuple(value)
+                )
 
     @abstractmethod
     def apply(self, model: Model) -> Model:

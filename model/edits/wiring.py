@@ -91,7 +91,7 @@ class SetNodeOutput(Edit):
 
     def apply(self, model: Model) -> Model:
         site, node = find_node(model, self.node, self.scope)
-        old = "".join(node.outputs[self.slot : self.slot + 1])
+        old = node.outputs[self.slot] if 0 <= self.slot < len(node.outputs) else ""
         if old == self.name:
             return model
         if old and (site.index.is_read(old) or old in pinned_names(site)):
@@ -125,7 +125,7 @@ def require_new(site: Site, value: str) -> None:
 
 def _with_slot(node: Node, schema: Schema | None, side: str, at: int, name: str) -> tuple[str, ...]:
     names = list(node.inputs if side == "input" else node.outputs)
-    formal = schema and (schema.input(at) if side == "input" else schema.output(at))
+    formal = at >= 0 and schema and (schema.input(at) if side == "input" else schema.output(at))
     least = 0 if not schema else schema.least_inputs if side == "input" else schema.least_outputs
     if not 0 <= at < MAX_SLOTS or (schema and not formal and at >= len(names)):
         most = len(schema.inputs if side == "input" else schema.outputs) if schema else len(names)
