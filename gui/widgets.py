@@ -68,14 +68,20 @@ class Link(QAbstractButton):
 
     def __init__(self, text: str, clicked: Callable[[], object] | None, tip: str = "") -> None:
         super().__init__()
-        self._tip = tip
-        self.setText(text)
         self.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Fixed)
-        self._is_live = clicked is not None
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus if clicked else Qt.FocusPolicy.NoFocus)
         if clicked:
             self.setCursor(Qt.CursorShape.PointingHandCursor)
-            self.clicked.connect(lambda: clicked())
+            self.clicked.connect(self._follow)
+        self.point(text, clicked, tip)
+
+    def point(self, text: str, clicked: Callable[[], object] | None, tip: str = "") -> None:
+        self._act, self._tip = clicked, tip
+        self.setText(text)
+
+    def _follow(self) -> None:
+        if self._act:
+            self._act()
 
     def setText(self, text: str) -> None:
         self.label = printable(text[:_MAX_SHOWN])
@@ -92,11 +98,11 @@ class Link(QAbstractButton):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         font = self.font()
-        font.setUnderline(self._is_live and (self.underMouse() or self.hasFocus()))
+        font.setUnderline(bool(self._act) and (self.underMouse() or self.hasFocus()))
         text = self.fontMetrics().elidedText(self.label, Qt.TextElideMode.ElideMiddle, self.width())
         with QPainter(self) as painter:
             painter.setFont(font)
-            painter.setPen(theme.current().accent if self._is_live else theme.current().muted)
+            painter.setPen(theme.current().accent if self._act else theme.current().muted)
             painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
 
 

@@ -53,7 +53,9 @@ class Contents:
         root = modules_of(shown.graph)
         key = "Modules", shown.graph.id
         modules = self._branch(
-            Row(key, "Modules", f"{root.size:,}"), root.children, lambda it: self._module(shown, it)
+            Row(key, "Modules", f"{len(shown.graph.nodes):,}"),
+            root.children,
+            lambda it: self._module(shown, it),
         )
         sections = (
             self._section("Outputs", model.graph.outputs, lambda info: _value(main, info, "Outputs")),
@@ -80,10 +82,10 @@ class Contents:
         head = Row(
             ("Modules", site.graph.id, module.path),
             module.label,
-            f"{module.size:,}",
+            f"{len(module.nodes):,}",
             ("/".join(module.path),),
             site,
-            lambda: Selection(frozenset(node.id for node in module.nodes)),
+            lambda: Selection(module.ids),
         )
         return self._branch(head, module.children, lambda each: self._module(site, each), 0)
 

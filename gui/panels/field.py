@@ -1,6 +1,7 @@
 """One line that turns what was typed into an edit, and shows a refusal in place."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QIcon, QKeyEvent
@@ -19,15 +20,14 @@ class Field(QWidget):
 
     finished = Signal()
 
-    def __init__(
-        self, document: Document, text: str, edit: Callable[[str], Edit], placeholder: str = ""
-    ) -> None:
+    def __init__(self, document: Document) -> None:
         super().__init__()
-        self._document, self._edit = document, edit
-        self._shown = self._applied = printable(text)
-        self.line = NameLine(self._shown, placeholderText=printable(placeholder))
-        self.line.setToolTip(tooltip(text) if text else "")
+        self._document = document
+        self._edit: Callable[[str], Edit]
+        self._shown = self._applied = ""
+        self.line = NameLine()
         self.line.editingFinished.connect(self._commit)
+        self.line.textEdited.connect(self._completer)
         self.setFocusProxy(self.line)
         self._offered: Callable[[], Iterable[str]] | None = None
         self._error: Text | None = None
@@ -35,17 +35,37 @@ class Field(QWidget):
         self._column.setContentsMargins(0, 0, 0, 0)
         self._column.addWidget(self.line)
 
+    @property
+    def _has_keyboard(self) -> bool:
+        return self.window().focusWidget() is self.line
+
+    def point(self, text: str, edit: Callable[[str], Edit], placeholder: str) -> None:
+        """Stand for something else, or for its next version. What is half typed stays."""
+        line = self.line
+        is_kept = self._has_keyboard and (line.text() != self._applied or line.text() == printable(text))
+        self._shown = self._applied = printable(text)
+        self._edit, self._offered = edit, None
+        if not is_kept:
+            line.setText(self._shown)
+        line.setPlaceholderText(printable(placeholder))
+        line.setToolTip(tooltip(text) if text else "")
+        line.setCompleter(None)
+        self._explain("")
+
+    def show_start(self) -> None:
+        """Of a text that is too long. Otherwise its end is shown, where names differ."""
+        if not self._has_keyboard:
+            self.line.setCursorPosition(0)
+
     def complete_from(self, names: Callable[[], Iterable[str]]) -> None:
         """The names are asked for at the first key: there may be a million."""
         self._offered = names
-        self.line.textEdited.connect(self._completer)
 
-    def choose_from(self, words: Iterable[str]) -> None:
-        self.complete_from(lambda: words)
+    def add_arrow(self) -> "Field":
         arrow = QIcon(str(theme.ICONS / "opened.svg"))
-        self.line.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition).triggered.connect(
-            self._drop_down
-        )
+        action = self.line.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition)
+        action.triggered.connect(self._drop_down)
+        return self
 
     def _completer(self) -> QCompleter | None:
         if self._offered and not self.line.completer():
@@ -62,16 +82,6 @@ class Field(QWidget):
     def start(self) -> None:
         self.line.setFocus()
         self.line.selectAll()
-
-    def resume(self, earlier: "Field") -> None:
-        """Carry on from the field that this one replaces."""
-        old = earlier.line
-        if old.text() != earlier._applied:
-            self.line.setText("")
-            self.line.insert(old.text())  # Qt finishes only what it saw edited
-        self.line.setCursorPosition(old.cursorPosition())
-        if old.hasSelectedText():
-            self.line.setSelection(old.selectionStart(), old.selectionLength())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Down:
@@ -92,18 +102,20 @@ class Field(QWidget):
         self._explain("")
         try:
             if not is_back:
-                self._document.apply(self._edit(text.strip()), self._refused)
+                self._document.apply(self._edit(text.strip()), partial(self._refused, self._edit))
         except OnnxgraftError as error:
             self._explain(str(error))
 
-    def _refused(self, message: str) -> None:
-        if not isValid(self) or not self.isVisible():
+    def _refused(self, edit: object, message: str) -> None:
+        if not isValid(self) or not self.isVisible() or edit is not self._edit:
             self._document.noted.emit(message)
             return
         self._explain(message or "Cancelled.")
         self.line.setFocus()
 
     def _explain(self, message: str) -> None:
+        if not self._error and not message:
+            return
         if self._error:
             self._error.hide()
             self._error.deleteLater()

@@ -1,15 +1,15 @@
 """Everything about the selected node or value, or about the graph when nothing is selected."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QScrollArea, QVBoxLayout
+from PySide6.QtWidgets import QScrollArea
 from shiboken6 import isValid
 
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.panels.field import Field
-from onnxgraft.gui.panels.form import ITEMS, Form
+from onnxgraft.gui.panels.form import Form
+from onnxgraft.gui.panels.later import Later
 from onnxgraft.gui.panels.pages import graphs, nodes, values
-from onnxgraft.gui.widgets import Surface
 from onnxgraft.model.analysis import schemas
 
 
@@ -23,26 +23,32 @@ class Inspector(QScrollArea):
         self._document = document
         self._shown = document.site, document.selection
         self._fetching: Job | None = None
-        # Pages come and go inside this: moving one to another parent would style all its widgets again.
-        self._holder = Surface("panel")
-        self._column = QVBoxLayout(self._holder)
-        self._column.setContentsMargins(0, 0, 0, 0)
-        self.setWidget(self._holder)
-        self.form = Form(self._holder, document)
-        document.selection_changed.connect(self._rebuild)
+        self.form = Form(document)
+        self.setWidget(self.form)
+        self.later = Later(self, self._rebuild)
+        self.form.finished.connect(self.finished)
+        self.form.outgrown.connect(self._rebuild)
+        document.selection_changed.connect(self._follow)
         document.facts.types_changed.connect(self._refresh)
 
     @property
     def is_busy(self) -> bool:
-        return self._fetching is not None
+        return self._fetching is not None or self.later.isActive()
+
+    def _follow(self) -> None:
+        self.later.request()
+        if self.isAncestorOf(self.window().focusWidget()):  # the next key must find the page up to date
+            self.later.finish()
 
     def start_renaming(self) -> None:
+        self.later.finish()
         if self.form.fields:
             self.ensureWidgetVisible(self.form.fields[0])
             self.form.fields[0].start()
 
     def start_at(self, *headings: str) -> None:
         """Give the keyboard to the first field under one of these headings, or else to its link."""
+        self.later.finish()
         under = [each for (heading, _, _), each in self.form.controls.items() if heading in headings]
         if control := max(under, key=lambda each: isinstance(each, Field), default=None):
             self.ensureWidgetVisible(control, 0, 160)
@@ -70,24 +76,15 @@ class Inspector(QScrollArea):
         is_renamed = is_edited and old.nodes == new.nodes and len(old) == len(new)
         return site.graph.id is document.site.graph.id and (old == new or is_renamed)
 
-    def _rebuild(self, limit: int = 0) -> None:
-        old, is_same, focus = self.form, self._is_same_subject(), self.window().focusWidget()
+    def _rebuild(self) -> None:
+        is_same = self._is_same_subject()
         self._shown = self._document.site, self._document.selection
-        self.form = self._page(limit or (old.limit if is_same else ITEMS))
-        self._column.addWidget(self.form)
-        self.form.show()
-        if old.isAncestorOf(focus) and not (is_same and self.form.take_keyboard_from(old, focus)):
-            self.finished.emit()
-        old.hide()
-        old.deleteLater()  # not at once: one of its links may be what was clicked
+        self.form.write(self._page, is_same_subject=is_same)
         if not is_same:
             self.verticalScrollBar().setValue(0)
 
-    def _page(self, limit: int) -> Form:
-        document, form = self._document, Form(self._holder, self._document, limit)
-        form.finished.connect(self.finished)
-        form.more_requested.connect(lambda: self._rebuild(4 * limit))
-        selection = document.selection
+    def _page(self, form: Form) -> None:
+        document, selection = self._document, self._document.selection
         if selection.nodes:
             self._fetch_schemas()
         if len(selection) > 1:
@@ -100,4 +97,3 @@ class Inspector(QScrollArea):
             graphs.model(form)
         else:
             graphs.inner(form)
-        return form

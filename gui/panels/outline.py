@@ -17,7 +17,9 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.panels.contents import ADD, MORE, ORDER, ORDERS, PAGE, Contents, Key, Row
+from onnxgraft.gui.panels.later import Later
 from onnxgraft.gui.widgets import tooltip
+from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.sites import all_sites, site_of
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ class Outline(QTreeWidget):
         self._document = document
         self._contents = Contents()
         self._items: dict[Key, _Item] = {}
-        self.listing = Latest()
+        self.listing, self.later = Latest(), Later(self, self._list_in_background)
         self.itemClicked.connect(self._go)
         self.itemActivated.connect(self._go)
         self.itemExpanded.connect(self._toggled)
@@ -70,12 +72,19 @@ class Outline(QTreeWidget):
 
     def _relist(self) -> None:
         site = self._document.site
-        listing = partial(self._contents.rows, site)
         if sum(len(it.graph.nodes) + len(it.graph.initializers) for it in all_sites(site.model)) > _AT_ONCE:
-            self.listing.request(listing, self._fill)
+            self.later.request()
         else:
+            self.later.stop()
             self.listing.cancel()
-            self._fill(listing())
+            self._fill(self._contents.rows(site))
+
+    def _list_in_background(self) -> None:
+        self.listing.request(partial(self._contents.rows, self._document.site), self._fill)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.later.isActive() or self.listing.is_busy
 
     def _fill(self, rows: list[Row]) -> None:
         if not isValid(self):
@@ -108,20 +117,16 @@ class Outline(QTreeWidget):
             QTimer.singleShot(0, self, self._relist)  # not while Qt still works on the item
 
     def _mark(self) -> None:
-        """The row of the selected value or module, or else of the graph that is shown."""
-        graph, selection, current = self._document.site.graph.id, self._document.selection, self.currentItem()
+        """The row of the selected value, of the module that holds the selection, or of the graph shown."""
+        graph, selection = self._document.site.graph, self._document.selection
         names = selection.values if len(selection) == 1 else ()
+        touched = modules_of(graph).holding(selection.nodes) if selection.nodes else ()
+        around = [each for each in touched if selection.nodes <= each.ids]
         keys: list[Key] = [
-            *((title, graph, name) for title in ("Inputs", "Outputs", "Weights") for name in names),
-            (graph,),
+            *((title, graph.id, name) for title in ("Inputs", "Outputs", "Weights") for name in names),
+            *(("Modules", graph.id, each.path) for each in reversed(around)),
+            (graph.id,),
         ]
-        if (
-            isinstance(current, _Item)
-            and current.row.key[0] == "Modules"
-            and selection
-            and current.row.selection() == selection
-        ):
-            keys.insert(0, current.row.key)
         self.clearSelection()
         if item := next(filter(None, map(self._items.get, keys)), None):
             item.setSelected(True)

@@ -9,11 +9,10 @@ from onnxgraft.gui.tensors.plots import Heatmap, Histogram
 from onnxgraft.gui.tensors.sheet import Sheet
 from onnxgraft.gui.tensors.table import Table
 from onnxgraft.gui.widgets import Link, Text
-from onnxgraft.model.analysis.statistics import Statistics, statistics
+from onnxgraft.model.analysis.statistics import FIGURES, Statistics, statistics
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import element_text
 
-_FIGURES = ("min", "max", "mean", "std", "NaN", "Inf", "zeros", "count")
 _MAX_UNPLOTTED = 8  # elements
 _MEASURES = {"O": "Figures are for the lengths.", "c": "Figures are for the magnitudes."}
 
@@ -28,7 +27,7 @@ class ArrayView(QWidget):
         self.axes: dict[int, QSpinBox] = {}
         self._slicing = Latest()
         self.histogram, self.heatmap, self.table = Histogram(), Heatmap(), Table(is_editable=is_editable)
-        self.figures = {name: Text() for name in _FIGURES}
+        self.figures = {name: Text() for name in FIGURES}
         self._axis_row, self.reading = QHBoxLayout(), Text(role="muted")
         self.reading.setMinimumWidth(1)
         self._to_bad = Link("Go to the first NaN or Inf", self._go_to_bad)
@@ -50,8 +49,8 @@ class ArrayView(QWidget):
             grid.addWidget(Text(name, "muted"), at // 2, at % 2 * 2)
             grid.addWidget(figure, at // 2, at % 2 * 2 + 1)
             grid.setColumnStretch(at % 2 * 2 + 1, 1)
-        grid.addWidget(self.histogram, len(_FIGURES) // 2, 0, 1, 4)
-        grid.setRowStretch(len(_FIGURES) // 2, 1)
+        grid.addWidget(self.histogram, len(FIGURES) // 2, 0, 1, 4)
+        grid.setRowStretch(len(FIGURES) // 2, 1)
         parts = QSplitter(handleWidth=1)
         for part in (summary, self.heatmap, self.table):
             parts.addWidget(part)
@@ -118,13 +117,10 @@ class ArrayView(QWidget):
 
     def _measured(self, sheet: Sheet, found: Statistics) -> None:
         self.statistics = found
-        numbers = map(_number_text, (found.low, found.high, found.mean, found.deviation))
-        share = found.zeros / max(1, found.count)
-        zeros = f"{share:.1%}" if found.count > 999 and 0.001 <= share < 0.999 else f"{found.zeros:,}"
-        texts = (*numbers, f"{found.nans:,}", f"{found.infinities:,}", zeros, f"{found.count:,}")
-        for (name, figure), text in zip(self.figures.items(), texts, strict=True):
+        for name, text in found.figures().items():
+            figure = self.figures[name]
             figure.setText(text)
-            figure.setProperty("role", "error" if name in ("NaN", "Inf") and text != "0" else "")
+            figure.setProperty("role", "error" if name in found.alarming else "")
             figure.style().polish(figure)
         self._to_bad.setVisible(found.first_bad is not None)
         self.histogram.show_statistics(found)
@@ -138,9 +134,3 @@ class ArrayView(QWidget):
         if (sheet := self.table.sheet).has(row, column):
             text = printable(element_text(sheet.value(row, column))[:80])
             self.reading.setText(f"{sheet.coordinates(row, column)} = {text}" if sheet.shape else text)
-
-
-def _number_text(number: object) -> str:
-    if number is None:
-        return "none"
-    return str(number) if str(number).lstrip("-").isdigit() and len(str(number)) < 10 else f"{number:.4g}"

@@ -9,6 +9,7 @@ from typing import Any
 from onnxgraft.model.files.arrays import Array, widened
 from onnxgraft.model.graph import progress
 
+FIGURES = ("min", "max", "mean", "std", "NaN", "Inf", "zeros", "count")
 _BLOCK = 1 << 18  # elements
 _BINS = 48
 
@@ -28,6 +29,25 @@ class Statistics:
     deviation: float | None = None
     edges: tuple[float, ...] = ()
     heights: tuple[int, ...] = ()
+
+    def figures(self) -> dict[str, str]:
+        """Briefly, by the names in `FIGURES`."""
+        numbers = map(_number_text, (self.low, self.high, self.mean, self.deviation))
+        share = self.zeros / max(1, self.count)
+        zeros = f"{share:.1%}" if self.count > 999 and 0.001 <= share < 0.999 else f"{self.zeros:,}"
+        texts = (*numbers, f"{self.nans:,}", f"{self.infinities:,}", zeros, f"{self.count:,}")
+        return dict(zip(FIGURES, texts, strict=True))
+
+    @property
+    def alarming(self) -> list[str]:
+        """The figures that should be zero, and are not."""
+        return [name for name, count in (("NaN", self.nans), ("Inf", self.infinities)) if count]
+
+
+def _number_text(number: object) -> str:
+    if number is None:
+        return "none"
+    return str(number) if str(number).lstrip("-").isdigit() and len(str(number)) < 10 else f"{number:.4g}"
 
 
 def as_numbers(array: Array) -> Array:

@@ -32,6 +32,10 @@ MAX_BYTES = 2**31  # of what is brought into memory at once
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
+    import numpy as np
+
+    if element(code).name in np.sctypeDict:  # loading onnx would stall the window
+        return np.dtype(element(code).name)
     import onnx
 
     try:

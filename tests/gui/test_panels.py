@@ -77,7 +77,7 @@ def on_disk(user):
 
 
 def listed(user):
-    wait_until(lambda: (spin(), not user.tab.outline.listing.is_busy)[1])
+    wait_until(lambda: (spin(), not user.tab.outline.is_busy)[1])
     return {each.value().text(0): each.value() for each in QTreeWidgetItemIterator(user.tab.outline)}
 
 

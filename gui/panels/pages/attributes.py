@@ -5,7 +5,6 @@ from functools import partial
 
 from onnxgraft.gui.dialogs.attributes import attribute_dialog, setting
 from onnxgraft.gui.panels.form import Form
-from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import AddBody
 from onnxgraft.model.analysis import schemas, summary
 from onnxgraft.model.analysis.choices import choices, names_element
@@ -68,12 +67,9 @@ def _row(form: Form, site: Site, nodes: list[Node], parameter: Parameter) -> Non
         text = next(iter(texts)) if len(texts) == 1 else None
         default = parameter.default and _text(decode(Attribute, parameter.default), is_element)
         hint = f"{default} (default)" if default else f"{kind}, required" if parameter.is_required else kind
-        field = form.field(
-            label, text or "", partial(setting, site, nodes, name), "various" if text is None else hint, tip
-        )
-        field.line.setCursorPosition(0)
-        if offered := ELEMENT_NAMES if is_element else schemas.is_ready() and choices(site, node, name):
-            field.choose_from(offered)
+        hint = "various" if text is None else hint
+        offered = ELEMENT_NAMES if is_element else choices(site, node, name) if schemas.is_ready() else ()
+        form.field(label, text or "", partial(setting, site, nodes, name), hint, tip, offered).show_start()
     if any(held) and len(nodes) == 1:
         _offers(form, site, node, parameter, kind, has_field=None not in texts)
     elif len(texts) > 1 and not parameter.is_required:
@@ -81,12 +77,7 @@ def _row(form: Form, site: Site, nodes: list[Node], parameter: Parameter) -> Non
     if doc:
         brief = re.split(r"(?<=[a-z)]{2}\.) ", doc.removeprefix("(Optional) "))[0]
         brief = brief if len(brief) <= _DOC_LENGTH else f"{brief[:_DOC_LENGTH].rpartition(' ')[0]}…"
-        form.wide(
-            note := Text(
-                brief[:1].upper() + brief[1:] if brief.split()[0] != name else brief, "help", wrap=True
-            )
-        )
-        note.setToolTip(tooltip(doc))
+        form.wide(form.text(brief if brief.startswith(name) else brief[:1].upper() + brief[1:], "help", doc))
 
 
 def _text(attribute: Attribute | None, is_element: bool) -> str | None:

@@ -8,7 +8,6 @@ from onnxgraft.gui.dialogs.interface import new_import, new_input, new_output
 from onnxgraft.gui.dialogs.notes import notes_of_graph, notes_of_model
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
-from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Edit, RenameFunction, SetFunctionAttributes, SetIRVersion, SetProperties
 from onnxgraft.model.analysis import summary
 from onnxgraft.model.analysis.entries import entry_text
@@ -23,13 +22,11 @@ def model(form: Form) -> None:
     model, graph = site.model, site.graph
     form.title("Model")
     form.field("Graph", graph.name, lambda text: SetProperties(graph_name=text), "no name")
-    form.row(
-        "Weights", form.live(Text(wrap=True), lambda: facts.summary.weights_text if facts.summary else "…")
-    )
+    form.row("Weights", form.live(form.text(), lambda: facts.summary.weights_text if facts.summary else "…"))
     form.row(
         "Shapes",
         form.live(
-            Text(wrap=True), lambda: f"As in the file: {why}" if (why := facts.types.failure) else "Inferred"
+            form.text(), lambda: f"As in the file: {why}" if (why := facts.types.failure) else "Inferred"
         ),
     )
     inputs = summary.fed_inputs(model)
@@ -46,13 +43,19 @@ def model(form: Form) -> None:
     form.field("IR version", str(model.ir_version), lambda text: SetIRVersion(interface.whole(text)))
     form.heading("Origin")
     form.field("Producer", model.producer, lambda text: SetProperties(producer=text), "a tool's name")
-    form.field("", model.producer_version, lambda text: SetProperties(producer_version=text), "its version")
+    form.field(
+        "Its version",
+        model.producer_version,
+        lambda text: SetProperties(producer_version=text),
+        "such as 2.1",
+    )
+    form.heading("Identity")
     form.field("Domain", model.domain, lambda text: SetProperties(domain=text), "such as com.example")
     form.field(
         "Version",
         str(model.version or ""),
         lambda text: SetProperties(version=interface.whole(text or "0")),
-        "the model's, a whole number",
+        "a whole number",
     )
     rows.notes(form, notes_of_model(model))
     rows.notes(form, notes_of_graph(site), "Notes on the graph")
@@ -68,7 +71,7 @@ def inner(form: Form) -> None:
         form.field(
             "Name", graph.name, lambda text: SetProperties(graph_name=text, scope=site.scope), "no name"
         )
-    form.row("Scope", Link(site.label, None))
+    form.row("Scope", form.label(site.label))
     _interface(form, list(graph.input_names))
     if isinstance(graph, Function):
         _signature(form, site, graph)

@@ -2,25 +2,29 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 
 from onnxgraft.gui import operators
+from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.notes import notes_of_node
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import attributes, rows
-from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import AddWeight, Connect, Edit, Rename, SetNodeOutput
 from onnxgraft.model.analysis import schemas
 from onnxgraft.model.analysis.entries import is_literal
 from onnxgraft.model.analysis.feeding import constant_for
+from onnxgraft.model.analysis.hierarchy import Module, modules_of, weight_count
 from onnxgraft.model.analysis.schemas import Schema, Slot
-from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.analysis.summary import count_text
+from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import captures
-from onnxgraft.model.graph.records import Node
+from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.words import counted
 
 _ANY = (Slot("", "variadic"),)  # the slots of a custom operator
+_GROUP_ACTIONS = "Extract…", "Make all like this one function…", "Delete and reconnect"
 _HINTS = {"single": "a value, or numbers", "optional": "optional", "variadic": "add one"}
 
 
@@ -45,6 +49,7 @@ def one(form: Form, node: Node) -> None:
         form.field(slot.name, name, partial(_naming, site, node, at, name), "name it to add it", _tip(slot))
         if name:
             rows.under_slot(form, name)
+    rows.glance(form, _weights(site, node, schema))
     rows.notes(form, notes_of_node(site, node))
     if schema and schema.doc:
         _documentation(form, schema.doc)
@@ -52,12 +57,23 @@ def one(form: Form, node: Node) -> None:
 
 def several(form: Form, nodes: list[Node], values: frozenset[str]) -> None:
     counts = (counted(len(items), noun) for items, noun in ((nodes, "node"), (values, "value")) if items)
-    form.title(", ".join(counts))
+    site, size = form.document.site, ", ".join(counts)
+    group = None if values else _group(site, form.document.selection.nodes)
+    form.title(group.label if group else size, size if group else "")
+    if group:
+        form.row("Path", form.text(printable("/".join(group.path))))
     if nodes:
+        form.row("Weights", count_text(weight_count(site.index, nodes)))
+        for name in _GROUP_ACTIONS:
+            form.wide(form.link(name, form.action(name.rstrip("…"))))
         attributes.section(form, nodes)
     for operator, count in form.section("Operators", Counter(node.op_type for node in nodes).most_common()):
         form.row(operator, f"{count:,}")
     rows.values(form, form.section("Values", sorted(values)))
+
+
+def _group(site: Site, ids: frozenset[int]) -> Module | None:
+    return next((each for each in modules_of(site.graph).holding(ids) if each.ids == ids), None)
 
 
 def _inputs(form: Form, site: Site, node: Node, schema: Schema | None) -> None:
@@ -66,8 +82,16 @@ def _inputs(form: Form, site: Site, node: Node, schema: Schema | None) -> None:
         rows.completing_values(form.field(slot.name, name, feeding, _HINTS[slot.option], _tip(slot)), site)
         if name:
             rows.under_slot(form, name)
-    if any(find_constant(site, name) for name in node.inputs[: form.limit]):
+    if any(find_constant(site, name) for name in node.inputs):
         form.row("", form.link("View its weights", form.action("View tensor")))
+
+
+def _weights(site: Site, node: Node, schema: Schema | None) -> Iterator[tuple[str, Weight]]:
+    if own := constant_of(node):
+        yield "Values", own
+    for slot, name in _slots(site, node, schema, side=0):
+        if weight := find_constant(site, name):
+            yield f"Weight {slot.name}", weight
 
 
 def _slots(site: Site, node: Node, schema: Schema | None, side: int) -> list[tuple[Slot, str]]:
@@ -110,12 +134,9 @@ def _documentation(form: Form, doc: str) -> None:
     """Its first paragraph, and the rest on request."""
     first, _, rest = re.sub(r"(?<=\S) *\n(?=[A-Za-z(`][^`])", " ", doc).partition("\n\n")
     form.heading("Documentation")
-    form.wide(Text(first, "muted", wrap=True))
-
-    def unfold() -> None:
-        more.hide()
+    form.wide(form.text(first, "muted"))
+    if form.unfolded("Documentation"):
         for paragraph in rest.split("\n\n"):
-            form.wide(Text(paragraph, "muted", wrap=True))
-
-    if rest:
-        form.wide(more := Link("Read on", unfold))
+            form.wide(form.text(paragraph, "muted"))
+    elif rest:
+        form.offer_more("Documentation", "Read on")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from math import prod
 
 from PySide6.QtCore import Qt
 
@@ -9,14 +10,15 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.notes import Notes, Subject
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import Form
+from onnxgraft.gui.panels.glance import COUNTS, Glance
 from onnxgraft.gui.selection import Selection
-from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.gui.widgets import Link
 from onnxgraft.model.analysis import summary
 from onnxgraft.model.graph.constants import find_constant
-from onnxgraft.model.graph.records import Node
+from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
 
-_NOTE_LENGTH = 300  # characters
+_NOTE_LENGTH = 80  # characters, until it is unfolded
 
 
 def description(form: Form, site: Site, name: str) -> str:
@@ -29,16 +31,33 @@ def values(form: Form, names: Iterable[str]) -> None:
     site = form.document.site
     for name in names:
         form.wide(form.link(name, partial(form.document.show, site, Selection.of(name))))
-        form.wide(form.live(Text(role="muted", wrap=True), partial(description, form, site, name)))
+        form.wide(form.live(form.text(role="muted"), partial(description, form, site, name)))
 
 
 def under_slot(form: Form, name: str) -> None:
     """The value's type, as the way to it. Tab passes it by, and goes from field to field."""
     site = form.document.site
-    link = Link("", partial(form.document.show, site, Selection.of(name)))
-    link.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    link.setProperty("role", "aside")
+    go = partial(form.document.show, site, Selection.of(name))
+
+    def make() -> Link:
+        link = Link("", go)
+        link.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        link.setProperty("role", "aside")
+        return link
+
+    link = form.widget("aside", make)
+    link.point("", go)
     form.row("", form.live(link, partial(description, form, site, name)))
+
+
+def glance(form: Form, weights: Iterable[tuple[str, Weight]]) -> None:
+    """At the largest of these, each under its label."""
+    worthy = [each for each in weights if each[1].count in COUNTS and prod(each[1].dims) in COUNTS]
+    if worthy:
+        label, weight = max(worthy, key=lambda each: each[1].count)
+        form.heading(label)
+        form.wide(histogram := form.widget(Glance, Glance))
+        histogram.show_weight(weight)
 
 
 def node(form: Form, site: Site, node: Node) -> None:
@@ -48,15 +67,17 @@ def node(form: Form, site: Site, node: Node) -> None:
 
 def notes(form: Form, subject: Subject, heading: str = "Notes") -> None:
     record = subject.record
-    is_empty = not record.doc and not record.metadata
-    form.heading(heading, "Add…" if is_empty else "Edit…", form.dialog(partial(Notes, subject=subject)))
-    if record.doc:
-        form.wide(Text(record.doc, wrap=True))
-    for entry in record.metadata[: form.limit]:
-        form.wide(Link(entry.key, None))
-        form.wide(Text(entry.value[:_NOTE_LENGTH] + "…" * (len(entry.value) > _NOTE_LENGTH), wrap=True))
-    if len(record.metadata) > form.limit:
-        form.wide(Text(f"and {len(record.metadata) - form.limit:,} more", "muted"))
+    editing = form.dialog(partial(Notes, subject=subject))
+    texts = [("", record.doc)] * bool(record.doc) + [(it.key, it.value) for it in record.metadata]
+    for key, text in form.section(heading, texts, "Edit…" if texts else "Add…", editing):
+        if key:
+            form.wide(form.label(key))
+        brief = text.strip().partition("\n")[0][:_NOTE_LENGTH]
+        if brief == text.strip() or form.unfolded((heading, key)):
+            form.wide(form.text(text))
+        else:
+            form.wide(form.text(f"{brief}…"))
+            form.offer_more((heading, key), "Read on")
 
 
 def completing_values(field: Field, site: Site) -> None:

@@ -7,7 +7,6 @@ from onnxgraft.gui.dialogs.interface import to_constant
 from onnxgraft.gui.dialogs.notes import notes_of_value
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
-from onnxgraft.gui.widgets import Text
 from onnxgraft.model import ConnectOutput, Rename
 from onnxgraft.model.analysis import summary
 from onnxgraft.model.files.sides import SideData
@@ -36,17 +35,17 @@ def one(form: Form, name: str) -> None:
         declared = form.field(
             "Type", str(info.type or ""), partial(interface.retyping, site, info), "float32[batch, 3]"
         )
-        declared.line.setCursorPosition(0)
+        declared.show_start()
         if site.is_main:
             form.row("", form.link("Cast or transpose…", form.action("Change element types and layouts")))
     else:
         form.row(
-            "Type", form.live(Text(wrap=True), lambda: str(document.facts.types.of(site, name) or "unknown"))
+            "Type", form.live(form.text(), lambda: str(document.facts.types.of(site, name) or "unknown"))
         )
     if constant:
         _contents(form, name, constant)
     if not owner:
-        form.wide(Text("Nothing produces this value, so the model cannot run.", "error", wrap=True))
+        form.wide(form.text("Nothing produces this value, so the model cannot run.", "error"))
         if not site.parent:
             form.wide(form.link("Make it an input…", form.action("Add an input")))
     for node in form.section("Made by", index.producers.get(name, ())):
@@ -82,9 +81,10 @@ def _contents(form: Form, name: str, constant: Weight) -> None:
     if contents := summary.contents_text(constant, limit=1024):
         form.row("Values", contents)
     if isinstance(constant, Tensor) and isinstance(data := constant.side_data, SideData):
-        form.row("Side file", Text(data.fault or data.location, "error" if data.fault else "", wrap=True))
+        form.row("Side file", form.text(data.fault or data.location, "error" if data.fault else ""))
     form.row("", form.link("View and edit the values", view))
     form.row("", form.link("Turn into an input", form.action("Turn into an input")))
+    rows.glance(form, [("Values", constant)])
 
 
 def _place(form: Form, side: str, at: int, count: int) -> None:

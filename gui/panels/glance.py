@@ -1,0 +1,81 @@
+"""A weight's histogram and figures, small enough for the inspector."""
+
+from math import sqrt
+
+from PySide6.QtCore import QRectF, Qt, QTimer
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
+from shiboken6 import isValid
+
+from onnxgraft.gui import theme
+from onnxgraft.gui.jobs import Latest
+from onnxgraft.model import OnnxgraftError
+from onnxgraft.model.analysis.statistics import Statistics, statistics
+from onnxgraft.model.files.arrays import to_array
+from onnxgraft.model.graph.records import Weight
+
+COUNTS = range(9, 2**24 + 1)  # the elements of a weight that is worth a glance, and quick to measure
+_DWELL = 150  # milliseconds
+_BARS, _LINE = 56, 17  # pixels
+
+
+class Glance(QWidget):
+    """The weight is read only once this has been in view for a moment, and off the window's thread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFixedHeight(_BARS + 2 * _LINE + 4)
+        self.found: Statistics | str = ""  # or why there is nothing
+        self._weight: Weight | None = None
+        self._measuring = Latest()
+        self._dwelling = QTimer(self, singleShot=True, interval=_DWELL)
+        self._dwelling.timeout.connect(self._measure)
+
+    def show_weight(self, weight: Weight) -> None:
+        if weight is not self._weight:
+            self._weight = weight
+            self._dwelling.stop()
+            self._measuring.cancel()
+            self._show("")
+
+    def _measure(self) -> None:
+        def work() -> Statistics | str:
+            assert weight
+            try:
+                return statistics(to_array(weight))
+            except OnnxgraftError as error:
+                return str(error)
+
+        weight = self._weight
+        self._measuring.request(work, self._show)
+
+    def _show(self, found: Statistics | str) -> None:
+        if isValid(self):
+            self.found = found
+            self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not self.found and not self._dwelling.isActive():
+            self._dwelling.start()
+        with QPainter(self) as painter:
+            painter.setFont(theme.font(11))
+            painter.setPen(theme.current().muted)
+            if isinstance(self.found, str):
+                painter.drawText(self.rect(), Qt.TextFlag.TextWordWrap, self.found)
+            else:
+                self._draw(painter, self.found)
+
+    def _draw(self, painter: QPainter, found: Statistics) -> None:
+        """As in the tensor's own page, bars are as high as the square root of their counts."""
+        colours, width = theme.current(), self.width()
+        step, most = width / max(1, len(found.heights)), max(found.heights, default=1)
+        for at, count in enumerate(found.heights):
+            height = count and max(1, _BARS * sqrt(count / most))
+            painter.fillRect(QRectF(at * step, _BARS - height, step - 1, height), colours.accent)
+        sides = Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignHCenter, Qt.AlignmentFlag.AlignRight
+        figures = found.figures()
+        for row, names in enumerate((("min", "mean", "max"), ("zeros", "NaN", "Inf"))):
+            for name, side in zip(names, sides, strict=True):
+                painter.setPen(colours.error if name in found.alarming else colours.muted)
+                line = QRectF(0, _BARS + 5 + row * _LINE, width, _LINE)
+                painter.drawText(line, side, f"{name} {figures[name]}")

@@ -1,0 +1,30 @@
+"""Lets the canvas show a change before the panels spend time on it."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, QTimer
+
+_PATIENCE = 120  # milliseconds
+
+
+class Later(QTimer):
+    """Once started, it calls `work` when it is hurried, or else after a moment."""
+
+    def __init__(self, parent: QObject, work: Callable[[], None]) -> None:
+        super().__init__(parent, singleShot=True)
+        self._work = work
+        self.timeout.connect(work)
+
+    def request(self) -> None:
+        if not self.isActive():
+            self.start(_PATIENCE)
+
+    def hurry(self) -> None:
+        """After the events that are waiting: this can be called while painting."""
+        if self.isActive():
+            self.start(0)
+
+    def finish(self) -> None:
+        if self.isActive():
+            self.stop()
+            self._work()
