@@ -127,7 +127,7 @@ def test_made_up_inputs_follow_the_seed_the_given_inputs_and_a_limit():
         made_up(text, sizes={"n": 10**10})
 
 
-@pytest.mark.parametrize("name", REAL if IS_FULL else ["minilm", "ppocr_det", "silero_vad"])
+@pytest.mark.parametrize("name", REAL if IS_FULL else ["minilm", "silero_vad"])
 def test_real_models_run_on_made_up_inputs_as_in_plain_onnxruntime(name):
     outcome = running.run_model(load(real_model(name)), RunSettings())
     for value in outcome.outputs.values():

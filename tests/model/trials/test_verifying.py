@@ -191,7 +191,7 @@ def test_an_inlined_model_is_the_same():
     assert verify(model, InlineFunctions().apply(model))
 
 
-@pytest.mark.parametrize("name", REAL if IS_FULL else ["silero_vad", "smollm2_2layers_functions"])
+@pytest.mark.parametrize("name", REAL if IS_FULL else ["silero_vad"])
 def test_a_real_model_is_identical_to_its_disguise(name, tmp_path):
     onnx.save(disguise(onnx.load(real_model(name)), random.Random(0)), tmp_path / "disguised.onnx")
     found = verify(load(real_model(name)), load(tmp_path / "disguised.onnx"))
