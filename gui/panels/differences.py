@@ -107,7 +107,9 @@ class DifferencesPage(QWidget):
 
     def _show(self, outcome: tuple[list[Difference], Overlay | None]) -> None:
         self._found, self._overlay = outcome
-        self.summary.setText(tally(self._found))
+        self.summary.setText(tally(each for each in self._found if each.change != "renamed"))
+        renamed = sum(each.change == "renamed" for each in self._found)
+        self.names.setText(f"Names too ({renamed:,})" if renamed else "Names too")
         self._list()
         if self.isVisible():
             self._document.set_overlay(self._overlay)
@@ -120,7 +122,7 @@ class DifferencesPage(QWidget):
             if (self.names.isChecked() or each.change != "renamed")
             and all(word in f"{each.change} {each.subject} {each}".casefold() for word in words)
         ]
-        self._listed = []
+        self._listed = []  # clearing moves the current row
         self.list.clear()
         self._listed = differences[:_MAX_ROWS]
         icons = {change: _swatch(colour) for change, colour in _COLOURS.items()}

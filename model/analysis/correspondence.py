@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
+from onnxgraft.model.analysis.narrowing import Common, narrowed
 from onnxgraft.model.analysis.vertices import CALL, INPUT, OUTER, OUTPUT, WEIGHT, Flow, Vertex
 from onnxgraft.model.graph import progress
-from onnxgraft.model.graph.records import FunctionKey, Model
+from onnxgraft.model.graph.records import FunctionKey, Graph, Model
 from onnxgraft.model.graph.sites import Site, main_site, root_sites
 
 Key = Callable[[Vertex], Hashable]  # None stands for no evidence
@@ -21,15 +22,25 @@ _MAX_SKIPPED = 3  # nodes in a row that one side may have put on an edge
 
 def corresponding_values(old: Model, new: Model) -> dict[str, str]:
     """Each value of `old`'s main graph that has a counterpart in `new`, with its name there."""
-    return Match(main_site(old), main_site(new), _Functions.of(old, new)).values
+    match = Match(main_site(old), main_site(new), _Functions.of(old, new))
+    return {
+        name: other
+        for vertex in match.flows[0].vertices
+        if vertex.twin
+        for name, other in zip(vertex.names, vertex.twin.names, strict=False)
+        if name and other
+    }
 
 
 def matches(old: Model, new: Model) -> Iterator[Match]:
-    """The main graphs, then the functions that have one name or are called in the same place."""
+    """The main graphs, then the functions that have one name or are called in the same place.
+
+    What the two plainly have in common is left out.
+    """
     functions = _Functions.of(old, new)
-    yield Match(main_site(old), main_site(new), functions)
+    functions.pairs.insert(0, (main_site(old), main_site(new)))
     for one, other in functions.pairs:  # it grows meanwhile
-        yield Match(one, other, functions)
+        yield Match(one, other, functions, narrowed(one.graph, other.graph, functions.nameless))
 
 
 @dataclass
@@ -56,22 +67,21 @@ class _Functions:
 class Match:
     """Two graphs whose vertices know their twins, and the matches of the bodies of twin nodes."""
 
-    def __init__(self, old: Site, new: Site, functions: _Functions) -> None:
+    def __init__(
+        self, old: Site, new: Site, functions: _Functions, parts: tuple[Graph, Graph, Common] | None = None
+    ) -> None:
         self.old, self.new, self._functions = old, new, functions
-        self.flows = Flow(old.graph, functions.nameless), Flow(new.graph, functions.nameless)
+        one, other, common = parts or (old.graph, new.graph, {})
+        self.flows = Flow(one, functions.nameless), Flow(other, functions.nameless)
         self.bodies: dict[Vertex, list[Match]] = {}
         self._free = [flow.vertices for flow in self.flows]
-        self._match()
-        self.values = {
-            name: other
-            for vertex in self.flows[0].vertices
-            if vertex.twin
-            for name, other in zip(vertex.names, vertex.twin.names, strict=False)
-            if name and other
-        }
+        self._match(common)
 
-    def _match(self) -> None:
+    def _match(self, common: Common) -> None:
         labels = self._pair_interface()
+        if common:
+            self._pair_by(lambda it: (own := it.node or it.weight) and common.get(own, own))
+            self._pair_by(lambda it: it.names if it.kind == OUTER else None)
         # Versions of one opened model share their untouched weights, and the ids of their nodes.
         self._pair_by(lambda it: it.node.id if it.node else it.weight)
         if not self._remain():

@@ -202,7 +202,7 @@ class _Comparison:
             was = operator_name(old) + f":{old.overload}" * bool(old.overload)
             yield "changed", "node", f"was a {was}"
         for slot, (was, now) in enumerate(zip_longest(old.inputs, new.inputs, fillvalue="")):
-            if not _is_same_value(chain, was, now):
+            if not _is_same_value(chain, was, now) and not _is_made_anew(chain, was, now):
                 now, was = (repr(each) if each else "omitted" for each in (now, was))
                 other = f"not {was}" if was != now else "which is another value than before"
                 yield "changed", "node", f": input {slot} is now {now}, {other}"
@@ -259,6 +259,12 @@ def _is_same_value(chain: list[Match], old: str, new: str) -> bool:
         return old == new
     (one, at), (other, other_at) = _maker(chain, 0, old), _maker(chain, 1, new)
     return at == other_at and (one.twin is other or (one.kind == other.kind == OUTER and old == new))
+
+
+def _is_made_anew(chain: list[Match], old: str, new: str) -> bool:
+    """Whether one value's maker was removed and another added. That is listed, and its readers are not."""
+    makers = (_maker(chain, side, name)[0] for side, name in enumerate((old, new)))
+    return old == new and not any(each.twin or each.kind == OUTER for each in makers)
 
 
 def _maker(chain: list[Match], side: int, name: str) -> tuple[Vertex, int]:

@@ -17,7 +17,7 @@ class Place:
     name: str  # of a value, else of a node or, where that has none, of its output
     site: Site = field(repr=False)
     node: Node | None = field(default=None, repr=False)
-    is_value: bool = False
+    is_value: bool = field(default=False, repr=False)
 
     @property
     def scope(self) -> str:

@@ -9,6 +9,7 @@ import pytest
 
 from onnxgraft.cli.main import main
 from onnxgraft.model import load, save
+from onnxgraft.model.analysis import narrowing
 from onnxgraft.model.analysis.correspondence import corresponding_values
 from onnxgraft.model.analysis.diff import diff
 from onnxgraft.model.analysis.structure import structural_problems
@@ -17,6 +18,7 @@ from onnxgraft.model.files.sides import side_data
 from support.disguises import change_one, disguise
 from support.generated import random_model
 from support.models import BRANCHES, CALLS, CHAIN, parse, proto, weighted
+from support.oracle import graphs
 from support.shared import IS_FULL, REAL, public_models, real_model
 from support.tensors import CODES, sample
 
@@ -109,6 +111,23 @@ def test_nodes_put_on_many_edges_leave_the_rest_matched():
         node.input[0] = f"added{at}"
     found = kinds(diff(load(path), parse(disguise(copy, chance))))
     assert found == ["added node"] * 150 + ["changed node"] * 150
+
+
+def test_readers_of_a_value_that_is_made_anew_are_not_listed():
+    new = parse(CHAIN.replace("[b] k = Neg(h)", "p = Sin(h) q = Cos(h) k = Mul(p, q)"))
+    assert kinds(diff(parse(CHAIN), new)) == ["added node"] * 3 + ["removed node"]
+
+
+@pytest.mark.parametrize("seed", range(200 if IS_FULL else 25))
+def test_setting_aside_what_is_common_hides_no_difference(seed, monkeypatch):
+    monkeypatch.setattr(narrowing, "_LEAST_SHARE", 0)
+    chance = random.Random(seed)
+    old = parse(new := random_model(chance))
+    node = chance.choice([it for graph in graphs(new) for it in graph.node if it.input])
+    node.input[0] = chance.choice([name for it in new.graph.node for name in it.input])
+    found = kinds(diff(old, parse(new)))
+    monkeypatch.setattr(narrowing, "_LEAST_SHARE", 2)
+    assert found == kinds(diff(old, parse(new)))
 
 
 def test_values_correspond_across_names_and_a_change():
