@@ -39,7 +39,7 @@ def replace(arguments: Namespace) -> None:
         edit = api.ReplaceWithFunction(pattern, arguments.as_function, **options).as_replace(model)
     plan = edit.plan(model)
     write_model(arguments, result := plan.carried_out())
-    warn([*plan.skipped(_SHOWN), *raised_versions(model, result)])
+    warn([*plan.notes(_SHOWN), *raised_versions(model, result)])
     print(f"Replaced {counted(sum(not match.obstacle for match in plan.matches), 'place')}.")
 
 

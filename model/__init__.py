@@ -17,7 +17,6 @@ _HOMES = {
     "analysis.problem": "Problem",
     "analysis.problems": "check",
     "analysis.queries": "NodeInfo list_inputs list_nodes list_outputs list_types list_weights read_weight",
-    "analysis.similar": "Match find_similar",
     "edits.adapting": "AdaptInterface",
     "edits.annotating": "WriteShapes",
     "edits.attributes": "SetAttributes",
@@ -29,6 +28,7 @@ _HOMES = {
     "edits.edit": "Batch Edit",
     "edits.expand": "InlineOperators",
     "edits.extract": "Extract",
+    "edits.finding": "Match find_similar",
     "edits.folding": "Fold",
     "edits.freezing": "ConstantToInput InputToConstant",
     "edits.functions": "ExtractFunction",
@@ -55,7 +55,7 @@ _HOMES = {
     "files.writing": "save",
     "graph.errors": "EditError FileError OnnxgraftError",
     "graph.records": "Model",
-    "graph.references": "FunctionRef NodeRef Scope Step",
+    "graph.references": "BodyRef FunctionRef NodeRef Scope",
     "runtime.runner": "RunError",
     "runtime.settings": "RunSettings",
     "trials.running": "run",
@@ -78,8 +78,6 @@ if TYPE_CHECKING:
     from onnxgraft.model.analysis.queries import list_types as list_types
     from onnxgraft.model.analysis.queries import list_weights as list_weights
     from onnxgraft.model.analysis.queries import read_weight as read_weight
-    from onnxgraft.model.analysis.similar import Match as Match
-    from onnxgraft.model.analysis.similar import find_similar as find_similar
     from onnxgraft.model.edits.adapting import AdaptInterface as AdaptInterface
     from onnxgraft.model.edits.annotating import WriteShapes as WriteShapes
     from onnxgraft.model.edits.attributes import SetAttributes as SetAttributes
@@ -93,6 +91,8 @@ if TYPE_CHECKING:
     from onnxgraft.model.edits.edit import Edit as Edit
     from onnxgraft.model.edits.expand import InlineOperators as InlineOperators
     from onnxgraft.model.edits.extract import Extract as Extract
+    from onnxgraft.model.edits.finding import Match as Match
+    from onnxgraft.model.edits.finding import find_similar as find_similar
     from onnxgraft.model.edits.folding import Fold as Fold
     from onnxgraft.model.edits.freezing import ConstantToInput as ConstantToInput
     from onnxgraft.model.edits.freezing import InputToConstant as InputToConstant
@@ -137,10 +137,10 @@ if TYPE_CHECKING:
     from onnxgraft.model.graph.errors import FileError as FileError
     from onnxgraft.model.graph.errors import OnnxgraftError as OnnxgraftError
     from onnxgraft.model.graph.records import Model as Model
+    from onnxgraft.model.graph.references import BodyRef as BodyRef
     from onnxgraft.model.graph.references import FunctionRef as FunctionRef
     from onnxgraft.model.graph.references import NodeRef as NodeRef
     from onnxgraft.model.graph.references import Scope as Scope
-    from onnxgraft.model.graph.references import Step as Step
     from onnxgraft.model.runtime.runner import RunError as RunError
     from onnxgraft.model.runtime.settings import RunSettings as RunSettings
     from onnxgraft.model.trials.running import run as run

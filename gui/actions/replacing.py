@@ -25,6 +25,13 @@ def _find(*, as_function: bool) -> Callable[[Window], None]:
     return run
 
 
+def _repeat(window: Window) -> None:
+    from onnxgraft.gui.panels.similar import Similar
+
+    if tab := window.tab:
+        tab.document.when_idle(tab.page(Similar).start_from_edits)
+
+
 def _recipes(name: str) -> Callable[[Window], None]:
     def run(window: Window) -> None:
         from onnxgraft.gui.dialogs import recipes
@@ -46,6 +53,7 @@ def _has_history(document: Document) -> bool:
 ACTIONS = (
     Action("Edit4", "Find si&milar and replace", "Ctrl+Shift+F", _find(as_function=False), _has_nodes,
            in_context_menu=True),
+    Action("Edit4", "Repeat my edit elsewhere…", "", _repeat, _has_history),
     Action("Edit4", "Make all like this one function…", "", _find(as_function=True), _has_nodes),
     Action("Edit5", "Copy history as P&ython", "", _recipes("copy_history"), _has_history),
     Action("File4", "Save history as a recipe…", "", _recipes("save_history"), _has_history),

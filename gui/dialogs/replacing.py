@@ -100,6 +100,10 @@ class WithOperator(ReplaceAll):
         self.attributes: dict[str, QLineEdit] = {}
         self.operator = value_picker(self._schemas, "Gelu, or domain::Name")
         self.operator.textChanged.connect(self._choose)
+        if terms := [
+            f"{it.node.op_type} {it.text}" for it in self.survey.terms if not it.text.endswith("default")
+        ]:
+            self.form.addRow("Which has", Text(printable(" · ".join(terms)), "muted", wrap=True))
         self.form.addRow("With", self.operator)
         self._fixed_rows = self.form.rowCount()
         self.setMinimumWidth(600)

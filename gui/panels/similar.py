@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
 from PySide6.QtCore import QSignalBlocker, Qt
@@ -16,11 +17,11 @@ from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
-from onnxgraft.model import Edit, OnnxgraftError, Replace, ReplaceWithFunction
-from onnxgraft.model.analysis.patterns import pattern_at
-from onnxgraft.model.analysis.similar import LEFT_OUT, Match
+from onnxgraft.model import Edit, Model, OnnxgraftError, Replace, ReplaceWithFunction
+from onnxgraft.model.analysis.patterns import label, pattern_at
+from onnxgraft.model.analysis.similar import LEFT_OUT, Occurrence
 from onnxgraft.model.edits.replace import operators_text
-from onnxgraft.model.edits.surveys import Query, Survey
+from onnxgraft.model.edits.surveys import Query, Survey, survey_of_edits
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.graph.words import counted
 
@@ -43,7 +44,7 @@ class Similar(Surface):
         self.survey: Survey | None = None
         self._query: Query | None = None
         self._replaced: Survey | None = None  # from just before the last Replace all, for when it is undone
-        self._rows: list[Match] = []
+        self._rows: list[Occurrence] = []
         self._overlay: Overlay | None = None
 
         self.summary, self.hint = Text(wrap=True), Text(role="muted", wrap=True)
@@ -58,10 +59,14 @@ class Similar(Surface):
             _button("Model file…", lambda: self._ask(replacing.WithModel)),
             _button("One function…", lambda: self._ask(replacing.AsFunction)),
         ]
+        self._from_edits = Link(
+            "Edited one already? Look for what it was before", self.start_from_edits, "Then repeat your edit"
+        )
         words = QVBoxLayout()
         words.setSpacing(1)
         words.addWidget(self.summary)
         words.addWidget(self.hint)
+        words.addWidget(self._from_edits)
         head = QHBoxLayout()
         head.setContentsMargins(14, 2, 14, 0)
         head.setSpacing(6)
@@ -89,7 +94,7 @@ class Similar(Surface):
             signal.connect(lambda index: self._reveal(index.row()))
         self.places.itemChanged.connect(self._place_ticked)
         self.terms.itemChanged.connect(self._term_ticked)
-        self._document.stack.indexChanged.connect(self._history_moved)
+        self._document.stack.indexChanged.connect(lambda: self._search())
 
     def start(self) -> None:
         """Look for the selected nodes."""
@@ -99,11 +104,27 @@ class Similar(Surface):
         self._show_message("Searching…")
         self._search()
 
+    def start_from_edits(self) -> None:
+        """Look for what the latest edits have changed, as it was before them."""
+        earlier, model = self._since_replacing(), self._document.model
+        self._query = self.survey = self._replaced = None
+        self._show_message("Searching…")
+
+        def adopt(survey: Survey) -> None:
+            self._query = survey.query
+            if self._document.model is not model:
+                self._search()
+
+        self._request(lambda: survey_of_edits(earlier, model), adopt)
+
+    def _since_replacing(self) -> list[Model]:
+        """The versions since the last Replace all, up to the one before this."""
+        steps = reversed(self._document.steps)
+        own = takewhile(lambda step: not isinstance(step.edit, Replace | ReplaceWithFunction), steps)
+        return [step.before for step in own][::-1]
+
     def make_function(self) -> None:
         self._ask(replacing.AsFunction)
-
-    def _history_moved(self) -> None:
-        self._search()
 
     def _search(self, then: Callable[[Survey], object] | None = None) -> None:
         model, query, earlier = self._document.model, self._query, self.survey
@@ -115,9 +136,12 @@ class Similar(Surface):
         elif self._replaced and self._replaced.model is model:
             earlier = self._replaced
 
+        self._request(lambda: Survey(model, query, Survey(query.source, query) if is_late else earlier), then)
+
+    def _request(self, make: Callable[[], Survey], then: Callable[[Survey], object] | None) -> None:
         def work() -> Survey | str:
             try:
-                return Survey(model, query, Survey(query.source, query) if is_late else earlier)
+                return make()
             except OnnxgraftError as error:
                 return str(error)
 
@@ -151,7 +175,13 @@ class Similar(Surface):
             for row, match in enumerate(self._rows[:_MAX_ROWS]):
                 reason = "Replaced." if done else _reason(survey, match)
                 ticked = None if reason else not match.obstacle
-                _fill(self.places, row, f"{match.node or match.anchor}{match.site.where}", reason, ticked)
+                _fill(
+                    self.places,
+                    row,
+                    f"{label(match.anchor) or match.anchor}{match.site.where}",
+                    reason,
+                    ticked,
+                )
             self.places.setColumnWidth(0, min(max(self.places.sizeHintForColumn(0), 160) + 30, 480))
             _resize(self.terms, len(survey.terms))
             for row, (name, node, text, _) in enumerate(survey.terms):
@@ -166,13 +196,15 @@ class Similar(Surface):
             self._repeat.setEnabled(bool(now and survey.usable))
         else:
             ways = self._ways if survey.usable else []
-            self._say(_tally(survey), _HINT if ways else "", *ways, self._terms_side)
+            other = [self._from_edits] if len(survey.usable) < 2 and self._since_replacing() else []
+            self._say(_tally(survey), _HINT if ways and not other else "", *ways, *other, self._terms_side)
         self._highlight(None if done else _overlay(survey))
 
     def _say(self, summary: str, hint: str, *offered: QWidget) -> None:
         self.summary.setText(printable(summary))
         self.hint.setText(printable(hint))
-        for each in (*self._ways, self._repeat, self._verify, self._terms_side):
+        self.hint.setVisible(self._from_edits not in offered)
+        for each in (*self._ways, self._repeat, self._verify, self._from_edits, self._terms_side):
             each.setVisible(each in offered)
 
     def _highlight(self, overlay: Overlay | None) -> None:
@@ -248,7 +280,7 @@ def _tally(survey: Survey) -> str:
     return f"{operators_text(survey.pattern.model)}: {', '.join(words)}"
 
 
-def _reason(survey: Survey, match: Match) -> str:
+def _reason(survey: Survey, match: Occurrence) -> str:
     """Why the place cannot be ticked."""
     if survey.is_edited(match):
         return "You edited this one."

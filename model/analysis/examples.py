@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from onnxgraft.model.analysis.likeness import constant_at, same_constant
 from onnxgraft.model.analysis.patterns import WEIGHT, Pattern, is_setting, label, standing_alone
-from onnxgraft.model.analysis.similar import Match
+from onnxgraft.model.analysis.similar import Occurrence
 from onnxgraft.model.graph.calls import reachable
-from onnxgraft.model.graph.constants import named_weight
+from onnxgraft.model.graph.constants import constant_of, named_weight
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed_node
@@ -23,10 +23,57 @@ def _outline(node: Node) -> object:
     return node.key, node.attributes, len(node.inputs)
 
 
+def edited_nodes(then: Site, now: Site) -> list[Node]:
+    """The nodes that edits have changed, removed or cut off. Failing those, the ones at a new link."""
+    old, new = then.index, now.index
+    names = new.names_touched_since(old)
+    near = {node for name in names for node in (*old.readers.get(name, ()), *old.producers.get(name, ()))}
+    idle, was_idle = ({it.id for it in unused(site.index, pinned_names(site))} for site in (now, then))
+    found = {old.nodes[id_] for id_ in idle - was_idle if id_ in old.nodes}
+    # A node that holds a body changes with it.
+    found.update(it for it in near if _is_changed(then, now, it) and not any(it.bodies()))
+    if all(map(constant_of, found)):
+        added = (node for node in new.changes_since(old)[1] if node.id not in old.nodes)
+        feeders = (it.id for node in added for name in node.inputs for it in new.producers.get(name, ()))
+        found = {old.nodes[id_] for id_ in feeders if id_ in old.nodes}
+        found.update(it for it in near if any(_rewired(then, now, it)))
+    return sorted((it for it in found if not constant_of(it)), key=lambda node: old.positions[node.id])
+
+
+def _is_changed(then: Site, now: Site, old: Node) -> bool:
+    """Whether the node is gone, or has another operator, attribute or constant."""
+    if not (new := now.index.nodes.get(old.id)) or _outline(new) != _outline(old):
+        return True
+    return any(
+        (weight := constant_at(then, before)) and not same_constant(weight, constant_at(now, after), 0)
+        for before, after in zip(old.inputs, new.inputs, strict=True)
+    )
+
+
+def _rewired(then: Site, now: Site, old: Node) -> Iterator[str]:
+    """The values in whose stead the node reads others."""
+    new = now.index.nodes.get(old.id)
+    for before, after in zip(old.inputs, new.inputs if new else (), strict=False):
+        if after != before and not constant_at(then, before) and after != _renamed(then, now, before):
+            yield before
+
+
+def _renamed(then: Site, now: Site, name: str) -> str:
+    """What a value is called now."""
+    if owner := then.owner(name):
+        site = next(each for each in now.outward() if each.graph.id is owner.graph.id)
+        for old in owner.index.producers.get(name, ()):
+            if (new := site.index.nodes.get(old.id)) and old.outputs.index(name) < len(new.outputs):
+                return new.outputs[old.outputs.index(name)]
+        if fed := owner.index.inputs.get(name):
+            return next((each.name for each in site.graph.inputs if each.id == fed.id), name)
+    return name
+
+
 class Example:
     """A match, and its graph in a later version of the model."""
 
-    def __init__(self, pattern: Pattern, match: Match, now: Site) -> None:
+    def __init__(self, pattern: Pattern, match: Occurrence, now: Site) -> None:
         self.pattern, self.match, self._then, self.site = pattern, match, match.site, now
         self.members = {node.id: own for own, node in match.nodes.items()}
 
@@ -35,30 +82,17 @@ class Example:
         """How deep the edits go. A change at the edge of one place may be one inside its neighbour."""
         depth = UNTOUCHED
         for old in self.match.nodes.values():
-            new = self.site.index.nodes.get(old.id)
-            if not new or _outline(new) != _outline(old):
+            if _is_changed(self._then, self.site, old):
                 return INSIDE
-            for before, after in zip(old.inputs, new.inputs, strict=True):
-                weight = constant_at(self._then, before)
-                if weight and not same_constant(weight, constant_at(self.site, after), 0):
-                    return INSIDE
-                if not weight and after != before and after != self._renamed(before):
-                    makers = self._then.index.producers.get(before, ())
-                    depth = max(depth, INSIDE if any(it.id in self.members for it in makers) else AT_THE_EDGE)
+            for name in _rewired(self._then, self.site, old):
+                makers = self._then.index.producers.get(name, ())
+                depth = max(depth, INSIDE if any(it.id in self.members for it in makers) else AT_THE_EDGE)
         outputs = map(self.match.values.__getitem__, self.pattern.outputs)
         is_rerouted = any(it != self._renamed(name) for name in outputs for it in self._successors(name))
         return max(depth, AT_THE_EDGE if is_rerouted else UNTOUCHED)
 
     def _renamed(self, name: str) -> str:
-        """What a value is called now."""
-        if owner := self._then.owner(name):
-            now = next(each for each in self.site.outward() if each.graph.id is owner.graph.id)
-            for old in owner.index.producers.get(name, ()):
-                if (new := now.index.nodes.get(old.id)) and old.outputs.index(name) < len(new.outputs):
-                    return new.outputs[old.outputs.index(name)]
-            if fed := owner.index.inputs.get(name):
-                return next((each.name for each in now.graph.inputs if each.id == fed.id), name)
-        return name
+        return _renamed(self._then, self.site, name)
 
     def _successors(self, name: str) -> Iterator[str]:
         """What those who read an output of the place read now."""

@@ -39,7 +39,7 @@ def label(node: Node) -> str:
 
 def pattern_of(model: Model, nodes: Sequence[NodeRef | str], *, scope: Scope | str | None = None) -> Model:
     """These nodes as a pattern. Its inputs are the values that they read, then their weights."""
-    found = [find_node(model, node, scope) for node in nodes]
+    found = [find_node(model, node, scope) for node in ([nodes] if isinstance(nodes, str) else nodes)]
     if any(site.graph is not found[0][0].graph for site, _ in found):
         raise EditError("The nodes of one pattern must all be in one graph.")
     return pattern_at(found[0][0] if found else main_site(model), [node for _, node in found])

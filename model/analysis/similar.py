@@ -6,7 +6,7 @@ networkx's general matcher has neither short cut, and is far slower.
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,8 @@ from onnxgraft.model.analysis.likeness import (
     same_constant,
     trimmed,
 )
-from onnxgraft.model.analysis.patterns import Pattern, label
+from onnxgraft.model.analysis.patterns import Pattern, Term
+from onnxgraft.model.analysis.summary import attribute_text, weight_text
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, writes
@@ -37,7 +38,7 @@ _MAX_WAYS = 24  # of matching from one node, among which a usable one is looked 
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class Occurrence:
     """One place. `obstacle` says why it cannot be replaced, and is empty if it can."""
 
     site: Site
@@ -49,25 +50,11 @@ class Match:
     def anchor(self) -> Node:
         return next(iter(self.nodes.values()))
 
-    @property
-    def node(self) -> str:
-        """The name of its last node, or else of that node's output."""
-        return label(self.anchor)
-
-    @property
-    def scope(self) -> str:
-        return self.site.label
-
     def __str__(self) -> str:
         return f"{self.anchor}{self.site.where}"
 
 
-def find_similar(model: Model, pattern: Model, *, loose: Sequence[str] = ()) -> list[Match]:
-    """Every place that is like the pattern, in bodies and functions too, in the order of the file."""
-    return search(model, Pattern(pattern, loose))
-
-
-def search(model: Model, pattern: Pattern, skipped: Collection[int] = ()) -> list[Match]:
+def search(model: Model, pattern: Pattern, skipped: Collection[int] = ()) -> list[Occurrence]:
     """Of two places that overlap, the earlier is the usable one. None is that has a `skipped` node id."""
     steps = _steps(pattern)
     return [match for site in all_sites(model) for match in _Search(site, pattern, steps, skipped).matches()]
@@ -113,11 +100,11 @@ class _Search:
         self._makers = {name: node.op_type for name, node in pattern.makers.items()}
         self._inner = [name for name in pattern.makers if name not in pattern.outputs]
         self._fixed = pattern.constants.keys() - pattern.wildcards
-        self._claimed: dict[Node, Match] = {}
+        self._claimed: dict[Node, Occurrence] = {}
         # Equal attributes are one object in a model that was read, so most comparisons are made once.
         self._agrees: dict[tuple[_Step, tuple[Attribute, ...]], bool] = {}
 
-    def matches(self) -> Iterator[Match]:
+    def matches(self) -> Iterator[Occurrence]:
         nodes, op_type = self._site.graph.nodes, self._steps[0].node.op_type
         seen: set[frozenset[Node]] = set()
         for done, anchor in enumerate(nodes):
@@ -129,13 +116,13 @@ class _Search:
                     self._claimed.update(dict.fromkeys(members, match))
                 yield match
 
-    def _best(self, anchor: Node, seen: set[frozenset[Node]]) -> Match | None:
+    def _best(self, anchor: Node, seen: set[frozenset[Node]]) -> Occurrence | None:
         """Where inputs can swap, the pattern's first one should be data rather than a weight."""
         ranked = []
         for nodes, values in itertools.islice(self._ways(anchor), _MAX_WAYS):
             if (members := frozenset(nodes.values())) in seen:
                 return None
-            match = Match(self._site, nodes, values, self._obstacle(members, values))
+            match = Occurrence(self._site, nodes, values, self._obstacle(members, values))
             is_weight = any(constant_at(self._site, values.get(it, "")) for it in self._pattern.inputs[:1])
             if not match.obstacle and not is_weight:
                 return match
@@ -275,19 +262,25 @@ def nearest_miss(model: Model, pattern: Pattern) -> str:
     terms = pattern.terms(model)
     for match in search(model, Pattern(pattern.model, [*pattern.loose, *(it.name for it in terms)]))[:1]:
         for term in terms:
-            if term.attribute:
-                is_same = term.attribute.name not in differing_attributes(
-                    match.site, term.node, match.nodes[term.node], ()
-                )
-            else:
-                theirs = constant_at(match.site, match.values[term.name])
-                is_same = same_constant(pattern.constants[term.name], theirs)
-            if not is_same and term.name not in pattern.loose:
-                return f"The nearest is at {match}, which differs in {term.name!r} ({term.text})."
+            if term.name not in pattern.loose and (difference := _difference(pattern, match, term)):
+                return f"The nearest is at {match}, where {term.name!r} is {difference}. It can be loosened."
     present = {node.op_type for site in all_sites(model) for node in site.graph.nodes}
     absent = sorted({node.op_type for node in pattern.nodes} - present)
     return f"The model has no {absent[0]}." if absent else "The model has its operators, but wired otherwise."
 
 
-def obstructed(match: Match, obstacle: str) -> Match:
+def _difference(pattern: Pattern, match: Occurrence, term: Term) -> str:
+    """What the place has instead, if anything."""
+    if term.attribute:
+        name, nodes = term.attribute.name, (match.nodes[term.node], term.node)
+        texts = (attribute_text(it) if (it := node.attribute(name)) else "the default" for node in nodes)
+        return ", not ".join(texts) if name in differing_attributes(match.site, *nodes, ()) else ""
+    theirs, ours = constant_at(match.site, match.values[term.name]), pattern.constants[term.name]
+    if not theirs:
+        return "not a constant"
+    now, was = weight_text(theirs), weight_text(ours)
+    return "" if same_constant(ours, theirs) else f"{now}, not {was}" if now != was else "of other values"
+
+
+def obstructed(match: Occurrence, obstacle: str) -> Occurrence:
     return match if match.obstacle or not obstacle else replace(match, obstacle=obstacle)

@@ -2,14 +2,13 @@
 
 import json
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.recording import TYPE, MisreadError, read, written
+from onnxgraft.model.edits.recording import NOTE, TYPE, MisreadError, Twice, read, written
 from onnxgraft.model.edits.shelf import Shelf
 from onnxgraft.model.files.atomic import check_writable, replacing
 from onnxgraft.model.graph import progress
@@ -104,7 +103,8 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
             "JSON has double quotes, and neither comments nor trailing commas."
         ) from error
     except UnicodeDecodeError as error:
-        raise FileError(f"{path} is not a recipe, or is not saved as UTF-8 text.") from error
+        line = error.object[: error.start].count(b"\n") + 1
+        raise FileError(f"{path} is not a recipe, or its line {line} is not saved as UTF-8 text.") from error
     except RecursionError as error:
         raise FileError(f"{path} nests too deeply to be a recipe.") from error
     except (ValueError, EditError) as error:
@@ -124,19 +124,18 @@ def _steps_in(path: Path) -> list[Any]:
         case {"onnxgraft_recipe": int(version)} if version > VERSION:
             raise FileError(f"{path} is a recipe of version {version}. Update onnxgraft to read it.")
         case {"onnxgraft_recipe": 1, **rest}:
-            for key in rest.keys() - {"steps", "note"}:
-                raise unknown("field", str(key), ["steps", "note"])
+            for key in rest.keys() - {"steps", NOTE}:
+                raise unknown("field", str(key), ["steps", NOTE])
             if isinstance(steps := data.get("steps"), list):
                 return steps
-            raise FileError(f'{path} needs "steps", a list of edits.')
+            raise FileError(f'{path} needs "steps" once, with a list of edits.')
     raise FileError(f'{path} is not a recipe: it needs "{MARK}" with the number {VERSION}.')
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON would let the last of two entries win, in silence."""
-    if len(found := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"{key!r} is given twice in {json.dumps(found)[:80]}.")
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        found[key] = Twice() if key in found else value
     return found
 
 

@@ -5,6 +5,7 @@ What JSON lacks is an object with a `$type`: the name of an edit or a reference,
 
 import dataclasses
 import importlib
+import json
 import math
 import types
 import typing
@@ -18,15 +19,17 @@ from onnxgraft.model.edits.shelf import Shelf, is_native
 from onnxgraft.model.graph.errors import CancelledError, EditError, OnnxgraftError
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.records import Model
-from onnxgraft.model.graph.references import MAIN, FunctionRef, NodeRef, Scope, Step
+from onnxgraft.model.graph.references import MAIN, BodyRef, FunctionRef, NodeRef, Scope
 from onnxgraft.model.graph.words import joined
 
-TYPE = "$type"
-_RECORDABLE = (Edit, NodeRef, Scope, Step, FunctionRef)
+TYPE, NOTE = "$type", "note"
+_RECORDABLE = (Edit, NodeRef, Scope, BodyRef, FunctionRef)
 _INLINE = 64  # elements; a larger array goes in a file
 _WORDS = {
     str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false",
     types.NoneType: "null", Sequence: "a list", tuple: "a list", Mapping: "an object", dict: "an object",
+    Model: '{"$type": "model", "file": …}', NodeRef: '{"$type": "NodeRef", …}',
+    Scope: '{"$type": "Scope", …}', Edit: 'an edit with a "$type"',
 }  # fmt: skip
 
 
@@ -34,6 +37,10 @@ class MisreadError(OnnxgraftError):
     """A value cannot be read. `place` leads to it through fields and positions."""
 
     place = ""
+
+
+class Twice:
+    """Stands for the values of a key that an object repeats. JSON would let the last win, in silence."""
 
 
 @cache
@@ -115,6 +122,8 @@ def read(data: Any, shelf: Shelf, place: str = "") -> Any:
 def _value(data: Any, shelf: Shelf) -> Any:
     if isinstance(data, list):
         return tuple(read(item, shelf, f"[{at}]") for at, item in enumerate(data))
+    if isinstance(data, Twice):
+        raise MisreadError("It is given twice.")
     if isinstance(data, str):
         data.encode("utf-8", "surrogateescape")  # JSON can spell half a character, and ONNX cannot
     if not isinstance(data, dict):
@@ -122,7 +131,8 @@ def _value(data: Any, shelf: Shelf) -> Any:
     fields = {read(key, shelf): read(item, shelf, f".{key}") for key, item in data.items() if key != TYPE}
     if TYPE not in data:
         return fields
-    made = _made(name := str(data[TYPE]), fields)
+    fields.pop(NOTE, None)
+    made = _made(name := str(read(data[TYPE], shelf, f".{TYPE}")), fields, data)
     return made.value_on(shelf) if name in _BUILT_IN else made
 
 
@@ -134,20 +144,23 @@ def _at(place: str) -> Iterator[None]:
         except (MisreadError, CancelledError):
             raise
         except (OnnxgraftError, TypeError, ValueError, OverflowError) as error:
-            raise MisreadError(f"{str(error).rstrip('.')}.") from error
+            raise MisreadError(f"{error}{'' if str(error).endswith(('.', '?')) else '.'}") from error
     except MisreadError as error:
         error.place = place + error.place
         raise
 
 
-def _made(name: str, fields: dict[str, Any]) -> Any:
+def _made(name: str, fields: dict[str, Any], data: dict[str, Any]) -> Any:
     hints = field_types(cls := _class_named(name))
     for key, value in fields.items():
         if key not in hints:
             raise MisreadError(f"{unknown('field', key, hints)} {name} has {joined(hints, len(hints))}.")
-        if not _fits(value, hints[key]):
+        if isinstance(value, str) and _fits((value,), hints[key]) and not _fits(value, hints[key]):
+            fields[key] = (value,)  # a lone name counts as a list of one, as in Python
+        elif not _fits(value, hints[key]):
+            found = json.dumps(data[key], ensure_ascii=False)[:60]
             with _at(f".{key}"):
-                raise MisreadError(f"Expected {_in_words(hints[key])}, but found {repr(value)[:60]}.")
+                raise MisreadError(f"Expected {_in_words(hints[key])}, but found {found}.")
     for field in dataclasses.fields(cls):
         if field.default is field.default_factory and field.init and field.name not in fields:
             raise MisreadError(f"{name} needs the field {field.name!r}.")

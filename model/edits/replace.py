@@ -6,8 +6,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.patterns import Pattern
-from onnxgraft.model.analysis.similar import LEFT_OUT, Match, nearest_miss, search
+from onnxgraft.model.analysis.similar import LEFT_OUT, Occurrence, nearest_miss, search
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.finding import reconciled
 from onnxgraft.model.edits.functions import FUNCTIONS_FROM, free_function_name
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.edits.sharing import with_functions
@@ -15,8 +16,7 @@ from onnxgraft.model.edits.substitution import Substitution
 from onnxgraft.model.edits.transplant import Shortened
 from onnxgraft.model.edits.versions import agreed, with_ir_version
 from onnxgraft.model.graph.calls import reachable, references
-from onnxgraft.model.graph.codec import rewrite
-from onnxgraft.model.graph.constants import constant_node, constant_of
+from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames
@@ -32,6 +32,7 @@ from onnxgraft.model.graph.records import (
 )
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import main_site
+from onnxgraft.model.graph.words import listed
 
 _ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
 Skip = Sequence[NodeRef | str | tuple[Scope | str, NodeRef | str]]
@@ -42,7 +43,7 @@ class Plan(NamedTuple):
 
     host: Model  # with the opsets and functions that the replacement needs
     substitution: Substitution
-    matches: list[Match]
+    matches: list[Occurrence]
 
     def carried_out(self) -> Model:
         return retyped(self.host, self.substitution.applied(self.host, self.matches))
@@ -51,6 +52,15 @@ class Plan(NamedTuple):
         reasons = [f"Skipped {it}: {it.obstacle}" for it in self.matches if it.obstacle not in ("", LEFT_OUT)]
         more = [f"Skipped {len(reasons) - most:,} more."] if len(reasons) > most else []
         return reasons[:most] + more
+
+    def notes(self, most: int = 3) -> list[str]:
+        if not (unused := self.substitution.unused_weights):
+            return self.skipped(most)
+        note = (
+            f"Each place kept its own values for {listed(unused)}. To use the replacement's instead, "
+            "give them names that the pattern does not have."
+        )
+        return [*self.skipped(most), note]
 
 
 @dataclass(frozen=True)
@@ -76,8 +86,8 @@ class Replace(Edit):
 
     def plan(self, model: Model) -> Plan:
         Pattern(self.pattern, self.loose)  # its faults are told before any conversion
-        host, replacement = agreed(model, _with_plain_constants(self.replacement))
-        host, found = agreed(host, _with_plain_constants(self.pattern))
+        host, replacement = reconciled(model, self.replacement)
+        host, found = reconciled(host, self.pattern)
         host, replacement = _with_functions(*agreed(host, replacement))
         substitution = Substitution(Pattern(found, self.loose), replacement)
         pattern = Pattern(found, (*self.loose, *substitution.carried_weights))
@@ -96,7 +106,7 @@ class Replace(Edit):
 
     def notes(self, before: Model, after: Model) -> list[str]:
         with suppress(EditError):  # as one of a batch, it may not fit the model before them all
-            return self.plan(before).skipped()
+            return self.plan(before).notes()
         return []
 
     def describe(self) -> str:
@@ -106,16 +116,6 @@ class Replace(Edit):
 def skipped_ids(model: Model, skip: Skip) -> set[int]:
     pairs = (each if isinstance(each, tuple | list) else (None, each) for each in skip)
     return {find_node(model, node, scope)[1].id for scope, node in pairs}
-
-
-def _with_plain_constants(model: Model) -> Model:
-    """`value_float` and the like came with opset 12, and are no reason to raise a model's."""
-
-    def plain(node: Node) -> Node:
-        weight = None if node.attribute("value") else constant_of(node)
-        return replace(node, attributes=constant_node(weight).attributes) if weight else node
-
-    return rewrite(model, Node, plain)
 
 
 def _with_functions(host: Model, guest: Model) -> tuple[Model, Model]:
@@ -154,7 +154,7 @@ class ReplaceWithFunction(Edit):
 
     def as_replace(self, model: Model) -> Replace:
         domain, name = free_function_name(model, self.name)
-        pattern = Pattern(agreed(model, _with_plain_constants(self.pattern))[1], self.loose)
+        pattern = Pattern(reconciled(model, self.pattern)[1], self.loose)
         is_old = (pattern.site.opset("") or 0) < _ANY_CONSTANT_FROM
         passed = [it for it in pattern.constants if is_old or it in pattern.weights or it in pattern.loose]
         inputs = (*filter(pattern.site.index.is_read, pattern.inputs), *passed)

@@ -12,7 +12,7 @@ from onnxgraft.model.analysis.likeness import SHORT, constant_at, same_attribute
 from onnxgraft.model.analysis.patterns import Pattern, label
 from onnxgraft.model.analysis.problems import node_problems
 from onnxgraft.model.analysis.shapes import Prepared
-from onnxgraft.model.analysis.similar import Match, obstructed
+from onnxgraft.model.analysis.similar import Occurrence, obstructed
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.pruning import without_newly_unused
@@ -97,14 +97,24 @@ class Substitution:
         """The pattern's weights that the replacement reads. However small, they need not agree."""
         return [name for name in self._pattern.weights if name in self._given.values()]
 
-    def vetted(self, model: Model, matches: Sequence[Match]) -> list[Match]:
+    @property
+    def unused_weights(self) -> list[str]:
+        """The replacement's that have values of their own, and yet stand for each match's."""
+        site, ours = main_site(self._replacement), self._pattern.constants
+        return [
+            name
+            for name, own in self._given.items()
+            if (held := find_constant(site, name)) and not same_constant(held, ours.get(own), 0)
+        ]
+
+    def vetted(self, model: Model, matches: Sequence[Occurrence]) -> list[Occurrence]:
         """With an obstacle where the new nodes would lose a weight, or would not suit their inputs.
 
         They are checked beside the old nodes, so that one faulty place does not hide the types of the next.
         """
         matches = [obstructed(match, self._lost_weight(match)) for match in matches]
         names = FreshNames(model)
-        owners: dict[int, Match] = {}
+        owners: dict[int, Occurrence] = {}
         for site, places in _by_site(matches).items():
             weights = {each.name: names.like(each.name) for each in self._weights}
             nodes = [constant_node(each, weights[each.name]) for each in self._weights]
@@ -118,7 +128,7 @@ class Substitution:
         faults = {owners.get(each.nodes[0].id): each.message for each in problems[::-1] if each.is_error}
         return [obstructed(match, faults.get(match, "")) for match in matches]
 
-    def _lost_weight(self, match: Match) -> str:
+    def _lost_weight(self, match: Occurrence) -> str:
         """A replacement that brings weights instead of the pattern's suits only where those are the same."""
         pattern = self._pattern
         for name in pattern.weights if self._brings_weights else ():
@@ -128,7 +138,7 @@ class Substitution:
                 return f"Its weight {match.values[name]!r} would be lost: the replacement has no {name!r}."
         return ""
 
-    def applied(self, model: Model, matches: Sequence[Match]) -> Model:
+    def applied(self, model: Model, matches: Sequence[Occurrence]) -> Model:
         names, sites = FreshNames(model), _by_site(matches)
         for site, places in sites.items():
             draft = Draft(self._importing(site.within(model)), "replace", names=names)
@@ -141,7 +151,7 @@ class Substitution:
             model = without_newly_unused(site, model) if site_of(model, site.graph.id) else model
         return model
 
-    def _put(self, draft: Draft, match: Match, weights: dict[str, str]) -> None:
+    def _put(self, draft: Draft, match: Occurrence, weights: dict[str, str]) -> None:
         """`weights` are the replacement's own, which all the places in one graph share."""
         index = draft.site.index
         for node in sorted(match.nodes.values(), key=lambda node: index.positions[node.id]):
@@ -162,7 +172,7 @@ class Substitution:
         for name, (_, own) in zip(copy.output_names, pairs, strict=True):
             draft.replace(match.values[own], name)
 
-    def _copy(self, match: Match, transplant: Transplant, values: dict[str, str]) -> Graph:
+    def _copy(self, match: Occurrence, transplant: Transplant, values: dict[str, str]) -> Graph:
         given = {name: match.values.get(own, "") for name, own in self._given.items()}
         copy = transplant.graph(self._graph, given | values)
         if not self._pattern.loose:
@@ -198,16 +208,16 @@ class Substitution:
         return site
 
 
-def _by_site(matches: Sequence[Match]) -> dict[Site, list[Match]]:
+def _by_site(matches: Sequence[Occurrence]) -> dict[Site, list[Occurrence]]:
     """The usable ones, with bodies before the graphs that hold them."""
-    sites: dict[Site, list[Match]] = {}
+    sites: dict[Site, list[Occurrence]] = {}
     for match in matches:
         if not match.obstacle:
             sites.setdefault(match.site, []).append(match)
     return dict(reversed(sites.items()))
 
 
-def _common_path(match: Match) -> str:
+def _common_path(match: Occurrence) -> str:
     """New names go under the module that the old nodes were in."""
     paths = (node.name.split("/")[:-1] for node in match.nodes.values() if node.name)
     shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))

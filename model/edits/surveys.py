@@ -1,18 +1,21 @@
 """A search that follows a model through its versions, and notices when one of its places is being edited."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnxgraft.model.analysis.examples import UNTOUCHED, Example
-from onnxgraft.model.analysis.patterns import Pattern, Term, standing_alone
+from onnxgraft.model.analysis.examples import UNTOUCHED, Example, edited_nodes
+from onnxgraft.model.analysis.patterns import Pattern, Term, pattern_at, standing_alone
 from onnxgraft.model.analysis.schemas import Schema
-from onnxgraft.model.analysis.similar import LEFT_OUT, Match, search
+from onnxgraft.model.analysis.similar import LEFT_OUT, Occurrence, search
+from onnxgraft.model.edits.finding import reconciled
 from onnxgraft.model.edits.replace import Replace, ReplaceWithFunction, Skip
-from onnxgraft.model.edits.versions import agreed
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Attribute, Graph, Model, Node, Opset, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites
+
+_MAX_EDITS, _MAX_EDITED = 60, 200  # steps of the history, and nodes, that one example may have
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,12 @@ class Survey:
 
     def __init__(self, model: Model, query: Query, earlier: "Survey | None" = None) -> None:
         self.model, self.query = model, query
-        host, found = agreed(model, query.pattern)
+        host, found = reconciled(model, query.pattern)
         self.pattern = Pattern(found, query.loose)
         self.terms: list[Term] = self.pattern.terms(model)
         self.edited: Edited | None = earlier._edited_in(model, query) if earlier else None
         self._left_out = query.unticked | (self.edited.nodes if self.edited else set())
-        self.matches: list[Match] = search(host, self.pattern, self._left_out)
+        self.matches: list[Occurrence] = search(host, self.pattern, self._left_out)
         # An example is read against the last version in which no place had been edited.
         self._base: Survey = earlier._base if earlier and self.edited else self
 
@@ -67,15 +70,15 @@ class Survey:
         return _read(chosen[0]) if len(chosen) == 1 else None
 
     @property
-    def usable(self) -> list[Match]:
+    def usable(self) -> list[Occurrence]:
         return [match for match in self.matches if not match.obstacle]
 
-    def changed_in(self, model: Model) -> list[Match]:
+    def changed_in(self, model: Model) -> list[Occurrence]:
         """The usable places that a later version no longer has."""
         nodes = {node for site in all_sites(model) for node in site.graph.nodes}
         return [match for match in self.usable if match.anchor not in nodes]
 
-    def is_edited(self, match: Match) -> bool:
+    def is_edited(self, match: Occurrence) -> bool:
         return bool(self.edited and any(node.id in self.edited.nodes for node in match.nodes.values()))
 
     def replacing(self, replacement: Model) -> Replace:
@@ -102,6 +105,38 @@ class Survey:
             site.reference(node) if site.is_main else (site.scope, site.reference(node))
             for node, site in skipped.items()
         ]
+
+
+def survey_of_edits(earlier: Sequence[Model], model: Model) -> Survey:
+    """For a user who edits first: the pattern is what the edits touched. `earlier` are the versions before.
+
+    It takes as many of the latest edits as are all in one place, and can be repeated elsewhere.
+    """
+    sites = {site.graph.id: site for site in all_sites(model)}
+    tried, found = set(), []
+    for source in earlier[-_MAX_EDITS:]:
+        places = [
+            (site, nodes)
+            for site in all_sites(source)
+            if (now := sites.get(site.graph.id)) and now.graph is not site.graph
+            if (nodes := edited_nodes(site, now))
+        ]
+        if len(places) != 1 or len(places[0][1]) > _MAX_EDITED or tuple(places[0][1]) in tried:
+            continue
+        site, nodes = places[0]
+        tried.add(tuple(nodes))
+        with suppress(EditError):  # not in one piece
+            query = Query(pattern_at(site, nodes), source, nodes[-1].id)
+            if (survey := Survey(model, query, Survey(source, query))).edited:
+                if survey.usable:
+                    return survey
+                found.append(survey)
+    if not found:
+        raise EditError(
+            "The latest edits do not change one connected set of nodes. Undo them, select the nodes, "
+            "choose Find similar and replace, and then redo them."
+        )
+    return found[0]
 
 
 def _are_adjacent(examples: Sequence[Example]) -> bool:

@@ -22,7 +22,7 @@ class FunctionRef:
 
 
 @dataclass(frozen=True)
-class Step:
+class BodyRef:
     """From a graph into one body of one of its nodes."""
 
     node: NodeRef
@@ -35,7 +35,8 @@ class Scope:
     """The main graph or a function, then steps into bodies."""
 
     function: FunctionRef | None = None
-    steps: tuple[Step, ...] = ()
+    steps: tuple[BodyRef, ...] = ()
 
 
 MAIN = Scope()
+Step = BodyRef

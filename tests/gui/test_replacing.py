@@ -148,6 +148,20 @@ def test_an_example_may_be_any_place_and_outlives_undo_and_a_new_opset(user, wri
     oracle.assert_same(run(user.document.model), oracle.run(by_hand))
 
 
+@pytest.mark.parametrize("from_menu", [True, False])
+def test_an_edit_that_came_before_the_search_can_be_repeated(user, written, from_menu):
+    user.open(written(LAYERS)).find("e2")
+    user.add_node("Tanh", key="C")
+    if from_menu:
+        user.choose("Repeat my edit elsewhere")
+    else:
+        user.press("Ctrl+Shift+F")
+        push(user, "Edited one already? Look for what it was before")
+    assert page_of(user).summary.text() == "Elu: 2 other places"
+    push(user, "Repeat my edit")
+    assert operators(user.graph)[1::2] == ["Tanh", "Tanh", "Elu", "Tanh"]
+
+
 def test_the_history_as_a_recipe_and_as_python(user, written, tmp_path):
     find_similar(user.open(path := written(LAYERS)), "m1", "e1")
     user.find("e1")

@@ -179,7 +179,7 @@ def test_a_recipe_saved_by_another_editor_loads_the_same(path, encoding):
         (b'{"onnxgraft_recipe": 1,\n "steps": [\n  {"$type" "Sort"}]}', "line 3, column 12"),
         (b'{"onnxgraft_recipe": 2, "steps": []}', "version 2. Update"),
         (b'{"onnxgraft_recipe": 1, "step": []}', "mean 'steps'"),
-        (b'{"onnxgraft_recipe": 1, "steps": [], "steps": []}', "'steps' is given twice"),
+        (b'{"onnxgraft_recipe": 1, "steps": [], "steps": []}', '"steps" once'),
         (b'{"graph": {}}', "not a recipe"),
         (b'{"onnxgraft_recipe": 1, "note": "caf\xe9", "steps": []}', "UTF-8"),
         (b"[" * 100_000, "nests too deeply"),

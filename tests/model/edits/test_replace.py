@@ -1,3 +1,5 @@
+from itertools import accumulate
+
 import numpy as np
 import onnx
 import pytest
@@ -10,6 +12,7 @@ from onnxgraft.model import (
     Delete,
     EditError,
     ExtractFunction,
+    Match,
     Rename,
     Replace,
     ReplaceWithFunction,
@@ -21,6 +24,7 @@ from onnxgraft.model import (
 from onnxgraft.model.analysis.examples import Example
 from onnxgraft.model.analysis.patterns import Pattern
 from onnxgraft.model.analysis.similar import search
+from onnxgraft.model.edits.surveys import survey_of_edits
 from onnxgraft.model.graph.lookup import find_site
 from onnxgraft.model.graph.sites import all_sites, main_site
 from support import oracle
@@ -56,7 +60,7 @@ AFFINE = small(
 
 
 def found(model, pattern, **options):
-    return [match.node for match in find_similar(model, pattern, **options) if not match.obstacle]
+    return [match.nodes[-1] for match in find_similar(model, pattern, **options) if not match.obstacle]
 
 
 def same_after(edit, model):
@@ -68,9 +72,10 @@ def same_after(edit, model):
 
 def test_every_scope_is_searched_and_commutative_inputs_may_swap():
     matches = find_similar(parse(EVERYWHERE), SILU)
-    assert [(it.scope, it.node) for it in matches] == [
+    assert [(it.scope, it.nodes[-1]) for it in matches] == [
         ("main", "/a/Mul"), ("main", "b"), ("main/y.then_branch", "o"), ("local::F", "q"),
     ]  # fmt: skip
+    assert matches[0] == Match(("/a/Sigmoid", "/a/Mul"), ("x",), ("a",), "main", "")
     assert found(small("s = Sigmoid(x) y = Sub(s, x)"), small("s = Sigmoid(x) y = Sub(x, s)")) == []
 
 
@@ -201,6 +206,7 @@ def test_weights_are_wildcards_and_each_match_keeps_its_own():
     ):
         after = same_after(Replace(pattern, instead), model)
         assert operators(after.graph).count("Neg") == 4 and after.graph.weights == model.graph.weights
+    assert "kept its own values for 'w'" in Replace(pattern, holding(body, "w", one)).notes(model, after)[0]
     edit = Replace(
         holding("m = Mul(x, w) y = Tanh(m)", "w", one), holding("m = Div(x, v) y = Tanh(m)", "v", 1 / one)
     )
@@ -231,7 +237,17 @@ def test_the_opset_is_raised_only_if_the_replacement_needs_it():
         ),
         model,
     )
-    assert main_site(after).opset("") == 18 and "Sub" not in operators(after.graph)
+    assert after.opsets == model.opsets and "Sub" not in operators(after.graph)
+    assert found(model, small("a = Constant<value_ints = [0]>() y = ReduceMean(x, a)")) == ["m"]
+    after = Replace(small("y = Relu(x)"), small("y = Gelu(x)", opset=20)).apply(model)
+    assert main_site(after).opset("") == 20 and "Gelu" in operators(after.graph)
+
+
+def test_the_rank_that_a_replacement_declares_does_not_decide_its_axis():
+    model = parse("""<ir_version: 6, opset_import: ["": 11]>
+        g (float[2, 3, 4] x) => (float[2, 3, 4] y) { s = Softmax<axis = -1>(x) y = Log(s) }""")
+    edit = Replace(small("s = Softmax(x) y = Log(s)"), small("y = LogSoftmax(x)"))
+    assert same_after(edit, model).opsets == model.opsets
 
 
 def test_nodes_with_bodies_match_by_structure():
@@ -291,9 +307,7 @@ def test_refusals(pattern, replacement, message):
 
 
 def test_when_nothing_matches_the_nearest_place_is_named():
-    with pytest.raises(
-        EditError, match=r"nearest is at Elu 'near', which differs in 'y.alpha' \(alpha = 2\)"
-    ):
+    with pytest.raises(EditError, match=r"nearest is at Elu 'near', where 'y.alpha' is the default, not 2"):
         Replace(small("y = Elu<alpha = 2.0>(x)"), QUICK).apply(small("[near] y = Elu(x)"))
 
 
@@ -335,12 +349,40 @@ def test_an_example_is_repeated_as_if_by_hand(edits, again):
     assert operators(after.graph) == (operators(by_hand.graph) if again else ["F", "F"])
 
 
+@pytest.mark.parametrize(
+    ("edits", "pattern", "result"),
+    [
+        ([ChangeOperator(["r1"], "Tanh")], "Relu", "Mul Add Tanh Mul Add Tanh"),
+        ([Delete(["a2"], reconnect=True), ChangeOperator(["m2"], "Sub")], "Mul Add", "Sub Relu Sub Relu"),
+        ([AddNode("Sin", ["b"], splice=True)], "Add Relu", "Mul Add Sin Relu Mul Add Sin Relu"),
+        ([AddNode("Sin", ["y"], splice=True)], "Relu", "Mul Add Relu Sin Mul Add Relu Sin"),
+        # The Add is only cut off, and the first edit is in another place.
+        (
+            [ChangeOperator(["m1"], "Div"), ChangeOperator(["r2"], "Abs"), Connect("r2", 0, "d")],
+            "Add Relu",
+            "Div Abs Mul Add Abs",
+        ),
+    ],
+    ids=range(5),
+)
+def test_the_pattern_can_be_read_off_edits_that_came_first(edits, pattern, result):
+    *earlier, model = accumulate(edits, lambda model, edit: edit.apply(model), initial=AFFINE)
+    survey = survey_of_edits(earlier, model)
+    assert operators(survey.pattern.model.graph) == pattern.split()
+    assert operators(applied(survey.repeating(), model).graph) == result.split()
+
+
+def test_edits_that_change_no_node_give_no_pattern():
+    with pytest.raises(EditError, match="select the nodes"):
+        survey_of_edits([AFFINE], Rename(values={"c": "middle"}).apply(AFFINE))
+
+
 @pytest.mark.parametrize("scope", ["local::F", "then_branch"])
 def test_an_example_may_be_in_a_function_or_a_body(scope):
     model = parse(EVERYWHERE)
     site = find_site(model, scope)
     edited = ChangeOperator([site.reference(site.graph.nodes[0])], "Tanh", scope=scope).apply(model)
-    (match,) = (it for it in find_similar(model, SILU) if it.scope == site.label)
+    (match,) = (it for it in search(model, Pattern(SILU)) if it.site.label == site.label)
     replacement, _ = Example(Pattern(SILU), match, site.within(edited)).replacement()
     by_hand = EVERYWHERE.replace("Sigmoid(", "Tanh(").replace("Tanh(f) o = Mul(b", "Sigmoid(f) o = Mul(b")
     oracle.assert_same(run(applied(Replace(SILU, replacement), edited)), oracle.run(proto(by_hand)))
