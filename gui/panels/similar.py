@@ -94,7 +94,7 @@ class Similar(Surface):
             signal.connect(lambda index: self._reveal(index.row()))
         self.places.itemChanged.connect(self._place_ticked)
         self.terms.itemChanged.connect(self._term_ticked)
-        self._document.stack.indexChanged.connect(lambda: self._search())
+        self._document.stack.indexChanged.connect(self._history_moved)
 
     def start(self) -> None:
         """Look for the selected nodes."""
@@ -125,6 +125,9 @@ class Similar(Surface):
 
     def make_function(self) -> None:
         self._ask(replacing.AsFunction)
+
+    def _history_moved(self) -> None:
+        self._search()
 
     def _search(self, then: Callable[[Survey], object] | None = None) -> None:
         model, query, earlier = self._document.model, self._query, self.survey
