@@ -13,7 +13,7 @@ from onnxgraft.gui.actions import (
 )
 from onnxgraft.gui.actions.base import Action
 
-_FAMILIES = files, changing, viewing, grafting, jobs, interface, running, tensors, replacing
+_FAMILIES = files, changing, viewing, jobs, grafting, interface, running, tensors, replacing
 
 ACTIONS = sorted((action for each in _FAMILIES for action in each.ACTIONS), key=lambda action: action.place)
 

@@ -14,7 +14,7 @@ from onnxgraft.model import Edit
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
-MENUS = ("File", "Edit", "View", "Graph", "Model", "Run", "Help")
+MENUS = ("File", "Edit", "Select", "View", "Graph", "Interface", "Model", "Run", "Help")
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
 
-def _selecting(text: str, keys: str, grow: Callable[[Document], Iterable[Node]]) -> Action:
+def _selecting(text: str, keys: str, grow: Callable[[Document], Iterable[Node]], least: int = 1) -> Action:
     def run(document: Document) -> None:
         document.select(Selection(frozenset(node.id for node in grow(document))))
 
     return Action(
-        "Edit5", text, keys, on_document(run), lambda document: document.selection, in_context_menu=True
+        "Select2", text, keys, on_document(run), lambda d: len(d.selection) >= least, in_context_menu=True
     )
 
 
@@ -54,23 +54,24 @@ ACTIONS = (
     Action("Edit1", "&Redo", "Ctrl+Shift+Z; Ctrl+Y", on_document(Document.redo),
            lambda d: d.stack.canRedo() or d.job, ":redo"),
     _on_nodes("Edit2", "Cu&t", "Ctrl+X", Hands.cut),
-    _on_nodes("Edit2", "C&opy", "Ctrl+C", Hands.copy),
+    _on_nodes("Edit2", "&Copy", "Ctrl+C", Hands.copy),
     Action("Edit2", "&Paste", "Ctrl+V", _by_hand(Hands.paste), lambda d: Hands.clipboard,
            in_context_menu=True),
-    _on_nodes("Edit2", "Dup&licate", "Ctrl+D", Hands.duplicate),
-    Action("Edit3", "Add node…", "A", _by_hand(Hands.add_node), button="Add node", in_context_menu=True),
-    _on_nodes("Edit3", "C&hange operator…", "C", Hands.change_operator),
-    Action("Edit3", "Re&name", "F2", on_tab(lambda t: t.inspector.start_renaming()),
+    Action("Edit2", "Dup&licate", "Ctrl+D", _by_hand(Hands.duplicate), lambda d: d.selection.nodes),
+    editing("Edit2", "&Delete", "Del; Backspace", intents.delete),
+    editing("Edit2", "Delete and reconn&ect", "Shift+Del; Shift+Backspace", intents.bypass),
+    Action("Edit3", "&Add node…", "A", _by_hand(Hands.add_node), button="Add node", in_context_menu=True),
+    _on_nodes("Edit3", "Change &operator…", "C", Hands.change_operator),
+    Action("Edit4", "Re&name", "F2", on_tab(lambda t: t.inspector.start_renaming()),
            lambda d: len(d.selection) == 1, in_context_menu=True),
-    Action("Edit3", "Rename &many…", "Ctrl+H", dialog(RenameMany)),
-    editing("Edit3", "&Delete", "Del; Backspace", intents.delete),
-    editing("Edit3", "Delete and re&connect", "Shift+Del; Shift+Backspace", intents.bypass),
-    Action("Edit5", "&Find…", "Ctrl+F", lambda w: w.search.start()),
-    Action("Edit5", "Command palette…", "Ctrl+K; Ctrl+Shift+P", lambda w: w.search.start(w.menus.commands())),
-    Action("Edit5", "Select &all", "Ctrl+A", on_document(_select_all)),
+    Action("Edit4", "Rename &many…", "Ctrl+H", dialog(RenameMany)),
+    Action("Select1", "&Find…", "Ctrl+F", lambda w: w.search.start()),
+    Action("Select1", "&Command palette…", "Ctrl+K; Ctrl+Shift+P",
+           lambda w: w.search.start(w.menus.commands())),
+    Action("Select2", "Select &all", "Ctrl+A", on_document(_select_all)),
     _selecting("Select &upstream", "U", intents.upstream_of),
-    _selecting("Select do&wnstream", "D", intents.downstream_of),
-    _selecting("Select &between", "B", intents.between_of),
-    Action("Edit5", "D&eselect", "Esc", on_document(_escape)),
+    _selecting("Select &downstream", "D", intents.downstream_of),
+    _selecting("Select &between", "B", intents.between_of, least=2),
+    Action("Select2", "D&eselect", "Esc", on_document(_escape)),
 )
 # fmt: on

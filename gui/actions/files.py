@@ -51,8 +51,8 @@ ACTIONS = (
     Action("File9", "&Close tab", "Ctrl+W", _on_file(Filing.close), None),
     Action("File9", "&Quit", "Ctrl+Q", lambda w: w.close(), None),
 
-    Action("View9", "Go to the next panel", "F6", lambda w: w.cycle_panels()),
-    Action("View9", "Reset the panels' sizes", "", lambda w: w.panes.reset(), None),
+    Action("View9", "Go to the next &panel", "F6", lambda w: w.cycle_panels()),
+    Action("View9", "&Reset the panels' sizes", "", lambda w: w.panes.reset(), None),
 
     Action("Help1", "&Keyboard shortcuts", "F1", _list_shortcuts, None),
     Action("Help1", "&About onnxgraft", "", _about, None),

@@ -41,7 +41,7 @@ ACTIONS: tuple[Action, ...] = (
     Action("Model1", "Change element types and &layouts…", "", dialog(_late("Interface")),
            in_context_menu=_is_on_interface),
     Action("Model1", "Convert to float1&6…", "", dialog(_late("Float16")),
-           in_context_menu=lambda document: document.selection.nodes),
+           in_context_menu=lambda document: len(document.selection.nodes) > 1),
     editing("Model2", "&Clean up", "", lambda _: api.Clean(), context=False),
     editing("Model2", "&Fold constants", "", lambda _: api.Fold(), context=False),
     editing("Model2", "&Write inferred shapes", "", lambda _: api.WriteShapes(), context=False),

@@ -51,11 +51,11 @@ def _has_history(document: Document) -> bool:
 
 
 ACTIONS = (
-    Action("Edit4", "Find si&milar and replace", "Ctrl+Shift+F", _find(as_function=False), _has_nodes,
+    Action("Edit5", "&Find similar and replace", "Ctrl+Shift+F", _find(as_function=False), _has_nodes,
            in_context_menu=True),
-    Action("Edit4", "Repeat my edit elsewhere…", "", _repeat, _has_history),
-    Action("Edit4", "Make all like this one function…", "", _find(as_function=True), _has_nodes),
-    Action("Edit5", "Copy history as P&ython", "", _recipes("copy_history"), _has_history),
-    Action("File4", "Save history as a recipe…", "", _recipes("save_history"), _has_history),
-    Action("File4", "Apply a recipe…", "", _recipes("apply_recipe")),
+    Action("Edit5", "Repeat my edit else&where…", "", _repeat, _has_history),
+    Action("Edit5", "Ma&ke all like this one function…", "", _find(as_function=True), _has_nodes),
+    Action("File4", "Save &history as a recipe…", "", _recipes("save_history"), _has_history),
+    Action("File4", "Copy his&tory as Python", "", _recipes("copy_history"), _has_history),
+    Action("File4", "Apply a rec&ipe…", "", _recipes("apply_recipe")),
 )  # fmt: skip

@@ -44,7 +44,7 @@ def _compare_with_file(window: Window) -> None:
 
 
 ACTIONS = (
-    Action("Graph1", "View &tensor", "T", on_tab(view_tensor), selected_subjects, in_context_menu=True),
+    Action("Edit3", "&View tensor", "T", on_tab(view_tensor), selected_subjects, in_context_menu=True),
     Action("Run8", "Compare with the file as &opened", "Ctrl+Shift+D", on_tab(_compare)),
-    Action("Run8", "Compare with &another model…", "", _compare_with_file),
+    Action("Run8", "Compare with another &model…", "", _compare_with_file),
 )

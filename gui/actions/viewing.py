@@ -32,8 +32,8 @@ def _export(window: Window, *, selected: bool) -> None:
 
 # fmt: off
 ACTIONS = (
-    Action("File2", "Export a &picture…", "Ctrl+P", lambda w: _export(w, selected=False)),
-    Action("File2", "Export a picture of the selection…", "", lambda w: _export(w, selected=True),
+    Action("File3", "Export a &picture…", "Ctrl+P", lambda w: _export(w, selected=False)),
+    Action("File3", "Export a picture of the s&election…", "", lambda w: _export(w, selected=True),
            lambda d: d.selection.nodes),
     Action("View1", "Zoom &in", "+; =; Ctrl++; Ctrl+=", on_tab(lambda t: t.canvas.zoom_by(1.25))),
     Action("View1", "Zoom &out", "-; Ctrl+-", on_tab(lambda t: t.canvas.zoom_by(0.8))),
@@ -48,10 +48,10 @@ ACTIONS = (
     Action("View3", "Turn &groups on or off", "G", _toggle_groups, _has_groups),
     Action("View3", "Op&en groups", "]", on_tab(lambda t: t.stage.open_groups(True)), _has_groups),
     Action("View3", "&Close groups", "[", on_tab(lambda t: t.stage.open_groups(False)), _has_groups),
-    Action("View3", "Focus, or show all", "Shift+F", on_tab(lambda t: t.stage.toggle_focus()),
+    Action("View3", "Foc&us, or show all", "Shift+F", on_tab(lambda t: t.stage.toggle_focus()),
            in_context_menu=lambda d: d.selection),
     Action("View3", "Dim, hide or show shape arith&metic", "H", on_tab(lambda t: t.stage.cycle_arithmetic())),
     Action("View4", "&Next tab", "Ctrl+Tab; Ctrl+PgDown", lambda w: w.cycle_tabs(1)),
-    Action("View4", "&Previous tab", "Ctrl+Shift+Tab; Ctrl+PgUp", lambda w: w.cycle_tabs(-1)),
+    Action("View4", "Pre&vious tab", "Ctrl+Shift+Tab; Ctrl+PgUp", lambda w: w.cycle_tabs(-1)),
 )
 # fmt: on

@@ -1,0 +1,27 @@
+import re
+
+from PySide6.QtCore import QPoint
+from PySide6.QtWidgets import QApplication
+
+LAPTOP = 640  # what a screen of 768 rows leaves below the menu bar
+
+
+def test_each_item_has_a_letter_of_its_own_and_each_menu_fits_a_laptop(user):
+    bar = user.window.menuBar()
+    for menu in (bar, *(each.menu() for each in bar.actions())):
+        texts = [each.text() for each in menu.actions() if not each.isSeparator()]
+        assert [text for text in texts if "&" not in text] == []
+        letters = re.findall("&(.)", "".join(texts).lower())
+        assert [text for text, letter in zip(texts, letters, strict=True) if letters.count(letter) > 1] == []
+        assert menu.sizeHint().height() < LAPTOP
+
+
+def test_the_context_menu_fits_a_laptop(user, example):
+    user.open(example)
+    for name in ("gate", "choose", "want_probabilities"):
+        user.find(name)
+        user.window.menus.pop_up(QPoint())
+        menu = QApplication.activePopupWidget()
+        assert menu.sizeHint().height() < LAPTOP, [each.text() for each in menu.actions()]
+        menu.close()
+        user.activate()
