@@ -46,7 +46,7 @@ ACTIONS = (
     editing("Graph2", "Cut here and keep what is belo&w", "", intents.keep_below),
     Action("Graph2", "Insert a &model…", "Ctrl+Shift+I", _insert, button="Insert model"),
     editing("Graph3", "&Inline", "I", intents.inline, "Inline"),
-    editing("Graph3", "Inline every node of this &kind", "Shift+I", intents.inline_alike),
+    editing("Graph3", "Inline every node of this &kind", "Shift+I", intents.inline_alike, context=False),
     editing("Graph3", "Inline all &functions", "", intents.inline_all, context=False),
     editing("Graph3", "Keep the &then branch", "", lambda d: intents.keep_branch(d, "then")),
     editing("Graph3", "Keep the else bran&ch", "", lambda d: intents.keep_branch(d, "else")),

@@ -55,9 +55,9 @@ ACTIONS = (
             lambda d: interface.to_input(d, keep_default=True)),
     Action("Interface4", "Rename a di&mension…", "", dialog(dialogs.dimension_name)),
     Action("Graph4", "Re&name the function…", "", dialog(dialogs.function_name),
-           interface.chosen_function, in_context_menu=True),
+           interface.chosen_function, in_context_menu=lambda d: not d.selection),
     Action("Graph4", "Change the function's si&gnature", "", on_tab(_signature),
-           interface.chosen_function, in_context_menu=True),
+           interface.chosen_function, in_context_menu=lambda d: not d.selection),
     Action("Model3", "&Import an opset…", "", dialog(dialogs.new_import)),
     Action("Model4", "Edit the &producer and version", "", on_tab(_properties)),
 )
