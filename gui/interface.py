@@ -97,6 +97,8 @@ def completed_type(text: str, old: Type | None) -> str:
     # What looks like a misspelt element type must not become a symbol.
     if starts_with_type(text) or re.match(r"[a-z]+(8|16|32|64) |sparse |\w+ ?[<\[]", text):
         return text
+    if old and old.is_known and not old.tensor:
+        raise EditError(f"This is {old}, which has no shape of its own. Give the whole type.")
     return str(Type(TensorType(tensor.element, parse_shape(text))))
 
 

@@ -16,6 +16,7 @@ from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.edits.attributes import expected_kind
 from onnxgraft.model.edits.signatures import default_kind
 from onnxgraft.model.graph.attributes import KINDS
+from onnxgraft.model.graph.constants import FLOAT
 from onnxgraft.model.graph.records import Function, Node
 from onnxgraft.model.graph.sites import Site
 
@@ -40,7 +41,8 @@ def setting(site: Site, nodes: list[Node], name: str, text: str, kind: str = "")
     if not (kind or expected):
         kinds[name] = kind = guessed_kind(text)
     held = tensors_in(old) if (old := nodes[0].attribute(name)) else []
-    return edit({name: parse_entry(text, kind or expected, held[0].element if held else 0)}, kinds=kinds)
+    code = held[0].element if held else FLOAT * nodes[0].is_op("ConstantOfShape")  # its default is a float
+    return edit({name: parse_entry(text, kind or expected, code)}, kinds=kinds)
 
 
 def attribute_dialog(parent: QWidget, document: Document, nodes: list[Node], name: str = "") -> Prompt:

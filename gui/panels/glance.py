@@ -1,6 +1,6 @@
 """A weight's histogram and figures, small enough for the inspector."""
 
-from math import sqrt
+from math import prod, sqrt
 
 from PySide6.QtCore import QRectF, Qt, QTimer
 from PySide6.QtGui import QPainter, QPaintEvent
@@ -13,10 +13,16 @@ from onnxgraft.model import OnnxgraftError
 from onnxgraft.model.analysis.statistics import Statistics, statistics
 from onnxgraft.model.files.arrays import to_array
 from onnxgraft.model.graph.records import Weight
+from onnxgraft.model.graph.types import element
 
-COUNTS = range(9, 2**24 + 1)  # the elements of a weight that is worth a glance, and quick to measure
+_COUNTS = range(9, 2**24 + 1)  # elements
 _DWELL = 150  # milliseconds
 _BARS, _LINE = 56, 17  # pixels
+
+
+def is_worth_a_glance(weight: Weight) -> bool:
+    """Real numbers: too many to write out, and few enough to measure quickly."""
+    return prod(weight.dims) in _COUNTS and not element(weight.element).name.startswith(("string", "complex"))
 
 
 class Glance(QWidget):
@@ -27,13 +33,14 @@ class Glance(QWidget):
         self.setFixedHeight(_BARS + 2 * _LINE + 4)
         self.found: Statistics | str = ""  # or why there is nothing
         self._weight: Weight | None = None
+        self._is_seen = False
         self._measuring = Latest()
         self._dwelling = QTimer(self, singleShot=True, interval=_DWELL)
         self._dwelling.timeout.connect(self._measure)
 
     def show_weight(self, weight: Weight) -> None:
         if weight is not self._weight:
-            self._weight = weight
+            self._weight, self._is_seen = weight, False
             self._dwelling.stop()
             self._measuring.cancel()
             self._show("")
@@ -55,7 +62,8 @@ class Glance(QWidget):
             self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if not self.found and not self._dwelling.isActive():
+        if not self._is_seen:
+            self._is_seen = True
             self._dwelling.start()
         with QPainter(self) as painter:
             painter.setFont(theme.font(11))

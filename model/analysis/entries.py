@@ -99,7 +99,7 @@ def guessed_kind(text: str) -> str:
 
 def is_literal(text: str) -> bool:
     """Whether the text is meant as numbers rather than as a name."""
-    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;x])""", text) or starts_with_type(text))
+    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;xX×])""", text) or starts_with_type(text))
 
 
 def starts_with_type(text: str) -> bool:

@@ -1,22 +1,26 @@
 """Turning an input into a constant, and back."""
 
-from dataclasses import KW_ONLY, dataclass
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+from onnxgraft.model.analysis.shapes import infer_types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.inputs import callers, passing, refuse_input_name, with_input, with_inputs_at
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.edits.versions import with_ir_version
 from onnxgraft.model.files.arrays import converted, from_array, frozen
+from onnxgraft.model.files.reading import LARGE
 from onnxgraft.model.graph.codec import kept, updated
 from onnxgraft.model.graph.constants import find_constant, named_weight
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_value, unknown
 from onnxgraft.model.graph.records import Model, Tensor, ValueInfo, Weight
 from onnxgraft.model.graph.references import Scope
-from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import shape_text
+from onnxgraft.model.graph.sites import Site, all_sites
+from onnxgraft.model.graph.types import Type, shape_text
+from onnxgraft.model.graph.words import counted
 
 _MAX_FILLED = 1 << 28  # elements that one number may fill
 
@@ -114,8 +118,37 @@ class ConstantToInput(Edit):
             model = passing(outer.within(draft.close()), call.id, len(root.graph.inputs) - 1, passed)
         return model
 
+    def notes(self, before: Model, after: Model) -> list[str]:
+        with suppress(EditError):  # in a batch, it may be another step that makes the constant
+            weight = find_constant(find_value(before, self.name, self.scope), self.name)
+            # onnx's inference trusts a default, and runtimes do not.
+            freed = replace(self, keep_default=False).apply(before)
+            if weight and weight.byte_size < LARGE and (lost := _shapes_lost(before, freed)):
+                return [
+                    f"{self.name!r} decides the shape of {counted(len(lost), 'value')}, starting with "
+                    f"{lost[0]!r}. A runtime that needs those in advance may refuse the model: run it to see."
+                ]
+        return []
+
     def describe(self) -> str:
         return f"Turn {self.name} into an input"
+
+
+def _shapes_lost(before: Model, after: Model) -> list[str]:
+    """The values of whose shape inference now knows less."""
+
+    def known(type_: Type | None) -> int:
+        shape = type_ and type_.tensor and type_.tensor.shape
+        return sum(dim.size is not None for dim in shape.dims) if shape else -1
+
+    old, new = (infer_types(each, thorough=False) for each in (before, after))
+    return [
+        name
+        for site in all_sites(after)
+        for node in site.graph.nodes
+        for name in node.outputs
+        if known(new.of(site, name)) < known(old.of(site, name))
+    ]
 
 
 def _with_default(site: Site, weight: Weight) -> Model:

@@ -1,4 +1,4 @@
-"""Arrays as people type them: `0.5`, `1, 2`, `[[1, 2], [3, 4]]`, `int64 [1]`, `["a", "b"]`."""
+"""Arrays as people type them: `0.5`, `1, 2`, `1x3`, `[[1, 2], [3, 4]]`, `int64 [1]`, `["a", "b"]`."""
 
 import json
 import math
@@ -26,6 +26,8 @@ def parse_array(text: str, code: int = 0) -> Array:
         tensor = parse_type(named[0].rstrip(":")).tensor
         assert tensor
         code, text = tensor.element, text[named.end() :]
+    if code != STRING and not re.search(r"""["']|^\s*0[xX]""", text):  # neither text nor hexadecimal
+        text = re.sub(r"(?<=\d)\s*[xX×]\s*(?=[-−\d])", ",", text)
     words = np.array(_nested(text), object)
     if any(isinstance(word, list) for word in words.ravel()):
         raise EditError("The rows are not all of one length.")

@@ -144,8 +144,8 @@ def parse_type(text: str) -> Type:
 
 
 def element_code(name: str) -> int:
-    """By our name, ONNX's or numpy's: `float32`, `FLOAT`, `fp16`."""
-    plain = name.strip().lower().replace("_", "")
+    """By our name, ONNX's or numpy's: `float32`, `FLOAT`, `fp16`, `np.half`."""
+    plain = name.strip().rpartition(".")[2].lower().replace("_", "")
     if (plain := _ALIASES.get(plain, plain)) not in ELEMENT_NAMES:
         raise EditError(
             f"{name!r} is not an element type. The usual ones are {', '.join(ELEMENT_NAMES[:11])}."
@@ -165,6 +165,8 @@ def split_list(text: str) -> list[str]:
         text = match[match.lastindex or 0].strip()
     if not text:
         return []
+    if any(text.count(opener) != text.count(closer) for opener, closer in ("[]", "()")):
+        raise EditError(f"A bracket is missing in {text!r}.")
     # A symbol may be an expression, such as `Min(a, b)` or `past + 1`.
     if re.search(r"[×,;]|\s[-+*/]+\s", text):
         outside = r"(?![^()]{0,200}\))" if ")" in text else ""

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QApplication, QLabel, QTreeWidgetItemIterator, QWi
 from onnxgraft.gui.interface import completed_type
 from onnxgraft.gui.panels import pages
 from onnxgraft.gui.panels.contents import PAGE
+from onnxgraft.gui.panels.glance import Glance
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tensors.page import TensorPage
 from onnxgraft.model import EditError
@@ -373,6 +374,51 @@ def test_the_outline_selects_a_module(user, written):
     user.open(written(f"g (float[2] v0) => (float[2] v6) {{ {nodes} }}"))
     click_outline(user, "b")
     assert user.selected() == {"/b/3", "/b/4", "/b/5"} and listed(user)["b"].isSelected()
+    assert {"b", "3 nodes"} <= set(texts(user.tab.inspector))
+    user.click("/a/1")
+    assert listed(user)["a"].isSelected()
+
+
+def test_a_page_takes_nothing_over_from_the_one_before(user, written):
+    user.open(written(LEAKY)).click("cast")
+    enter(user, "Attributes", "to *", "flat")
+    assert any("'flat' is not" in each for each in texts(user.tab.inspector))
+    counts = []
+    for name in ("a", "cast", "a", "cast"):
+        user.click(name)
+        counts.append(len(user.tab.inspector.findChildren(QWidget)))
+    assert field(user, "Attributes", "to *").text() == "float32"
+    assert not any("flat" in each or "leakage" in each for each in texts(user.tab.inspector))
+    assert counts[1] == counts[3] and not user.document.is_modified
+
+
+def test_a_weight_is_measured_once_it_is_in_view(user, written):
+    values = "-2, 0, 0, 1, 1, 1, 1, 3, 4"
+    user.open(written(f"g (float[9] x) => (float[9] y) <float[9] w = {{{values}}}> {{ [n] y = Add(x, w) }}"))
+    assert not user.tab.inspector.findChild(Glance)
+    user.click("n")
+    glance = user.tab.inspector.findChild(Glance)
+    wait_until(lambda: glance.found)
+    assert (glance.found.low, glance.found.high, glance.found.zeros) == (-2, 4, 2)
+
+
+def test_long_notes_are_folded(user, written):
+    model = proto(CHAIN)
+    model.metadata_props.add(key="labels", value="cat\ndog")
+    user.open(written(model))
+    assert "cat…" in texts(user.tab.inspector)
+    follow(user, "Notes", "Read on")
+    assert "cat\ndog" in texts(user.tab.inspector)
+
+
+def test_typed_constants_get_the_form_that_the_node_needs(user, written):
+    text = "g (int64[1] n) => (float[?, ?] y) { [fill] h = ConstantOfShape(n) [fold] y = Reshape(h, n) }"
+    user.open(written(text)).click("fill")
+    enter(user, "Attributes", "value", "1")
+    user.click("fold")
+    enter(user, "Inputs", "shape", "2x-1")
+    result = oracle.run(on_disk(user), {"n": np.array([4])})["y"]
+    assert (result.dtype, result.tolist()) == (np.float32, [[1, 1], [1, 1]])
 
 
 def test_markup_shows_as_typed_in_every_label_and_tooltip(user, written):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import partial
-from math import prod
 
 from PySide6.QtCore import Qt
 
@@ -10,7 +9,7 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.notes import Notes, Subject
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import Form
-from onnxgraft.gui.panels.glance import COUNTS, Glance
+from onnxgraft.gui.panels.glance import Glance, is_worth_a_glance
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link
 from onnxgraft.model.analysis import summary
@@ -52,7 +51,7 @@ def under_slot(form: Form, name: str) -> None:
 
 def glance(form: Form, weights: Iterable[tuple[str, Weight]]) -> None:
     """At the largest of these, each under its label."""
-    worthy = [each for each in weights if each[1].count in COUNTS and prod(each[1].dims) in COUNTS]
+    worthy = [each for each in weights if is_worth_a_glance(each[1])]
     if worthy:
         label, weight = max(worthy, key=lambda each: each[1].count)
         form.heading(label)

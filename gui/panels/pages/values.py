@@ -77,7 +77,8 @@ def _contents(form: Form, name: str, constant: Weight) -> None:
         if tab := form.host.tab:
             view_tensor(tab, name)
 
-    form.row("Size", f"{counted(constant.count, 'element')}, {summary.bytes_text(constant.byte_size)}")
+    size = f", {summary.bytes_text(constant.byte_size)}" if constant.byte_size else ""
+    form.row("Size", counted(constant.count, "element") + size)
     if contents := summary.contents_text(constant, limit=1024):
         form.row("Values", contents)
     if isinstance(constant, Tensor) and isinstance(data := constant.side_data, SideData):

@@ -117,6 +117,15 @@ def test_an_input_becomes_a_constant_and_back(version):
     assert "z" not in applied(InputToConstant("z"), optional).graph.input_names
 
 
+@pytest.mark.parametrize("keep_default", [False, True])
+def test_turning_a_shape_into_an_input_warns(keep_default):
+    model = parse("""g (float[6] x) => (float[6] y) <int64[2] to = {2, 3}, float k = {2}> {
+        h = Reshape(x, to) y = Mul(x, k) }""")
+    shape, factor = (ConstantToInput(name, keep_default=keep_default) for name in ("to", "k"))
+    assert "shape of 1 value, starting with 'h'" in shape.notes(model, shape.apply(model))[0]
+    assert not factor.notes(model, factor.apply(model))
+
+
 def test_a_function_s_constant_is_passed_by_each_call_and_back():
     model = same(ConstantToInput("k"), MINUS)
     assert model.functions[0].input_names == ("a", "b", "k")
