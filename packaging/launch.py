@@ -1,4 +1,4 @@
-"""Where the standalone app starts. It is its own Python, so it must also be able to act as a child process."""
+"""Where the standalone app starts. It is its own Python, so it must also act as a child process."""
 
 import sys
 
