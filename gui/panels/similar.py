@@ -200,13 +200,12 @@ class Similar(Surface):
         else:
             ways = self._ways if survey.usable else []
             other = [self._from_edits] if len(survey.usable) < 2 and self._since_replacing() else []
-            self._say(_tally(survey), _HINT if ways and not other else "", *ways, *other, self._terms_side)
+            self._say(_tally(survey), _HINT if ways else "", *ways, *other, self._terms_side)
         self._highlight(None if done else _overlay(survey))
 
     def _say(self, summary: str, hint: str, *offered: QWidget) -> None:
         self.summary.setText(printable(summary))
         self.hint.setText(printable(hint))
-        self.hint.setVisible(self._from_edits not in offered)
         for each in (*self._ways, self._repeat, self._verify, self._from_edits, self._terms_side):
             each.setVisible(each in offered)
 

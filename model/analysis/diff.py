@@ -16,6 +16,7 @@ from onnxgraft.model.analysis.summary import attribute_text, operator_name, weig
 from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.analysis.vertices import INPUT, OUTER, OUTPUT, Vertex
 from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.attributes import kind_of
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Opset, Weight
@@ -176,9 +177,9 @@ class _Comparison:
     def _pair(self, chain: list[Match], old: Vertex, new: Vertex) -> Iterator[tuple[str, str, str]]:
         """The change, the subject and the rest of a sentence, for each difference between twins."""
         subject, is_main = _subject(new), chain[0].new.is_main
+        # From IR 4 on, a weight that is listed as an input can be fed by name.
+        is_interface = is_main and new.info and (not new.weight or chain[0].new.model.ir_version >= 4)
         if _name(old) != _name(new):
-            # From IR 4 on, a weight that is listed as an input can be fed by name.
-            is_interface = is_main and new.info and (not new.weight or chain[0].new.model.ir_version >= 4)
             yield "changed" if is_interface else "renamed", subject, f"was called {_name(old)!r}"
         if old.weight and new.weight:
             if text := self._contents(old.weight, new.weight, _name(new)):
@@ -187,11 +188,13 @@ class _Comparison:
                 yield "changed", subject, f"is now {'a Constant node' if new.node else 'an initializer'}"
             elif bool(old.info) != bool(new.info):
                 yield "changed", subject, f"is {'now' if new.info else 'no longer'} listed as an input"
+            elif not text and is_interface and (retyped := _retyped(old, new)):
+                yield "changed", INPUT, f"is, as an input, {retyped}"
         elif old.node and new.node:
             yield from self._nodes(chain, old.node, new.node)
         elif old.info and new.info:
-            if (was := str(old.info.type or "untyped")) != (now := str(new.info.type or "untyped")):
-                yield "changed", subject, f"is now {now}, not {was}"
+            if retyped := _retyped(old, new):
+                yield "changed", subject, f"is {retyped}"
             if new.kind == OUTPUT and not _is_same_value(chain, old.info.name, new.info.name):
                 makers = (_title(it.sources[0][0]) if it.sources else "Nothing" for it in (new, old))
                 now, was = (f"t{each[1:]}" if each.startswith("The ") else each for each in makers)
@@ -200,7 +203,7 @@ class _Comparison:
     def _nodes(self, chain: list[Match], old: Node, new: Node) -> Iterator[tuple[str, str, str]]:
         if self._callees.get(old.key, old.key) != new.key:
             was = operator_name(old) + f":{old.overload}" * bool(old.overload)
-            yield "changed", "node", f"was a {was}"
+            yield "changed", "node", f"had the operator {was}"
         for slot, (was, now) in enumerate(zip_longest(old.inputs, new.inputs, fillvalue="")):
             if not _is_same_value(chain, was, now) and not _is_made_anew(chain, was, now):
                 now, was = (repr(each) if each else "omitted" for each in (now, was))
@@ -241,12 +244,19 @@ class _Comparison:
             return ""
 
 
+def _retyped(old: Vertex, new: Vertex) -> str:
+    was, now = (str((each.info and each.info.type) or "untyped") for each in (old, new))
+    return f"now {now}, not {was}" if was != now else ""
+
+
 def _attribute_texts(*pair: Attribute | None) -> list[str | None]:
     """As they are usually shown, unless that hides the difference: in a long list, or in a last digit."""
     texts = [
         None if not it else attribute_text(it) if it.s is None else repr(attribute_text(it)) for it in pair
     ]
     if texts[0] == texts[1]:
+        if len(set(kinds := [kind_of(it) for it in pair if it])) > 1:
+            return [f"{texts[0]} as {kind}" for kind in kinds]
         items = (it.floats or it.ints or it.strings or (it.f,) for it in pair if it)
         for at, (was, now) in enumerate(zip(*items, strict=False)):
             if was != now:

@@ -15,6 +15,8 @@ from onnxgraft.model.graph.sites import Site
 
 TOLERANCE = 1e-4  # relative only, because an epsilon of 1e-12 is not one of 1e-5
 SHORT = 16  # elements
+# Asking for their later outputs does not change the first, as it does with Split or BatchNormalization.
+_HAVE_BY_PRODUCTS = ("Dropout", "LayerNormalization", "MaxPool")
 
 
 def constant_at(site: Site, name: str) -> Weight | None:
@@ -105,6 +107,13 @@ def trimmed(names: tuple[str, ...]) -> tuple[str, ...]:
     while names and not names[-1]:
         names = names[:-1]
     return names
+
+
+def results(site: Site, node: Node) -> tuple[str, ...]:
+    """The node's outputs, without by-products that nothing reads."""
+    if node.op_type not in _HAVE_BY_PRODUCTS:
+        return trimmed(node.outputs)
+    return trimmed((*node.outputs[:1], *(it if site.index.is_read(it) else "" for it in node.outputs[1:])))
 
 
 def _mentions(body: Graph) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from onnxgraft.model.analysis.likeness import SHORT, constant_at, operands
+from onnxgraft.model.analysis.likeness import SHORT, constant_at, operands, results
 from onnxgraft.model.analysis.parts import around
 from onnxgraft.model.analysis.summary import attribute_text, contents_text, fed_inputs
 from onnxgraft.model.graph.codec import find_all
@@ -84,7 +84,9 @@ class Pattern:
     def __init__(self, model: Model, loose: Iterable[str] = ()) -> None:
         self.model, self.site = model, main_site(model)
         graph = sorted_graph(model.graph)
-        self.nodes = [node for node in graph.nodes if not constant_of(node)]
+        self.nodes = [
+            replace(it, outputs=results(self.site, it)) for it in graph.nodes if not constant_of(it)
+        ]
         self.inputs = [each.name for each in fed_inputs(model)]
         self.outputs = graph.output_names
         self.makers = {name: node for node in self.nodes for name in writes(node)}

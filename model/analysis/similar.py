@@ -14,8 +14,8 @@ from onnxgraft.model.analysis.likeness import (
     constant_at,
     differing_attributes,
     operands,
+    results,
     same_constant,
-    trimmed,
 )
 from onnxgraft.model.analysis.patterns import Pattern, Term
 from onnxgraft.model.analysis.summary import attribute_text, weight_text
@@ -66,7 +66,7 @@ class _Step:
     def __init__(self, pattern: Pattern, node: Node, via: str) -> None:
         self.node, self.via, self.is_producer = node, via, via in node.outputs
         self.has_bodies = any(node.bodies())
-        self.slots = (*operands(node), *trimmed(node.outputs))
+        self.slots = (*operands(node), *node.outputs)
         self.arity = len(operands(node))
         self.commutes = node.op_type in _COMMUTATIVE and not node.key[0] and self.arity <= _MAX_PERMUTED
         self.loose = pattern.loose_attributes(node)
@@ -171,8 +171,8 @@ class _Search:
             if not self._agrees[key]:
                 return []
         inputs, outputs = node.inputs, node.outputs
-        if step.has_bodies or "" in inputs or "" in outputs:
-            inputs, outputs = operands(node), trimmed(outputs)
+        if step.has_bodies or "" in inputs or "" in outputs or len(outputs) > 1:
+            inputs, outputs = operands(node), results(self._site, node)
         if len(inputs) != step.arity or len(inputs) + len(outputs) != len(step.slots):
             return []
         if step.commutes:

@@ -90,6 +90,7 @@ def test_random_models_with_dead_code_and_captures_equal_themselves_in_disguise(
         (BRANCHES, "Mul(h, h)", "Mul(x, x)", ["changed node", "changed node"]),
         (BRANCHES, "{1, 2}", "{1, 3}", ["changed weight"]),
         (BRANCHES, "float[2] w = {1, 2}", "float[1] w = {1}", ["changed weight"]),
+        (BRANCHES.replace("bool c", "bool c, float[2] w"), "float[2] w)", "float[N] w)", ["changed input"]),
         (CALLS, "Relu(s)", "Relu<alpha = 1.0>(s)", ["added attribute"]),
         (CALLS, "Twice", "Double", []),
         (CALLS, '"": 18]', '"": 19]', ["changed opset"]),

@@ -160,6 +160,11 @@ def test_a_recorder_writes_each_side_file_once(tmp_path):
     assert len(load_recipe(recorder.path).steps) == 2
 
 
+def test_a_step_may_have_a_note_and_a_lone_name_for_a_list(path):
+    path.write_text('{"onnxgraft_recipe": 1, "steps": [{"$type": "Delete", "nodes": "drop", "note": "Why"}]}')
+    assert load_recipe(path).steps == (Delete(["drop"]),)
+
+
 def test_a_step_that_no_longer_fits_is_named_with_the_nearest_candidates():
     recipe = Recipe([Rename(values={"h": "hidden"}), Delete([NodeRef("Relu", output="hiden")])])
     with pytest.raises(EditError, match=r"Step 2 of 2 \(Delete Relu\) does not fit.*mean 'hidden'"):
@@ -180,12 +185,13 @@ def test_a_recipe_saved_by_another_editor_loads_the_same(path, encoding):
         (b'{"onnxgraft_recipe": 2, "steps": []}', "version 2. Update"),
         (b'{"onnxgraft_recipe": 1, "step": []}', "mean 'steps'"),
         (b'{"onnxgraft_recipe": 1, "steps": [], "steps": []}', '"steps" once'),
+        (b'{"onnxgraft_recipe": 1, "steps": [{"a": 1, "a": 2}]}', "step 1, field a: It is given twice"),
         (b'{"graph": {}}', "not a recipe"),
         (b'{"onnxgraft_recipe": 1, "note": "caf\xe9", "steps": []}', "UTF-8"),
         (b"[" * 100_000, "nests too deeply"),
         (b"\n", "is empty"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_is_no_recipe_says_why(path, content, message):
     path.write_bytes(content)
@@ -197,6 +203,7 @@ def test_a_file_that_is_no_recipe_says_why(path, content, message):
     ("step", "message"),
     [
         ({"$type": "Renam"}, "step 2: There is no $type 'Renam'. Did you mean 'Rename'"),
+        ({"$type": "Insert", "guest": "g.onnx"}, '"file": …}, but found "g.onnx"'),
         ({"$type": "Rename", "value": {}}, "step 2: There is no field 'value'. Did you mean 'values'?"),
         ({"$type": "Delete"}, "step 2: Delete needs the field 'nodes'."),
         ({"$type": "Delete", "nodes": [], "reconnect": "false"}, "field reconnect: Expected true or false"),

@@ -115,6 +115,13 @@ def test_tiny_constants_are_not_all_equal_and_a_shared_one_may_be_two():
     assert found(unequal, pattern, loose=["k"]) == []
 
 
+def test_an_output_that_is_only_a_by_product_need_not_be_in_both():
+    model = small("a, unread = Dropout(x) b = Dropout(a) c, mask = Dropout(b) y = Where(mask, c, x)")
+    for pattern in (small("y = Dropout(x)"), pattern_of(model, "a")):
+        after = same_after(Replace(pattern, small("y = Max(x, x)")), model)
+        assert operators(after.graph) == ["Max", "Max", "Dropout", "Where"]
+
+
 def test_a_default_attribute_equals_one_that_is_left_out():
     model = small("a = LeakyRelu<alpha = 0.01>(x) b = LeakyRelu(a) y = LeakyRelu<alpha = 0.2>(b)")
     pattern = small("y = LeakyRelu(x)")
