@@ -9,7 +9,7 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, table, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Text, tooltip
-from onnxgraft.model import Edit, EditError, Model, load, save
+from onnxgraft.model import Edit, EditError, Model, save
 from onnxgraft.model.analysis import schemas
 from onnxgraft.model.analysis.entries import entry_text, guessed_kind, parse_entry
 from onnxgraft.model.analysis.likeness import trimmed
@@ -23,8 +23,6 @@ from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.records import Attribute
 from onnxgraft.model.graph.words import counted
-
-_MODELS = "ONNX models (*.onnx *.onnxtxt *.onnxtext *.textproto);;All files (*)"
 
 
 class ReplaceAll(EditDialog):
@@ -56,15 +54,9 @@ class AsFunction(ReplaceAll):
 class WithModel(ReplaceAll):
     heading = "Replace all with a model"
 
-    def start(self) -> None:
-        name, _ = QFileDialog.getOpenFileName(
-            self.parentWidget(), self.heading, folder_of(self.document), _MODELS
-        )
-        if name:
-            self.document.run("Opening", lambda: load(name), self._opened, self.document.noted.emit)
-
-    def _opened(self, replacement: Model) -> None:
-        self._replacement, pattern = replacement, self.survey.pattern
+    def __init__(self, parent: QWidget, document: Document, survey: Survey, replacement: Model) -> None:
+        super().__init__(parent, document, survey)
+        self._replacement, pattern = replacement, survey.pattern
         pairs = table(["In the pattern", "In the model file"], [300])
         for ours, theirs in (
             (pattern.inputs, [each.name for each in fed_inputs(replacement)]),
@@ -74,7 +66,6 @@ class WithModel(ReplaceAll):
                 QTreeWidgetItem(pairs, list(map(printable, pair)))
         self.form.addRow("With", Text(printable(operators_text(replacement)), wrap=True))
         self.form.addRow(pairs)
-        super().start()
 
     def edit(self) -> Edit:
         return self.survey.replacing(self._replacement)
@@ -213,5 +204,7 @@ def ask_where(parent: QWidget, document: Document, title: str, name: str, filter
 
 
 def save_pattern(parent: QWidget, document: Document, pattern: Model) -> None:
-    if path := ask_where(parent, document, "Save the pattern", "pattern.onnx", _MODELS):
+    if path := ask_where(
+        parent, document, "Save the pattern", "pattern.onnx", "ONNX models (*.onnx *.onnxtxt)"
+    ):
         document.run("Saving", lambda: save(pattern, path), lambda _: None, document.noted.emit)

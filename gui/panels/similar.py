@@ -56,7 +56,7 @@ class Similar(Surface):
         self._verify = _button("Verify", self._run_verify, is_main=True)
         self._ways = [
             _button("Operator…", lambda: self._ask(replacing.WithOperator)),
-            _button("Model file…", lambda: self._ask(replacing.WithModel)),
+            _button("Model file…", self._choose_model),
             _button("One function…", lambda: self._ask(replacing.AsFunction)),
         ]
         self._from_edits = Link(
@@ -247,8 +247,15 @@ class Similar(Surface):
         """What was ticked or edited a moment ago counts."""
         self._document.when_idle(lambda: self._search(act))
 
-    def _ask(self, dialog: type[replacing.ReplaceAll]) -> None:
-        self._when_current(lambda survey: dialog(self.window(), self._document, survey).start())
+    def _ask(self, dialog: Callable[..., replacing.ReplaceAll], *more: object) -> None:
+        self._when_current(lambda survey: dialog(self.window(), self._document, survey, *more).start())
+
+    def _choose_model(self) -> None:
+        cast("Window", self.window()).filing.choose_guest(
+            self._document,
+            lambda _, model: self._ask(replacing.WithModel, model),
+            replacing.WithModel.heading,
+        )
 
     def _repeat_edit(self) -> None:
         def repeat(survey: Survey) -> None:

@@ -84,12 +84,10 @@ class Pattern:
     def __init__(self, model: Model, loose: Iterable[str] = ()) -> None:
         self.model, self.site = model, main_site(model)
         graph = sorted_graph(model.graph)
-        self.nodes = [
-            replace(it, outputs=results(self.site, it)) for it in graph.nodes if not constant_of(it)
-        ]
+        self.nodes = [node for node in graph.nodes if not constant_of(node)]
         self.inputs = [each.name for each in fed_inputs(model)]
         self.outputs = graph.output_names
-        self.makers = {name: node for node in self.nodes for name in writes(node)}
+        self.makers = {name: node for node in self.nodes for name in results(self.site, node) if name}
         self.readers: dict[str, list[Node]] = {}  # unlike the index's, in an order that outlives saving
         for node in self.nodes:
             for name in filter(None, operands(node)):

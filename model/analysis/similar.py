@@ -66,7 +66,7 @@ class _Step:
     def __init__(self, pattern: Pattern, node: Node, via: str) -> None:
         self.node, self.via, self.is_producer = node, via, via in node.outputs
         self.has_bodies = any(node.bodies())
-        self.slots = (*operands(node), *node.outputs)
+        self.slots = (*operands(node), *results(pattern.site, node))
         self.arity = len(operands(node))
         self.commutes = node.op_type in _COMMUTATIVE and not node.key[0] and self.arity <= _MAX_PERMUTED
         self.loose = pattern.loose_attributes(node)

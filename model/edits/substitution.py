@@ -50,7 +50,10 @@ class Substitution:
             name
             for node, twin in zip(nodes, self._twins, strict=True)
             for name in writes(node)
-            if twin and twin.key == node.key and name in twin.outputs and name not in pattern.outputs
+            if twin
+            and twin.key == node.key
+            and pattern.makers.get(name) is twin
+            and name not in pattern.outputs
         ]
         own = (*self._weights, *filter(None, map(constant_of, nodes)))
         self._brings_weights = any(each.count > SHORT for each in own)
