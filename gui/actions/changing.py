@@ -40,6 +40,10 @@ def _select_all(document: Document) -> None:
     document.select(Selection(frozenset(document.site.index.nodes)))
 
 
+def _invert(document: Document) -> None:
+    document.select(Selection(frozenset(document.site.index.nodes) - document.selection.nodes))
+
+
 def _escape(document: Document) -> None:
     if document.selection:
         document.select(Selection())
@@ -59,7 +63,7 @@ ACTIONS = (
            in_context_menu=True),
     Action("Edit2", "Dup&licate", "Ctrl+D", _by_hand(Hands.duplicate), lambda d: d.selection.nodes),
     editing("Edit2", "&Delete", "Del; Backspace", intents.delete),
-    editing("Edit2", "Delete and reconn&ect", "Shift+Del; Shift+Backspace", intents.bypass),
+    editing("Edit2", "D&elete and reconnect", "Shift+Del; Shift+Backspace", intents.bypass),
     Action("Edit3", "&Add node…", "A", _by_hand(Hands.add_node), button="Add node", in_context_menu=True),
     _on_nodes("Edit3", "Change &operator…", "C", Hands.change_operator),
     Action("Edit4", "Re&name", "F2", on_tab(lambda t: t.inspector.start_renaming()),
@@ -72,6 +76,7 @@ ACTIONS = (
     _selecting("Select &upstream", "U", intents.upstream_of),
     _selecting("Select &downstream", "D", intents.downstream_of),
     _selecting("Select &between", "B", intents.between_of, least=2),
+    Action("Select2", "&Invert the selection", "Ctrl+I", on_document(_invert)),
     Action("Select2", "D&eselect", "Esc", on_document(_escape)),
 )
 # fmt: on

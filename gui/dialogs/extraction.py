@@ -44,9 +44,10 @@ class Extraction(EditDialog):
         self._grid = QGridLayout()
         self._grid.setColumnStretch(1, 1)
         listing = scrolling(self._grid)
-        listing.setMinimumSize(560, 220)
+        listing.setMinimumHeight(220)
+        self.setMinimumWidth(450)  # about that of the inspector and the minimap, which it covers
         self.point = value_picker(
-            (it for site in self._site.outward() for it in site.index.defined()), "A value's name"
+            (it for site in self._site.outward() for it in site.index.defined()), "a value's name"
         )
         adding = QHBoxLayout()
         adding.setSpacing(6)
@@ -55,7 +56,8 @@ class Extraction(EditDialog):
             button = QPushButton(text, autoDefault=False)
             button.clicked.connect(lambda _=False, names=names: self._add(names))
             adding.addWidget(button)
-        self.keep_state = QCheckBox("Also keep the outputs that these nodes compute, such as a cache")
+        self.keep_state = QCheckBox("Keep the model's outputs that are made here")
+        self.keep_state.setToolTip("Such as the cache of each layer that is kept")
         self.result_kind, self.function = QComboBox(), QLineEdit("Block")
         self.result_kind.addItems(RESULTS)
         self._count = Text(role="muted")
@@ -70,9 +72,11 @@ class Extraction(EditDialog):
             self.form.addRow(label, widget)
         self.keep_state.toggled.connect(lambda: self._recut())
         self.result_kind.currentIndexChanged.connect(lambda: self._recut())
-        self.function.textChanged.connect(lambda: self.changed())
-        self.rejected.connect(lambda: document.select(selection))
+        for field in (self.function, self.point):
+            field.textChanged.connect(lambda: self.changed())
+        self.finished.connect(lambda: document.select(selection))
         self._recut()
+        (self.result_kind if selection else self.point).setFocus()
 
     def showEvent(self, event: QShowEvent) -> None:
         """To one side, so that the canvas can be seen."""
@@ -157,6 +161,8 @@ class Extraction(EditDialog):
         }
 
     def edit(self) -> Edit:
+        if self.point.text().strip():
+            raise EditError("")  # Enter must not extract without a cut that is typed but not yet added
         scope = self._site.scope
         if self.result_kind.currentText() != FUNCTION:
             keep_state, names, types = self.keep_state.isChecked(), self._entered(0), self._entered(1)

@@ -115,6 +115,9 @@ class Insertion(EditDialog):
             scope=self._site.scope,
         )
 
+    def carry_out(self, edit: Edit, result: Model) -> None:
+        self.document.apply(edit, tried=(self._site.model, result), new_at=())
+
 
 def _typed(infos: Iterable[ValueInfo]) -> Typed:
     return {each.name: each.type for each in infos}

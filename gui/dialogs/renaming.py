@@ -41,8 +41,8 @@ class RenameMany(EditDialog):
         self.group = QComboBox()
         self.group.addItems(list(self._groups))
         self.pattern, self.replacement = (
-            QLineEdit(placeholderText="past_key_values."),
-            QLineEdit(placeholderText="cache."),
+            QLineEdit(placeholderText="such as past_key_values."),
+            QLineEdit(placeholderText="such as cache."),
         )
         self.is_regex = QCheckBox("Regular expression, with \\1 for the first group")
         self.preview = table(["Name", "New name (click to type one)"], [310])
@@ -104,9 +104,10 @@ class RenameMany(EditDialog):
 
     def edit(self) -> Edit:
         names, scope = self._names(), self.document.site.scope
-        self._count.setText(f"{counted(len(names), 'name')} will change, all at once, so names can swap.")
         if not names:
+            self._count.setText("No name changes yet. All change at once, so two can swap.")
             raise EditError("")
+        self._count.setText(f"{counted(len(names), 'name')} will change.")
         if self.group.currentText().endswith("nodes"):
             return Rename(
                 nodes={self.document.site.reference(self._nodes[old]): new for old, new in names.items()},

@@ -14,7 +14,8 @@ def test_selecting_upstream_downstream_and_between(user, written):
         user.click("b")
         user.press(key)
         assert user.selected() == expected
-    user.click("a")
+    user.press("Ctrl+I")
+    assert user.selected() == {"a"}
     user.click("c", SHIFT)
     user.press("B")
     assert user.selected() == {"a", "b", "c"}
@@ -35,6 +36,7 @@ def test_extract_to_a_new_tab_with_a_new_name(user, written, tmp_path):
     dialog = user.enter_dialog()
     assert user.selected() == {"a", "b"}
     user.type_into(dialog.point, "h")
+    assert not dialog.ok.isEnabled()
     user.push("Add input", dialog)
     wait_until(lambda: dialog.rows["h"].type.text() == "float32[2]")
     assert user.selected() == {"b"}
@@ -97,4 +99,5 @@ def test_insert_proposes_matches_and_flags_a_mismatch(user, written):
     assert "Mismatch: this value is float32[2]" in texts(dialog)
     user.type_into(dialog.feeds["n"], " ")
     user.confirm()
+    assert [node.op_type for node in user.document.selected_nodes()] == ["Cast", "Add"]
     assert run(user.document.model, {"x": X, "n": np.array([5, 5])})["y"].tolist() == [5, 7]
