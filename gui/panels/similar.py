@@ -49,6 +49,7 @@ class Similar(Surface):
 
         self.summary, self.hint = Text(wrap=True), Text(role="muted", wrap=True)
         self.places = table(["Place", ""], [])
+        self.places.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.terms = table(["Must agree", ""], [140])
         self.terms.setFixedWidth(290)
         self.terms.setToolTip(tooltip("Untick one to let each place keep its own."))

@@ -132,7 +132,8 @@ def _with_functions(host: Model, guest: Model) -> tuple[Model, Model]:
 
 def operators_text(model: Model) -> str:
     names = [node.op_type for node in model.graph.nodes if not node.is_op("Constant")]
-    return "-".join(names) or "nothing" if len(names) < 4 else f"{names[0]}…{names[-1]}"
+    text = "-".join(names) or "nothing"
+    return text if len(names) < 4 or len(text) <= 30 else f"{names[0]} to {names[-1]} ({len(names)} nodes)"
 
 
 @dataclass(frozen=True)
