@@ -85,6 +85,7 @@ class EditDialog(QDialog):
             except OnnxgraftError as error:
                 return str(error)
 
+        self.refusal.clear()
         self.ok.setEnabled(True)
         self.trial.request(work, self._tried)
 

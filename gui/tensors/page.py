@@ -42,7 +42,7 @@ class TensorPage(QWidget):
         self._offered: list[Subject] = []
         self._weight: Weight | None = None  # the one that is shown, or being read
         self._is_for_all = False  # the user has answered so for this subject
-        self._takes_keyboard = False
+        self._lender: QWidget | None = None  # has the keyboard until the values have been read
         self._reading = Latest()
         self.chooser = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.chooser.setAccessibleName("Tensor")
@@ -94,9 +94,9 @@ class TensorPage(QWidget):
         self._refresh()
 
     def take_keyboard(self) -> None:
-        """Now, or once the values have been read."""
-        self._takes_keyboard = self._reading.is_busy
+        """Now, or once the values have been read, unless the user has gone on to something else by then."""
         self.view.table.setFocus()
+        self._lender = self.window().focusWidget() if self._reading.is_busy else None
 
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
@@ -151,9 +151,9 @@ class TensorPage(QWidget):
         self.view.show_array(array)
         self.view.show()
         self.view.setEnabled(True)
-        if self._takes_keyboard:
-            self._takes_keyboard = False
+        if self._lender and self._lender is self.window().focusWidget():
             self.view.table.setFocus()
+        self._lender = None
         self.literal.setVisible(is_short := 0 < array.size <= _MAX_LITERAL or array.shape == (0,))
         if is_short:
             self.literal.setText(array_text(array).partition(" ")[2])
@@ -187,6 +187,7 @@ class TensorPage(QWidget):
         if not (found := subject.find(self._document.model)):
             return
         held, current = found
+        self._refuse("")
         edit = SetTensor(held.name, values, at=at, retype=at is None, scope=held.site.scope)
         if not held.name and held.node and held.attribute:
             target = held.site.reference(held.node)

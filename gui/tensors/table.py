@@ -109,7 +109,7 @@ class Table(QTableView):
         self._cells.endResetModel()
         self.setCurrentIndex(self._cells.index(0, 0))
         digits = self.fontMetrics().horizontalAdvance("0" * _characters(sheet))
-        self.horizontalHeader().setDefaultSectionSize(digits + 20)
+        self.horizontalHeader().setDefaultSectionSize(digits + 16)
 
     def go_to(self, row: int, column: int) -> None:
         self.setCurrentIndex(index := self._cells.index(row, column))
@@ -190,4 +190,4 @@ def _characters(sheet: Sheet) -> int:
     dtype = sheet.flat.dtype
     texts = [sheet.column_label(sheet.columns - 1)] if sheet.columns else []
     texts += map(str, sheet.flat[:1000].tolist()) if dtype.kind in "iu" else ()
-    return max([22 if dtype.kind in "Oc" else 9 if "float" in dtype.name else 5, *map(len, texts)])
+    return max([22 if dtype.kind in "Oc" else 8 if "float" in dtype.name else 5, *map(len, texts)])

@@ -55,7 +55,7 @@ class ArrayView(QWidget):
         for part in (summary, self.heatmap, self.table):
             parts.addWidget(part)
         parts.setStretchFactor(2, 1)
-        parts.setSizes([250, 260, 400])
+        parts.setSizes([220, 200, 400])
         foot = QHBoxLayout()
         foot.setContentsMargins(14, 0, 14, 4)
         foot.addLayout(self._axis_row)

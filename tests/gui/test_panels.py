@@ -286,7 +286,7 @@ def test_minilm_without_its_token_types_gives_the_same_numbers(user, tmp_path):
 
 def test_the_model_s_page_edits_dimensions_producer_imports_and_notes(user, written):
     user.open(written(TWO))
-    enter(user, "Dimensions", "Name", "batch")
+    enter(user, "Dimensions", "x[0]", "batch")
     enter(user, "Origin", "Producer", "me")
     enter(user, "Opsets", "local", "")
     follow(user, "Notes", "Add…")

@@ -105,6 +105,14 @@ def test_a_shared_weight_asks_once(user, written, answer, a, b):
     assert cell(page_of(user), 0, 0) == "1.0"
 
 
+def test_values_that_arrive_late_leave_the_keyboard_where_it_went(user, written):
+    user.open(written(SHARED))
+    view_tensor(user.tab, "w")
+    user.window.search.setFocus()
+    page_of(user)
+    assert user.window.search.hasFocus()
+
+
 def test_the_page_follows_the_selection_and_a_scalar_is_edited(user, written):
     user.open(written(SHARED)).click("mul")
     user.press("T")

@@ -12,7 +12,7 @@ from onnxgraft.model import Edit, RenameFunction, SetFunctionAttributes, SetIRVe
 from onnxgraft.model.analysis import summary
 from onnxgraft.model.analysis.entries import entry_text
 from onnxgraft.model.graph.codec import find_all
-from onnxgraft.model.graph.records import Function
+from onnxgraft.model.graph.records import Function, ValueInfo
 from onnxgraft.model.graph.sites import Site, calls_of
 from onnxgraft.model.graph.types import Dim
 
@@ -31,14 +31,7 @@ def model(form: Form) -> None:
     )
     inputs = summary.fed_inputs(model)
     _interface(form, [each.name for each in inputs])
-    dims = (dim for each in (*inputs, *graph.outputs) for dim in find_all(each, Dim))
-    for symbol in form.section("Dimensions", dict.fromkeys(dim.symbol for dim in dims if dim.symbol)):
-        form.field(
-            "Name",
-            symbol,
-            partial(interface.dimension, symbol),
-            tip="Type another name, or a number to fix the size",
-        )
+    _dimensions(form, [*inputs, *graph.outputs])
     _imports(form, site)
     form.field("IR version", str(model.ir_version), lambda text: SetIRVersion(interface.whole(text)))
     form.heading("Origin")
@@ -88,6 +81,18 @@ def _interface(form: Form, inputs: list[str]) -> None:
         form, form.section("Inputs", inputs, "Add…" * interface.takes_inputs(site), form.dialog(new_input))
     )
     rows.values(form, form.section("Outputs", site.graph.output_names, "Add…", form.dialog(new_output)))
+
+
+def _dimensions(form: Form, infos: list[ValueInfo]) -> None:
+    """Each under the first place that has it."""
+    places: dict[str, str] = {}
+    for info in infos:
+        for axis, dim in enumerate(find_all(info, Dim)):
+            if dim.symbol:
+                places.setdefault(dim.symbol, f"{info.name}[{axis}]")
+    for symbol, place in form.section("Dimensions", places.items()):
+        tip = f"{place}\nType another name, or a number to fix the size"
+        form.field(place, symbol, partial(interface.dimension, symbol), tip=tip)
 
 
 def _imports(form: Form, site: Site) -> None:

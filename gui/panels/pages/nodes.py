@@ -68,7 +68,7 @@ def several(form: Form, nodes: list[Node], values: frozenset[str]) -> None:
             form.wide(form.link(name, form.action(name.rstrip("…"))))
         attributes.section(form, nodes)
     for operator, count in form.section("Operators", Counter(node.op_type for node in nodes).most_common()):
-        form.row(operator, f"{count:,}")
+        form.row(f"{count:,}", printable(operator))
     rows.values(form, form.section("Values", sorted(values)))
 
 

@@ -90,7 +90,7 @@ def _contents(form: Form, name: str, constant: Weight) -> None:
 
 def _place(form: Form, side: str, at: int, count: int) -> None:
     form.heading(side)
-    form.row("Position", f"{at} of 0 to {count - 1}")
+    form.row("Position", f"{at + 1} of {count}")
     offers = {"Move up": at > 0, "Move down": at < count - 1, "Remove": True}
     actions = {"Move up": f"Move {side} up", "Move down": f"Move {side} down", "Remove": f"Remove {side}"}
     form.links("", {text: form.action(actions[text]) for text, is_open in offers.items() if is_open})
