@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnxgraft.model.analysis.likeness import SHORT, constant_at, operands, results
 from onnxgraft.model.analysis.parts import around
+from onnxgraft.model.analysis.schemas import schema_of
 from onnxgraft.model.analysis.summary import attribute_text, contents_text, fed_inputs
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant
@@ -114,6 +115,11 @@ class Pattern:
                 raise unknown(
                     "constant or attribute to loosen", name, (it.name for it in self.terms(self.model))
                 )
+        for node in self.nodes:
+            for name in self.loose_attributes(node):
+                schema = None if node.attribute(name) else schema_of(self.site, node)
+                if schema and name not in (names := [each.name for each in schema.parameters]):
+                    raise unknown(f"{node.op_type} attribute", name, names)
 
     @cached_property
     def wildcards(self) -> set[str]:

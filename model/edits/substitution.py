@@ -5,6 +5,7 @@ a weight, a node or a value that is in both stands for each match's own.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -41,8 +42,13 @@ class Substitution:
         nodes = [node for node in graph.nodes if self._given.keys().isdisjoint(node.outputs)]
         labels = {label(node): node for node in pattern.nodes}
         self._twins = [labels.get(label(node)) for node in nodes]
+        # One that has no namesake takes loosened attributes from the pattern's only node of its operator.
+        kept = {twin for node, twin in zip(nodes, self._twins, strict=True) if twin and twin.key == node.key}
+        counts = Counter(node.key for node in pattern.nodes)
+        sole = {node.key: node for node in pattern.nodes if counts[node.key] == 1 and node not in kept}
+        peers = (sole.get(node.key) or twin for node, twin in zip(nodes, self._twins, strict=True))
         self._graph = Graph(
-            nodes=tuple(map(self._with_own_attributes, nodes, self._twins)),
+            nodes=tuple(map(self._with_own_attributes, nodes, peers)),
             inputs=tuple(map(ValueInfo, (*self._given, *(each.name for each in self._weights)))),
             outputs=graph.outputs,
         )
@@ -70,6 +76,11 @@ class Substitution:
     def _carried(self, site: Site) -> dict[str, str]:
         """The replacement's constants that stand for the pattern's, and so for each match's own."""
         ours, carried = self._pattern.constants, {}
+        varying = [
+            it
+            for it in ours
+            if it in self._pattern.weights or (it in self._pattern.loose and not site.index.defines(it))
+        ]
         for name in site.index.defined():
             if not (held := find_constant(site, name)):
                 continue
@@ -78,7 +89,7 @@ class Substitution:
             is_like = own and own.count > SHORT and (own.element, own.dims) == (held.element, held.dims)
             if is_like or same_constant(own, held, 0):
                 carried[name] = name
-            elif len(equal := [it for it in self._pattern.weights if same_constant(ours[it], held, 0)]) == 1:
+            elif len(equal := [it for it in varying if same_constant(ours[it], held, 0)]) == 1:
                 carried[name] = equal[0]
         return carried
 

@@ -127,6 +127,8 @@ def test_a_default_attribute_equals_one_that_is_left_out():
     pattern = small("y = LeakyRelu(x)")
     assert found(model, pattern) == ["a", "b"]
     assert found(model, pattern, loose=["y.alpha"]) == ["a", "b", "y"]
+    with pytest.raises(EditError, match="Did you mean 'alpha'"):
+        found(model, pattern, loose=["y.alpah"])
 
 
 def test_a_loosened_attribute_and_constant_stay_each_places_own():
@@ -135,8 +137,10 @@ def test_a_loosened_attribute_and_constant_stay_each_places_own():
     )
     pattern = pattern_of(model, ["a", "b"])
     instead = small("a = Elu<alpha = 2.0>(x) n = Neg(a) m = Mul(n, i) y = Neg(m)", held="float i = {2}")
+    renamed = small("e = Elu<alpha = 2.0>(x) n = Neg(e) m = Mul(n, k) y = Neg(m)", held="float k = {2}")
     for edit in (
         Replace(pattern, instead, loose=["a.alpha", "i"]),
+        Replace(pattern, renamed, loose=["a.alpha", "i"]),
         ReplaceWithFunction(pattern, "F", loose=["a.alpha", "i"]),
     ):
         assert {"i", "j"} == {each.name for each in same_after(edit, model).graph.weights}
