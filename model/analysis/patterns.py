@@ -115,9 +115,13 @@ class Pattern:
                 raise unknown(
                     "constant or attribute to loosen", name, (it.name for it in self.terms(self.model))
                 )
+
+    def refuse_misspelt(self, model: Model) -> None:
+        """A loosened attribute must be one that the operator takes, or that some node of it has."""
+        known = {each.name for each in self.terms(model)} if self.loose else ()
         for node in self.nodes:
             for name in self.loose_attributes(node):
-                schema = None if node.attribute(name) else schema_of(self.site, node)
+                schema = None if f"{label(node)}.{name}" in known else schema_of(self.site, node)
                 if schema and name not in (names := [each.name for each in schema.parameters]):
                     raise unknown(f"{node.op_type} attribute", name, names)
 

@@ -30,6 +30,7 @@ def find_similar(model: Model, pattern: Model, *, loose: Sequence[str] = ()) -> 
     """Every place that is like the pattern, in bodies and functions too, in the order of the file."""
     host, pattern = reconciled(model, pattern)
     wanted = Pattern(pattern, [loose] if isinstance(loose, str) else loose)
+    wanted.refuse_misspelt(host)
     return [
         Match(
             tuple([label(found.nodes[node]) for node in wanted.nodes]),

@@ -85,7 +85,7 @@ class Replace(Edit):
         return self.plan(model).carried_out()
 
     def plan(self, model: Model) -> Plan:
-        Pattern(self.pattern, self.loose)  # its faults are told before any conversion
+        Pattern(self.pattern, self.loose).refuse_misspelt(model)  # faults are told before any conversion
         host, replacement = reconciled(model, self.replacement)
         host, found = reconciled(host, self.pattern)
         host, replacement = _with_functions(*agreed(host, replacement))
