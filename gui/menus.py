@@ -114,7 +114,7 @@ class Menus:
             for each in ACTIONS
             if document and each.suits(document) and self.actions[each.name].isEnabled()
         ]
-        for _, group in itertools.groupby(offered, lambda action: action.menu):
+        for _, group in itertools.groupby(offered, lambda action: action.menu[:-1]):
             menu.addSeparator()
             menu.addActions([self.actions[action.name] for action in group])
         menu.popup(position)

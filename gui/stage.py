@@ -7,7 +7,7 @@ from PySide6.QtCore import QObject, Signal
 
 from onnxgraft.gui.canvas.camera import Camera
 from onnxgraft.gui.canvas.cards import Kind
-from onnxgraft.gui.canvas.folding import Arithmetic, Folding, first_folding
+from onnxgraft.gui.canvas.folding import REACH, Arithmetic, Folding, first_folding
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import marks_for
 from onnxgraft.gui.canvas.scene import Hit, Scene
@@ -18,6 +18,7 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.records import GraphId
 
+_FEW = 12  # nodes
 _REMEMBERED, _REMEMBERED_CARDS = 8, 250_000
 
 
@@ -33,7 +34,7 @@ class Stage(QObject):
         self._left: dict[GraphId, tuple[Scene, Camera]] = {}
         self._foldings: dict[GraphId, Folding] = {}
         self._may_group = True
-        self._reveals = self._is_afresh = False
+        self._reveals = self._is_afresh = self._starts_at_top = False
         self._anchor: Hashable = None
         canvas.placeholder = f"Opening {document.path.name}…"
         canvas.picked.connect(document.select)
@@ -79,10 +80,10 @@ class Stage(QObject):
             for table in (index.producers, index.readers)
             for it in table.get(name, ())
         )
-        self._reveals = bool(selection)
-        self.fold(
-            replace(self.folding, focus=frozenset() if self.folding.focus else selection.nodes.union(ends))
-        )
+        focus = frozenset() if self.folding.focus else selection.nodes.union(ends)
+        is_large = len(focus) > _FEW  # it is then read from its top, with just its own neighbours
+        self._reveals, self._starts_at_top = bool(selection) and not is_large, is_large
+        self.fold(replace(self.folding, focus=focus, reach=1 if is_large else REACH))
 
     def cycle_arithmetic(self) -> None:
         states = list(Arithmetic)
@@ -145,7 +146,9 @@ class Stage(QObject):
         if canvas.scene:
             self._left[canvas.scene.site.graph.id] = canvas.scene, canvas.camera
         camera = self._followed(scene, *self._left.pop(graph.id)) if graph.id in self._left else None
-        self._anchor, self._is_afresh = None, False
+        if self._starts_at_top:
+            camera = None
+        self._anchor, self._is_afresh, self._starts_at_top = None, False, False
         canvas.is_stale = False
         canvas.selection = self._document.selection
         canvas.set_scene(scene, camera)

@@ -43,11 +43,18 @@ class Tab:
         self.sidebar.addWidget(_titled("OUTLINE", self.outline))
         self.sidebar.addWidget(_titled("HISTORY", self.history))
         self.sidebar.setSizes([700, 260])
+        self.canvas.painted.connect(self._let_panels_follow)
         document.noted.connect(self.banner.say)
         document.stack.indexChanged.connect(self.banner.hide)
         self.inspector.finished.connect(self.canvas.setFocus)
         self.reports.finished.connect(self.canvas.setFocus)
         self.outline.finished.connect(self.canvas.setFocus)
+
+    def _let_panels_follow(self) -> None:
+        """They wait for the canvas, which is where the user is looking."""
+        if not self.stage.drawing.is_busy:
+            self.inspector.later.hurry()
+            self.outline.later.hurry()
 
     def page(self, kind: Callable[[Tab], P], *, show: bool = True) -> P:
         """The page of this kind under the canvas, made on first use. It has a `title`."""

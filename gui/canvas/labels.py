@@ -130,7 +130,11 @@ def _type_wordings(type_: Type | None) -> Iterator[str]:
         name = element(type_.tensor.element).name
         dims = [printable(_abbreviated(str(dim))) for dim in type_.tensor.shape.dims]
         if dims:
-            yield from (f"{name}[{' × '.join(dims)}]", f"[{' × '.join(dims)}]", f"[{'×'.join(dims)}]")
+            yield from (
+                f"[{printable(str(type_.tensor.shape))}]",
+                f"[{' × '.join(dims)}]",
+                f"[{'×'.join(dims)}]",
+            )
         else:
             yield name
 

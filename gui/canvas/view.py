@@ -244,7 +244,7 @@ class Canvas(Viewport):
             self.look(self.camera.panned(QPointF(dx, dy) * -80))
         elif not self.is_stale and (card := walked(self.scene, self.lit, dx, dy)) is not None:
             self.picked.emit(self.scene.selection_of([card]) | (self.selection if extends else Selection()))
-            self.show_area(tuple(self.scene.card_areas[card].tolist()))
+            self.show_area(tuple(self.scene.card_areas[card].tolist()), gently=True)
 
     def keyReleaseEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Space and not event.isAutoRepeat():

@@ -78,22 +78,21 @@ class Viewport(QWidget):
             camera = Camera.centred((left + right) / 2, 0, zoom, size)._replace(y=y)
         self.look(camera)
 
-    def show_area(self, area: Area) -> None:
-        """Move only if it cannot be read where it is, and no farther than it takes."""
+    def show_area(self, area: Area, *, gently: bool = False) -> None:
+        """Centre it, or `gently` move no farther than it takes, unless it can be read where it is."""
         camera, view = self.camera, self.camera.area(self.size())
         fitted = Camera.fitting(area, self.size(), camera.zoom if camera.zoom >= LABELS_FROM else 1.0)
-        room = 2 * MARGIN / camera.zoom
-        dx, dy = (
-            min(area[at] - room - view[at], max(0, area[at + 2] + room - view[at + 2])) for at in (0, 1)
-        )
-        if (
-            fitted.zoom != camera.zoom
-            or abs(dx) > (view[2] - view[0]) / 3
-            or abs(dy) > (view[3] - view[1]) / 3
-        ):
-            self.look(fitted)
-        elif not contains(view, area):
-            self.look(camera._replace(x=camera.x + dx, y=camera.y + dy))
+        corner = camera.to_scene(QPointF(self.minimap.pos()))
+        is_covered = self.minimap.isVisible() and area[2] > corner[0] and area[3] > corner[1]
+        if fitted.zoom == camera.zoom and contains(view, area) and not is_covered:
+            return
+        if fitted.zoom == camera.zoom and gently and not is_covered:
+            room = 2 * MARGIN / camera.zoom
+            dx, dy = (
+                min(area[at] - room - view[at], max(0, area[at + 2] + room - view[at + 2])) for at in (0, 1)
+            )
+            fitted = camera._replace(x=camera.x + dx, y=camera.y + dy)
+        self.look(fitted)
 
     def follow_stub(self, link: int, position: QPointF) -> None:
         if self.scene and self.scene.layout.stubs[link]:

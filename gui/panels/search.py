@@ -39,7 +39,7 @@ class Search(QLineEdit):
     finished = Signal()
 
     def __init__(self, window: QWidget, document: Callable[[], Document | None]) -> None:
-        super().__init__(placeholderText="Search (Ctrl+F) or run a command (Ctrl+K)")
+        super().__init__(placeholderText="Search, or Ctrl+K for commands")
         self.setMinimumWidth(90)
         self.setMaximumWidth(330)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)

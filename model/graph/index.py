@@ -64,7 +64,9 @@ def captures(node: Node) -> tuple[str, ...]:
 
 def reads(node: Node) -> Iterable[str]:
     """Each value that the node needs, once."""
-    return dict.fromkeys(filter(None, node.inputs + captures(node)))
+    names = dict.fromkeys(node.inputs + captures(node) if node.attributes else node.inputs)
+    names.pop("", None)
+    return names
 
 
 def writes(node: Node) -> Iterable[str]:
@@ -216,11 +218,26 @@ def _differing(old: Nodes, new: Nodes) -> tuple[Nodes, Nodes]:
 
 
 def _changes(old: Nodes, new: Nodes) -> tuple[set[Node], list[Node]]:
-    return set(old).difference(new), sorted(set(new).difference(old), key=_by_id)
+    return set(old).difference(new), sorted(_without(new, set(old)), key=_by_id)
 
 
 def _without(nodes: Nodes, others: set[Node]) -> Nodes:
     return tuple(filterfalse(others.__contains__, nodes)) if others else nodes
+
+
+def _built(nodes: list[Node], names: Callable[[Node], Iterable[str]]) -> NodesByValue:
+    table: NodesByValue = {}
+    others: dict[str, list[Node]] = {}
+    for node in nodes:
+        alone = (node,)
+        for name in names(node):
+            if name in table:
+                others.setdefault(name, []).append(node)
+            else:
+                table[name] = alone
+    for name, more in others.items():
+        table[name] += tuple(more)
+    return table
 
 
 def _patched(
@@ -228,6 +245,8 @@ def _patched(
 ) -> NodesByValue:
     if not gone and not added:
         return table
+    if not table:
+        return _built(added, names)
     touched: dict[str, list[Node]] = {name: [] for node in gone for name in names(node)}
     for node in added:
         for name in names(node):

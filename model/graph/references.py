@@ -39,4 +39,3 @@ class Scope:
 
 
 MAIN = Scope()
-Step = BodyRef

@@ -10,7 +10,7 @@ from typing import Any
 from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.index import Index, index_of, with_nodes
 from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, Opset, domain_key
-from onnxgraft.model.graph.references import FunctionRef, NodeRef, Scope, Step
+from onnxgraft.model.graph.references import BodyRef, FunctionRef, NodeRef, Scope
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class Site:
     def scope(self) -> Scope:
         if self.parent and self.holder:
             outer = self.parent.scope
-            step = Step(self.parent.reference(self.holder), self.attribute, self.repeat)
+            step = BodyRef(self.parent.reference(self.holder), self.attribute, self.repeat)
             return Scope(outer.function, (*outer.steps, step))
         if isinstance(self.graph, Function):
             twins = [each for each in self.model.functions if each.key == self.graph.key]

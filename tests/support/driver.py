@@ -60,7 +60,7 @@ class Driver:
                     else tab.document.job or tab.stage.drawing.is_busy
                 )
                 or tab.inspector.is_busy
-                or tab.outline.listing.is_busy
+                or tab.outline.is_busy
             )
 
         wait_until(
