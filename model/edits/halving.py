@@ -12,11 +12,12 @@ from onnxgraft.model.edits.attributes import make_attribute
 from onnxgraft.model.edits.cleaning import refuse_broken
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.sort import refuse_misspelt
+from onnxgraft.model.edits.weights import holding
 from onnxgraft.model.files.arrays import raw_elements
 from onnxgraft.model.files.reading import LARGE
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import mapped, rewrite, updated
-from onnxgraft.model.graph.constants import FLOAT, constant_node, constant_of, find_constant, without_data
+from onnxgraft.model.graph.constants import FLOAT, constant_node, constant_of, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames, kept_even_unread, pinned_names
@@ -87,7 +88,7 @@ class ConvertToFloat16(Edit):
             notes.append(
                 f"Values that overflow float16 were clipped to ±{LARGEST:,.0f} in {listed(clipped)}."
             )
-        if not self.nodes and before.functions and after.functions is before.functions:
+        if not self.nodes and before.functions and Plan(before, None, (), False).has_general_functions:
             notes.append("Functions were not converted: their types differ between calls, or are not known.")
         return notes
 
@@ -238,9 +239,7 @@ def _making_half(node: Node) -> Node | None:
 
 
 def _halved(tensor: Tensor) -> Tensor:
-    data = _Halved(raw_elements(tensor), tensor.byte_size // 2)
-    empty = replace(without_data(tensor), element=HALF)
-    return replace(empty, raw_data=data if data.size >= LARGE else wire.whole(data))
+    return holding(replace(tensor, element=HALF), _Halved(raw_elements(tensor), tensor.byte_size // 2))
 
 
 @dataclass(frozen=True, eq=False)

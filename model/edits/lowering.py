@@ -26,7 +26,13 @@ _WERE_ATTRIBUTES: dict[str, tuple[int, tuple[tuple[str, bool], ...]]] = {
     "Pad": (11, (("pads", False), ("value", True))),
     "Slice": (10, (("starts", False), ("ends", False), ("axes", False), ("steps", False))),
     "TopK": (10, (("k", True),)),
+    "Upsample": (9, (("scales", False),)),
 }
+# The opset that brought these choices. The checker does not read them, and onnxruntime takes them anyway.
+_CHOICES_FROM = {
+    ("Pad", b"wrap"): 19, ("Resize", b"half_pixel_symmetric"): 19,
+    **{(kind, how): 18 for kind in ("ScatterElements", "ScatterND") for how in (b"max", b"min")},
+}  # fmt: skip
 _NEGATIVE_AXES_FROM = 11
 _LONGEST = 1024  # list that becomes an attribute
 _RENAMED_MODES = {b"linear": "bilinear", b"cubic": "bicubic"}
@@ -46,6 +52,12 @@ def lower(draft: Draft, node: Node, old: int, new: int, dims_of: DimsOf) -> None
 
     kind, original = node.op_type, node
     dims = dims_of(node.inputs[0]) if node.inputs else None
+    for each in node.attributes:
+        if each.s and crosses(_CHOICES_FROM.get((kind, each.s), 0)):
+            raise NoOlderFormError(f"the older one has no {each.name} {each.s.decode()!r}")
+    unlike = (name for name in node.inputs[1:] if dims is None or dims_of(name) != dims)
+    if kind in ("Max", "Mean", "Min", "Sum") and crosses(8) and any(unlike):
+        raise NoOlderFormError("the older one does not broadcast")
     if (weight := constant_of(node)) and crosses(12):
         node = replace(node, attributes=constant_node(weight).attributes)
     if kind in _WERE_ATTRIBUTES and crosses(_WERE_ATTRIBUTES[kind][0]):

@@ -13,13 +13,14 @@ from onnxgraft.model.edits.expand import InlineOperators
 from onnxgraft.model.edits.lowering import NoOlderFormError, lower
 from onnxgraft.model.edits.pruning import without_newly_unused
 from onnxgraft.model.edits.versions import at_opset, faults, importing, refusal, with_ir_version
+from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph.codec import find_all, mapped, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.types import Dim, TensorType, Type, element
 from onnxgraft.model.graph.words import joined
-from onnxgraft.model.runtime import children, operators
+from onnxgraft.model.runtime import checking, children, operators
 
 _OLDEST_OPSET, _OLDEST_IR = 7, 3  # that runtimes still load
 # The IR version that brought each element type.
@@ -67,11 +68,16 @@ class ConvertOpset(Edit):
         refuse_broken(model)
         if model.training:
             raise EditError("Cannot convert a model with training graphs.")
+        before = model
         if any((each or 0) > self.version for each in versions):
             model = _lowered(model, self.version)
         if older := [root for root in root_sites(model) if (root.opset("") or self.version) < self.version]:
             model = at_opset(older, "", self.version)
-        return with_ir_version(model, _ir_for("", self.version))
+        model = with_ir_version(model, _ir_for("", self.version))
+        # The checker has the last word, on whatever is too rare to have a rule.
+        if (complaint := _complaint(model)) and not _complaint(before):
+            raise EditError(f"Cannot convert to opset {self.version}. onnx's checker would say: {complaint}.")
+        return model
 
     def notes(self, before: Model, after: Model) -> list[str]:
         kinds = sorted({node.op_type for node in find_all(after, Node) if not domain_key(node.domain)})
@@ -81,6 +87,13 @@ class ConvertOpset(Edit):
 
     def describe(self) -> str:
         return f"Convert to opset {self.version}"
+
+
+def _complaint(model: Model) -> str:
+    try:
+        return children.call(checking.first_complaint, skeleton(model), True)
+    except children.ChildError as error:
+        return str(error)
 
 
 def _lowered(model: Model, version: int) -> Model:

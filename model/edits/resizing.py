@@ -1,8 +1,10 @@
 """Changing the shapes of inputs, and all that follows from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import chain
+from typing import NamedTuple
 
 from onnxgraft.model.analysis.problem import sentence
 from onnxgraft.model.analysis.shapes import Types, conflict
@@ -24,29 +26,44 @@ from onnxgraft.model.runtime.tracing import Mend
 _SHOWN = 2  # nodes in a note
 
 
+class _Outcome(NamedTuple):
+    model: Model
+    mends: Mapping[int, list[Mend]]
+    fault: str  # why it cannot run
+    batch: int | None  # the old size, if that was fixed
+    axes: Mapping[str, int]  # of the inputs whose batch size changes
+
+
 @dataclass(frozen=True)
 class SetShapes(Edit):
     """Give inputs new shapes, and bring the declared shapes that follow from them up to date.
 
     Args:
-        shapes: Input to its shape, as text: `1,3,h,w`.
+        shapes: Input to its shape: `[1, 3, "h", "w"]`, or as text, `1,3,h,w`.
         dims: Symbolic dimension of the inputs to its size, or to another symbol.
         batch: A size or a symbol for the first input's first axis, and the axes of others that match it.
         repair: Make the nodes that hard-code an old size, such as a Reshape, follow the new one.
     """
 
-    shapes: Mapping[str, str] = field(default_factory=dict)
+    shapes: Mapping[str, str | Sequence[int | str]] = field(default_factory=dict)
     _: KW_ONLY
     dims: Mapping[str, int | str] = field(default_factory=dict)
     batch: int | str | None = None
     repair: bool = True
 
     def apply(self, model: Model) -> Model:
-        return self._outcome(model)[0]
+        shapes = self.wanted(model)
+        return self._outcome(model, shapes).model if shapes else model
 
     def notes(self, before: Model, after: Model) -> list[str]:
         with suppress(EditError):  # as a later step of a batch, it may not fit `before`
-            return self._outcome(before)[1]
+            if shapes := self.wanted(before):
+                outcome = self._outcome(before, shapes)
+                notes = list(self._said(before, outcome.mends))
+                is_named = any(not self.repair or it.slot is None for it in chain(*outcome.mends.values()))
+                if outcome.fault:
+                    return [*notes, f"The model cannot run with these shapes. {outcome.fault}"]
+                return notes if is_named else [*notes, *self._tried(before, outcome)]
         return []
 
     def wanted(self, model: Model) -> Shapes:
@@ -56,36 +73,49 @@ class SetShapes(Edit):
         symbols = [dim.symbol for dims in old.values() for dim in dims if dim.symbol]
         if stray := next((name for name in self.dims if name not in symbols), None):
             raise unknown("symbolic dimension of an input", stray, symbols)
-        new = old | ({} if self.batch is None else _with_batch(model, _parse_dim(self.batch)))
-        for name, text in self.shapes.items():
+        new = dict(old)
+        if self.batch is not None:
+            if not (axes := batch_axes(model)):
+                raise EditError("No input has an axis that could be the batch size. Give the whole shape.")
+            new |= _with_batch(model, axes, _parse_dim(self.batch))
+        for name, shape in self.shapes.items():
             if name not in inputs:
                 raise unknown("input", name, inputs)
             if not ((type_ := inputs[name].type) and type_.tensor):
                 raise EditError(f"The input {name!r} is {type_ or 'untyped'}, and only a tensor has a shape.")
-            new[name] = parse_shape(text).dims
+            new[name] = parse_shape(shape).dims if isinstance(shape, str) else tuple(map(_parse_dim, shape))
         sizes = {symbol: _parse_dim(size) for symbol, size in self.dims.items()}
         new = {name: tuple(sizes.get(dim.symbol or "", dim) for dim in dims) for name, dims in new.items()}
         return {
             name: it for name, it in new.items() if name not in old or shape_text(it) != shape_text(old[name])
         }
 
-    def _outcome(self, before: Model) -> tuple[Model, list[str]]:
-        if not (shapes := self.wanted(before)):
-            return before, []
+    def _outcome(self, before: Model, shapes: Shapes) -> _Outcome:
         change, model = _Change(before, shapes), _with_inputs(before, shapes)
-        mends = change.hard_coded()
+        mends, batch = change.hard_coded(), change.old_batch
         # Whatever a model declares, it may have been exported with one sample.
         if not mends and any(each.fault for each in trace(model).findings.values()):
-            mends = change.hard_coded(presumed=1)
+            mends, batch = change.hard_coded(presumed=1), 1
         mends = usable(model, mends)
         if self.repair:
             model = loosened(model, mends)
         traced = trace(model)
-        notes = list(self._said(before, mends))
         faults = [text for id_, text in _new_faults(before, model, traced).items() if id_ not in mends]
-        if faults and (self.repair or not mends):
-            notes.append(f"The model cannot run with these shapes. {faults[0]}")
-        return change.refreshed(model, traced.types), notes
+        fault = faults[0] if faults and (self.repair or not mends) else ""
+        return _Outcome(change.refreshed(model, traced.types), mends, fault, batch, change.batch_axes)
+
+    def _tried(self, before: Model, outcome: _Outcome) -> Iterator[str]:
+        """Shapes cannot show all that counts on a batch size, nor that a repair took the right axis."""
+        from onnxgraft.model.trials.batching import batch_fault
+
+        if not outcome.batch or not outcome.axes:
+            return
+        one, two = (_with_batch(before, outcome.axes, Dim(outcome.batch * times)) for times in (1, 2))
+        single = _with_inputs(before, one)
+        if fault := batch_fault(single, self._outcome(single, two).model, outcome.axes):
+            yield f"A trial with a batch of {2 * outcome.batch} went wrong. {fault}"
+        elif fault is None and outcome.mends:
+            yield "The repairs could not be tried. Compare a batch with its samples run one by one."
 
     def _said(self, model: Model, mends: Mapping[int, list[Mend]]) -> Iterator[str]:
         groups: dict[bool, list[str]] = {}
@@ -130,9 +160,7 @@ def batch_axes(model: Model) -> dict[str, int]:
     return axes
 
 
-def _with_batch(model: Model, batch: Dim) -> dict[str, tuple[Dim, ...]]:
-    if not (axes := batch_axes(model)):
-        raise EditError("No input has an axis that could be the batch size. Give the whole shape.")
+def _with_batch(model: Model, axes: Mapping[str, int], batch: Dim) -> dict[str, tuple[Dim, ...]]:
     shapes = {name: dims_of(main_site(model).index.inputs[name].type) or () for name in axes}
     return {name: (*shapes[name][:at], batch, *shapes[name][at + 1 :]) for name, at in axes.items()}
 
@@ -188,6 +216,9 @@ class _Change:
         }
         self._sizes = {was.size for was, _ in self._moves.values() if size_of(was)}
         batch = batch_axes(model)
+        self.batch_axes = {name: axis for name, axis in batch.items() if (name, axis) in self._moves}
+        olds = (size_of(old[name][axis]) for name, axis in self.batch_axes.items() if len(old[name]) > 1)
+        self.old_batch = next(olds, None)
         self._is_batch_only = len(self._old) == len(shapes) and all(
             batch.get(name) == axis for (name, axis), (was, _) in self._moves.items() if size_of(was)
         )
@@ -203,9 +234,8 @@ class _Change:
         """`presumed` is the old batch size, if that is not the declared one."""
         old = {name: list(dims) for name, dims in self._old.items()}
         free = {name: list(dims) for name, dims in self._old.items()}
-        batch = batch_axes(self._model)
         for (name, axis), (was, new) in self._moves.items():
-            if size := presumed * (batch.get(name) == axis) or size_of(was):
+            if size := presumed * (self.batch_axes.get(name) == axis) or size_of(was):
                 old[name][axis], free[name][axis] = Dim(size), Dim(symbol=f"{axis}: {size} to {new}")
         if old == free:
             return {}

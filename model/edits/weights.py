@@ -184,7 +184,7 @@ def _replaced(old: Weight, values: Array) -> Weight:
         return _sparse(replace(old, dims=values.shape), positions, flat[positions])
     new = from_array(values)
     if new.element != STRING:
-        return _holding(replace(old, element=new.element, dims=new.dims), raw_elements(new))
+        return holding(replace(old, element=new.element, dims=new.dims), raw_elements(new))
     fields = (*wire.split(encode(without_data(old))), *data_fields(new))
     return replace(decode(Tensor, wire.join(fields)), element=STRING, dims=new.dims)
 
@@ -193,13 +193,13 @@ def _patched(old: Weight, positions: Array, values: Array) -> Weight:
     if isinstance(old, SparseTensor):
         return _sparse(old, *overlaid(sparse_elements(old), (positions, values)))
     if old.element != STRING:
-        return _holding(old, patched(raw_elements(old), old.element, positions, values))
+        return holding(old, patched(raw_elements(old), old.element, positions, values))
     texts = to_array(old).copy()
     texts.flat[positions] = values
     return _replaced(old, texts)
 
 
-def _holding(tensor: Tensor, data: bytes | wire.Payload) -> Tensor:
+def holding(tensor: Tensor, data: bytes | wire.Payload) -> Tensor:
     """The tensor, with its name and notes, around other data. What was in a side file goes to one again."""
     if isinstance(data, bytes) or data.size < LARGE:
         return replace(without_data(tensor), raw_data=wire.whole(data))

@@ -58,7 +58,7 @@ def diagnose(skeleton: bytes) -> tuple[list[Fault], inference.TypesByTag]:
         instances = list(inference.instances(model, follow_data=False))
     except Exception:  # a missing import or the like, which is reported as what it is
         return faults, {}
-    faulty = {fault[:2] for fault in faults}
+    faulty = {place for fault in faults for place in (fault[:2], (fault.tag, -1))}
     known: dict[object, _Finding | None] = {}
     for instance in reversed(instances):  # bodies first: their faults are not their holders' too
         for fault in _type_faults(model, instance, faulty, known):
@@ -67,12 +67,12 @@ def diagnose(skeleton: bytes) -> tuple[list[Fault], inference.TypesByTag]:
     return faults, inference.common_types(instances)
 
 
-def first_complaint(skeleton: bytes) -> str:
+def first_complaint(skeleton: bytes, is_full: bool = False) -> str:
     """What onnx's own checker says."""
     import onnx
 
     try:
-        onnx.checker.check_model(skeleton)
+        onnx.checker.check_model(skeleton, full_check=is_full)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return plain(error)
     return ""
@@ -191,11 +191,10 @@ def _type_faults(
     for position, node in enumerate(graph.node):
         schema = schema_of(node.op_type, node.domain, versions.get(node.domain, 0))
         bodies = list(inference.bodies(node))
-        if (
-            not schema
-            or (graph.doc_string, position) in faulty
-            or any((it.doc_string, -1) in faulty for it in bodies)
-        ):
+        if any((it.doc_string, -1) in faulty for it in bodies):
+            faulty.add((graph.doc_string, -1))
+            continue
+        if not schema or (graph.doc_string, position) in faulty:
             continue
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             if not node.attribute[0].t.data_location:

@@ -122,6 +122,8 @@ class Loosener(Tracer):
                 self._moves(size) and isinstance(places, int) and places == was for places, size, was in pairs
             ):
                 yield Mend("has indices for a fixed number of updates"), None
+        elif kind == "Slice" and len(inputs) > 2:
+            yield from self._uncut(node, inputs, was)
         elif kind in ("Squeeze", "Gather"):
             listed = attribute(node, "axes") or (inputs[1].sizes if len(inputs) > 1 else range(len(dims)))
             is_pick = kind == "Gather" and inputs[-1].is_constant
@@ -129,6 +131,18 @@ class Loosener(Tracer):
             for axis in taken or ():
                 if axis in range(-len(dims), len(dims)) and was[axis] == 1 and self._moves(dims[axis]):
                     yield Mend(f"counts on axis {axis} of its input having the size 1"), None
+
+    def _uncut(self, node: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> Iterator[_Change]:
+        """A Slice that took the whole batch by its number still takes it all."""
+        data, starts, ends = inputs[:3]
+        axes = inputs[3].sizes if any(node.input[3:4]) else range(len(ends.sizes or ()))
+        if ends.data is None or ends.element != onnx.TensorProto.INT64 or not data.dims or not axes:
+            return
+        asked = ends.data.ravel().tolist()
+        for at, bounds in enumerate(zip(axes, starts.sizes or (), asked, strict=False)):
+            if bounds == (0, 0, was[0]) and was[0] in self._batches and self._moves(data.dims[0]):
+                wanted = (*asked[:at], 2**63 - 1, *asked[at + 1 :])
+                yield Mend(f"ends at {asked}", 2, wanted), of_sizes(ends.element, wanted)
 
     def _reshaped(self, node: onnx.NodeProto, inputs: list[Fact], old: Visit) -> list[Size] | None:
         """Each symbol goes to the axis of the output that covers the same stretch of the flat data."""
