@@ -62,7 +62,7 @@ def _settings(arguments: argparse.Namespace, model: Model) -> RunSettings:
         raise OnnxgraftError(f"The size of {wrong[0][0]!r} must be a whole number, not {wrong[0][1]!r}.")
     return RunSettings(
         feeds=feeds | {name: typed_feed(text, model, name) for name, text in arguments.feed},
-        sizes={symbol: int(size) for symbol, size in arguments.dim},
+        dims={symbol: int(size) for symbol, size in arguments.dim},
         seed=arguments.seed,
         provider=arguments.provider,
         optimization=arguments.optimization,

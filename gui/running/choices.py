@@ -24,7 +24,7 @@ class Choices:
     def settings(self, model: Model) -> RunSettings:
         """Slow, if there are files to read."""
         known = symbols(model)
-        sizes = {symbol: size for symbol, size in self.plain.sizes.items() if symbol in known}
+        sizes = {symbol: size for symbol, size in self.plain.dims.items() if symbol in known}
         feeds = self._filed(model) if self.file else {}
         for info in model.graph.inputs:
             if not (text := self.entries.get(info.id)):
@@ -34,7 +34,7 @@ class Choices:
             else:
                 feeds[info.name] = typed_feed(text, model, info.name)
         feeds |= {it.name: fitted(it, feeds[it.name]) for it in model.graph.inputs if it.name in feeds}
-        check_names(settings := replace(self.plain, feeds=feeds, sizes=sizes), model)
+        check_names(settings := replace(self.plain, feeds=feeds, dims=sizes), model)
         return settings
 
     def _filed(self, model: Model) -> dict[str, object]:

@@ -88,7 +88,7 @@ class RunDialog(QDialog):
             self._grid.addWidget(self.is_bgr, self._grid.rowCount() - 1, 2)
         self._heading("Made-up inputs")
         self.sizes = {
-            symbol: self._field(symbol, choices.plain.sizes.get(symbol), f"{size}, or another size that runs")
+            symbol: self._field(symbol, choices.plain.dims.get(symbol), f"{size}, or another size that runs")
             for symbol, size in list(Sizing(self._model, {}, SCALES[0]).sizes.items())[:_MAX_ROWS]
         }
         self.seed = self._field("Seed", choices.plain.seed or None, "0")
@@ -150,7 +150,7 @@ class RunDialog(QDialog):
         }
         library = self.library.text().strip()
         plain = RunSettings(
-            sizes=sizes,
+            dims=sizes,
             seed=_number(self.seed, int) or 0,
             provider=self.provider.currentText(),
             optimization=self.optimization.currentText(),

@@ -57,7 +57,7 @@ def fitted(info: ValueInfo, value: Any) -> Any:
 def check_names(settings: RunSettings, *models: Model) -> None:
     for kind, given, known in (
         ("input", settings.feeds, [name for model in models for name in model.graph.input_names]),
-        ("dimension", settings.sizes, [name for model in models for name in symbols(model)]),
+        ("dimension", settings.dims, [name for model in models for name in symbols(model)]),
     ):
         if stray := [name for name in given if name not in known]:
             raise RunError(f"{unknown(kind, stray[0], known)} There are: {', '.join(known[:12]) or 'none'}.")
@@ -120,7 +120,7 @@ def guesses(model: Model, settings: RunSettings) -> Iterator[Feeds]:
     }
     missing = [each for each in fed_inputs(model) if each.name not in given]
     hints = {each.name: Hints(site, each.name) for each in missing}
-    sizes = {**settings.sizes, **sizes_shown(model, given)}
+    sizes = {**settings.dims, **sizes_shown(model, given)}
     plans = [(scale, _WHOLE_NUMBERS[bool(at)]) for at, scale in enumerate(SCALES)]
     plans += [(SCALES[at], whole) for whole in _WHOLE_NUMBERS[1:] for at in (0, -1)]
     tried = set()

@@ -16,7 +16,7 @@ class RunSettings:
 
     Args:
         feeds: Values by input name.
-        sizes: For made-up inputs, by symbol; a dimension without one is called like `x[0]`.
+        dims: For made-up inputs, by symbol; a dimension without one is called like `x[0]`.
         optimization: onnxruntime's level: "none", "basic", "extended" or "all". "auto" runs with none, which
             keeps the nodes as they are, but also makes sure that the model loads with all.
         library: A shared library of custom operators.
@@ -24,7 +24,7 @@ class RunSettings:
     """
 
     feeds: Mapping[str, Any] = field(default_factory=dict)
-    sizes: Mapping[str, int] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
     provider: str = CPU
     optimization: str = "auto"
@@ -38,5 +38,5 @@ class RunSettings:
             raise OnnxgraftError(f"The time limit must be over 0 and at most {MAX_TIME_LIMIT:,} seconds.")
         if self.seed < 0:
             raise OnnxgraftError("The seed cannot be negative.")
-        if negative := [name for name, size in self.sizes.items() if size < 0]:
+        if negative := [name for name, size in self.dims.items() if size < 0]:
             raise OnnxgraftError(f"The size of {negative[0]!r} cannot be negative.")

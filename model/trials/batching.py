@@ -10,12 +10,12 @@ from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import RunError, runner
 from onnxgraft.model.runtime.settings import RunSettings
-from onnxgraft.model.trials.comparing import Tolerance, compare
+from onnxgraft.model.trials.comparing import FOR_FLOAT16, Tolerance, compare
 from onnxgraft.model.trials.seeding import random_nodes
 
 _MAX_WEIGHTS = 512 << 20  # bytes; nobody asked for this run, so it has to be short
 _SECONDS = 20
-_LOOSE = Tolerance(1e-2, 1e-3)  # kernels add up in another order for another batch size
+_LOOSE = Tolerance(*FOR_FLOAT16)  # kernels add up in another order for another batch size
 
 
 def batch_fault(single: Model, double: Model, axes: Mapping[str, int]) -> str | None:

@@ -13,6 +13,7 @@ from onnxgraft.model.graph.types import element
 from onnxgraft.model.trials.values import described, leaves
 
 ALL_ZERO = "all zero, within the tolerance"
+FOR_FLOAT16 = 1e-2, 1e-3  # relative and absolute
 _CHUNK = 1 << 20  # elements
 
 
@@ -35,7 +36,7 @@ class Tolerance:
 def _usual_tolerance(array: Array) -> tuple[float, float]:
     if _kind(array) != "real":
         return 0, 0
-    return (1e-4, 1e-5) if array.itemsize >= 4 else (1e-2, 1e-3) if array.dtype == "float16" else (5e-2, 1e-2)
+    return (1e-4, 1e-5) if array.itemsize >= 4 else FOR_FLOAT16 if array.dtype == "float16" else (5e-2, 1e-2)
 
 
 def _kind(array: Array) -> str:
@@ -52,7 +53,7 @@ class Comparison:
         name: In the first model, and `other_name` in the second.
         relative: The largest error, over the larger of the first model's element and the absolute tolerance.
         remark: What the figures do not say, such as that the shapes differ.
-        is_telling: False if there was nothing to compare: no element, or nothing but NaN.
+        is_telling: False if there was nothing to compare: no element, or nothing but NaN and Inf.
     """
 
     name: str
@@ -103,7 +104,11 @@ def compare(names: tuple[str, str], first: Any, second: Any, tolerance: Toleranc
     remark = "; ".join(dict.fromkeys([*tally.remarks(), *remarks]))
     figures = (tally.absolute, tally.relative, tally.cosine) if tally.finite else (math.nan,) * 3
     return Comparison(
-        *names, not tally.wrong, *figures, remark, bool(tally.wrong or tally.count > tally.nans)
+        *names,
+        not tally.wrong,
+        *figures,
+        remark,
+        bool(tally.wrong or tally.count > tally.nans + tally.infinities),
     )
 
 

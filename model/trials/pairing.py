@@ -2,14 +2,29 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from onnxgraft.model.analysis.correspondence import corresponding_values
 from onnxgraft.model.analysis.shapes import conflict
 from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.analysis.traces import dims_of, size_of
 from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.records import Model, ValueInfo
 
 Pair = tuple[str, str]
+
+
+class _Layout(NamedTuple):
+    sizes: list[int | None]
+    inward: Sequence[int]  # the axes, as the model first orders them
+
+
+def _layout(model: Model, name: str) -> _Layout:
+    index = index_of(model.graph)
+    dims = dims_of(index.inputs[name].type) or () if name in index.inputs else ()
+    axes, readers = range(len(dims)), list(index.readers.get(name, ()))
+    perm = readers[0].attribute("perm") if len(readers) == 1 and readers[0].is_op("Transpose") else None
+    return _Layout([*map(size_of, dims)], perm.ints if perm and sorted(perm.ints) == [*axes] else axes)
 
 
 class Pairing:
@@ -28,6 +43,17 @@ class Pairing:
     @property
     def values(self) -> dict[str, str]:
         return self._structural | dict(self.inputs) | dict(self.outputs)
+
+    def reordering(self, inputs: Pair, source: int) -> list[int]:
+        """Where Transposes make up for different layouts, the axes of `source` in the other's order.
+
+        Empty unless the declared shapes show it: a Transpose that was added by mistake has to show.
+        """
+        one, other = (_layout(self.models[at], inputs[at]) for at in (source, 1 - source))
+        if one.sizes == other.sizes or len(one.sizes) != len(other.sizes):
+            return []
+        order = [one.inward[other.inward.index(axis)] for axis in range(len(one.sizes))]
+        return order if [one.sizes[axis] for axis in order] == other.sizes else []
 
     def _same_slots(self) -> Iterator[Pair]:
         """If one model was made from the other, its nodes still have their ids."""

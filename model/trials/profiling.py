@@ -57,7 +57,7 @@ class Profile:
 def estimate(model: Model, settings: RunSettings) -> Profile:
     check_names(settings, model)
     return Profile(
-        _rows(model, sized_types(model, {**settings.sizes, **sizes_shown(model, settings.feeds)}), {})
+        _rows(model, sized_types(model, {**settings.dims, **sizes_shown(model, settings.feeds)}), {})
     )
 
 

@@ -39,7 +39,8 @@ def run(
     Raises:
         RunError: onnxruntime refused the model or its inputs, crashed, or ran out of time.
     """
-    found = run_model(model, settings or RunSettings(), [(find_value(model, it, scope), it) for it in probe])
+    names = [probe] if isinstance(probe, str) else probe
+    found = run_model(model, settings or RunSettings(), [(find_value(model, it, scope), it) for it in names])
     return found.outputs | found.probed
 
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from onnxgraft.model.analysis.feeds import check_names, first_run
-from onnxgraft.model.analysis.sizing import dims_of
+from onnxgraft.model.analysis.feeds import check_names, first_run, fitted
+from onnxgraft.model.analysis.hints import is_called
+from onnxgraft.model.analysis.sizing import dims_of, tensor_in
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.records import Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, all_sites
+from onnxgraft.model.graph.types import element
 from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
-from onnxgraft.model.trials.comparing import ALL_ZERO, Comparison, Tolerance, compare
+from onnxgraft.model.trials.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
 from onnxgraft.model.trials.divergence import Divergence, first_difference
 from onnxgraft.model.trials.pairing import Pairing
 from onnxgraft.model.trials.running import caveats, with_outputs
@@ -39,8 +42,13 @@ class Verification:
     message: str
     outputs: tuple[Comparison, ...] = ()
     gaps: tuple[str, ...] = ()
-    first: Divergence | None = None
-    node: Node | None = None
+    first: Divergence | None = field(default=None, repr=False)
+    node: Node | None = field(default=None, repr=False)
+
+    @property
+    def first_value(self) -> str:
+        """The second model's name for the first value that differs, or else empty."""
+        return self.first.comparison.other_name if self.first else ""
 
     def __bool__(self) -> bool:
         return self.verdict == "same"
@@ -96,10 +104,12 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
         return _unverified(f"The models have no output in common: one has {one}, and the other {other}.")
     seeded = seeded_alike(pairing, running.settings.seed)
     first, second = _run_both(running, pairing, seeded.models)
-    found = [
-        compare(pair, first.result.values[pair[0]], second.result.values[pair[1]], tolerance)
-        for pair in pairing.outputs
-    ]
+
+    def compared(within: Tolerance) -> list[Comparison]:
+        ones, others = first.result.values, second.result.values
+        return [compare(pair, ones[pair[0]], others[pair[1]], within) for pair in pairing.outputs]
+
+    found = compared(tolerance)
     strangers = [it for it in found if not it.agrees and (it.name, it.other_name) in pairing.guessed]
     outputs = tuple(each for each in found if each not in strangers)
     gaps = [f"{it.name!r} and {it.other_name!r} stand in the same position and differ." for it in strangers]
@@ -123,7 +133,16 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     with suppress(RunError):  # the verdict stands without it
         start = first_difference(first.trial, second.trial, pairing.values, wrong, tolerance)
     which = "The output" if len(outputs) == 1 else f"{len(wrong):,} of {len(outputs):,} outputs"
-    return Verification("different", f"{which} differ{'s' * (len(wrong) == 1)}.", outputs, tuple(gaps), start)
+    loose = Tolerance(*FOR_FLOAT16)
+    message = f"{which} differ{'s' * (len(wrong) == 1)}"
+    if len({*map(_has_float16, pairing.models)}) > 1 and all(it.agrees for it in compared(loose)):
+        message += f", but only by float16's rounding (rtol {loose.rtol}, atol {loose.atol})"
+    return Verification("different", f"{message}.", outputs, tuple(gaps), start)
+
+
+def _has_float16(model: Model) -> bool:
+    casts = (node.attribute("to") for node in find_all(model, Node) if node.is_op("Cast"))
+    return any(it and element(it.i or 0).name == "float16" for it in casts)
 
 
 def _doubt(agreeing: tuple[Comparison, ...], has_strangers: bool) -> str:
@@ -133,20 +152,29 @@ def _doubt(agreeing: tuple[Comparison, ...], has_strangers: bool) -> str:
     if has_strangers:  # one of them may be a renamed output that went wrong
         return "Some outputs match neither by name nor by structure. Give them one name to compare them."
     if not any(each.is_telling for each in agreeing):
-        return "The outputs are empty or NaN on these inputs. Give real ones."
+        return "The outputs are empty, NaN or Inf on these inputs. Give real ones."
     return ""
 
 
 def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) -> tuple[_Side, _Side]:
     """The whole goes before its part, which is fed the very values that it was cut from."""
+    import numpy as np
+
     fed = [{each.name: each for each in fed_inputs(model)} for model in models]
-    lead = int(any(other not in fed[1] for _, other in pairing.inputs))
+    is_cut = [any(pair[at] not in fed[at] for pair in pairing.inputs) for at in (0, 1)]
+    # Otherwise the model with the narrower inputs goes first, since its values fit the other's.
+    widths = [[_width(fed[at][pair[at]]) for pair in pairing.inputs if pair[at] in fed[at]] for at in (0, 1)]
+    lead = int(is_cut[1] or (not is_cut[0] and sum(widths[1]) < sum(widths[0])))
     pairs = {pair[1 - lead]: pair[lead] for pair in pairing.inputs if pair[1 - lead] in fed[1 - lead]}
     if len(pairs) < len(pairing.inputs):
         raise RunError("Each model takes as an input what the other computes. Compare each with their whole.")
-    given, sizes = dict(running.settings.feeds), dict(running.settings.sizes)
+    given, sizes = dict(running.settings.feeds), dict(running.settings.dims)
+    orders = {pair[1 - lead]: order for pair in pairing.inputs if (order := pairing.reordering(pair, lead))}
     for own, leading in pairs.items():
-        if leading in fed[lead]:
+        if own in orders:
+            if own in given and (lead or own != leading):  # under one name, it is the first model's
+                given[leading] = fitted(fed[1 - lead][own], given.pop(own)).transpose(np.argsort(orders[own]))
+        elif leading in fed[lead]:
             if own in given:
                 given.setdefault(leading, given[own])
             # A size that only one of the models fixes has to be the one.
@@ -160,7 +188,7 @@ def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) ->
 
     def run(at: int, more: list[str], feeds: dict[str, Any]) -> _Side:
         model = with_outputs(models[at], [*(pair[at] for pair in pairing.outputs), *more])
-        settings = replace(running.settings, feeds=feeds, sizes=sizes)
+        settings = replace(running.settings, feeds=feeds, dims=sizes)
         with _blaming(pairing.titles[at]):
             used, result = first_run(running, model, settings, traced=bool(_bodies(model)))
         return _Side(Trial(running, model, used), result)
@@ -170,9 +198,16 @@ def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) ->
     progress.report(2, 4)
     known = leader.result.values | leader.trial.feeds
     shared = {own: known[leading] for own, leading in pairs.items()}
+    shared |= {own: shared[own].transpose(order).copy() for own, order in orders.items()}
     follower = run(1 - lead, [], given | shared)
     progress.report(3, 4)
     return (follower, leader) if lead else (leader, follower)
+
+
+def _width(info: ValueInfo) -> int:
+    """Whole numbers count as narrower than any real ones."""
+    kind = element(tensor.element if (tensor := tensor_in(info.type)) else 0)
+    return kind.bits + 128 * ("int" not in kind.name and kind.name != "bool")
 
 
 @contextmanager
@@ -196,6 +231,8 @@ def _bodies(model: Model) -> list[Site]:
 
 
 def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side, _Side]) -> Iterator[str]:
+    import numpy as np
+
     for at, model in enumerate(pairing.models):
         compared = {(each.name, each.other_name)[at] for each in outputs}
         if alone := [name for name in model.graph.output_names if name not in compared]:
@@ -205,6 +242,11 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side,
             yield f"Inputs of {pairing.titles[at]} only: {listed(alone)}."
         if cut := [pair[at] for pair in pairing.inputs if pair[at] not in model.graph.input_names]:
             yield f"What leads up to {listed(cut)} in {pairing.titles[at]}: the other was fed the results."
+    if turned := [pair[1] for pair in pairing.inputs if pairing.reordering(pair, 0)]:
+        yield f"The layout of {listed(turned)} differs, so each model was fed the same values in its own."
+    feeds = sides[0].trial.feeds.items()
+    if masks := [name for name, it in feeds if is_called(name, "mask") and np.all(it == 1)]:
+        yield f"Padding, with nothing but ones in {listed(masks)}."
     for each in outputs:
         if not each.is_telling or ALL_ZERO in each.remark:
             yield f"{each.other_name!r} shows little on these inputs: {each.remark}."

@@ -4,9 +4,12 @@ import shutil
 
 import numpy as np
 import onnx
+import pytest
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication
 
 from support import oracle
-from support.driver import texts, wait_until
+from support.driver import RIGHT, texts, wait_until
 from support.models import CHAIN, operators
 from support.shared import real_model
 
@@ -85,6 +88,26 @@ def test_the_selection_is_converted_to_float16_and_undone(user, written):
     assert operators(user.graph) == ["Relu", "Cast", "Neg", "Cast", "Abs"]
     user.press("Ctrl+Z")
     assert operators(user.graph) == ["Relu", "Neg", "Abs"]
+
+
+@pytest.mark.parametrize(
+    ("card", "offered", "dialog"),
+    [
+        ("x", ["batch", "layouts"], "InputShapes"),
+        ("y", ["layouts"], "Interface"),
+        ("b", ["float1"], "Float16"),
+    ],
+)
+def test_the_context_menu_offers_the_jobs_that_fit(user, written, card, offered, dialog):
+    user.open(written(CHAIN)).click(card, button=RIGHT)
+    menu = QApplication.activePopupWidget()
+    found = {
+        word: it for word in ("batch", "layouts", "float1") for it in menu.actions() if word in it.text()
+    }
+    assert list(found) == offered
+    QTest.mouseClick(menu, RIGHT, pos=menu.actionGeometry(found[offered[0]]).center())
+    assert type(user.enter_dialog()).__name__ == dialog
+    user.press("Escape")
 
 
 def test_versions_are_set_or_refused_in_place(user, written):

@@ -207,3 +207,42 @@ def test_weights_stay_constants_on_the_way_past_ir_3():
     raised = applied(SetIRVersion(7), model)
     assert len(raised.graph.inputs) < len(model.graph.inputs)
     assert applied(SetIRVersion(3), raised).graph.input_names == model.graph.input_names
+
+
+def at_opset(version, text):
+    return parse(f'<ir_version: 10, opset_import: ["": {version}]> g {text}')
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "nodes"),
+    [
+        (22, 21, "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)"),
+        (19, 18, 'y = Pad<mode = "wrap">(x, pads)'),
+        (13, 7, "m = ReduceMax(x) k = Max(x, m) y = ReduceMin(k)"),
+        (13, 11, """s = If(c) <then_branch = t () => (seq(float[1, 1, 2]) a) { a = SequenceConstruct(x) },
+                               else_branch = e () => (seq(float[1, 1, 2]) b) { b = SequenceConstruct(x) }>
+                    k = ConcatFromSequence<axis = 0>(s) y = ReduceMax(k)"""),
+    ],
+)  # fmt: skip
+def test_what_the_older_opset_does_not_allow_is_refused(old, new, nodes):
+    weights = "<int64[6] pads = {0, 0, 0, 0, 0, -1}>"
+    model = at_opset(old, f"(float[1, 1, 2] x, bool c) => (float[1, 1, 1] y) {weights} {{ {nodes} }}")
+    oracle.check(as_proto(model))
+    with pytest.raises(EditError, match="Cannot"):
+        ConvertOpset(new).apply(model)
+
+
+def test_a_loop_whose_body_needs_converting_goes_up():
+    model = at_opset(11, """(float[2] x) => (float[2] y) <int64 n = {2}> {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] a) => (bool k, float[2] o) {
+            k = Identity(c) u = Unsqueeze<axes = [0]>(a) s = Squeeze<axes = [0]>(u) o = Add(s, x) }> }""")  # fmt: skip
+    oracle.assert_same(run(applied(ConvertOpset(13), model)), run(model))
+
+
+def test_external_weights_stay_external_as_float16(tmp_path):
+    source = proto("g (float[4096] x) => (float[4096] y) { y = Add(x, w) }")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.linspace(0, 1, 4096, dtype="f"), "w"))
+    onnx.save(source, path := tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    save(ConvertToFloat16(keep_io=True).apply(load(path)), out := tmp_path / "half.onnx")
+    assert out.stat().st_size < 1000 and (tmp_path / "half.onnx.data").stat().st_size == 8192
+    oracle.assert_same(oracle.run(out), oracle.run(path), 1e-2)

@@ -43,6 +43,8 @@ HARD_CODED = {
         y = Concat<axis = 1>(c, x) }""",
     "resize": """(float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y) <int64[4] s = {1, 1, 4, 4}> {
         y = Resize(x, "", "", s) }""",
+    "slice": """(float[1, 4, 2] x) => (float[1, 1, 2] y) <int64[3] a = {0, 0, 0}, int64[3] b = {1, 1, 2}> {
+        y = Slice(x, a, b) }""",
     "state": """(float[1, 3, 1] x) => (float[1, 1, 1] y)
         <float[1, 1, 1] w = {0.5}, float[1, 1, 1] r = {0.7}, float[1, 1, 1] h = {0.2}> {
         t = Transpose<perm = [1, 0, 2]>(x) all, last = RNN<hidden_size = 1>(t, w, r, "", "", h)
@@ -142,6 +144,25 @@ def test_what_cannot_be_repaired_is_named(node):
     model = parse(f"g (float[1, 2] x) => (float[?, ?] y) {weights} {{ [odd] y = {node} }}")
     edit = SetShapes(batch="N")
     assert f"cannot be repaired: {node.partition('(')[0]} 'odd'" in edit.notes(model, edit.apply(model))[0]
+
+
+@pytest.mark.parametrize(
+    "nodes", ["m = ReduceMean(x) y = Sub(x, m)", "f = Reshape(x, flat) p = Softmax(f) y = Reshape(p, row)"]
+)
+def test_a_trial_shows_that_samples_get_mixed(nodes):
+    weights = "<int64[1] flat = {-1}, int64[2] row = {1, 4}>"
+    model, edit = (
+        parse(f"g (float[1, 4] x) => (float[1, 4] y) {weights} {{ {nodes} }}"),
+        SetShapes({"x": [8, 4]}),
+    )
+    assert "do not get the 'y' that each got alone" in edit.notes(model, edit.apply(model))[-1]
+
+
+def test_a_repair_that_could_not_be_tried_says_so():
+    model = parse(
+        f"g {HARD_CODED['flatten']}".replace("y = Reshape(x, s)", "h = Reshape(x, s) y = local.Odd(h)")
+    )
+    assert "could not be tried" in (edit := SetShapes(batch=2)).notes(model, edit.apply(model))[-1]
 
 
 def test_what_cannot_fit_is_said():

@@ -72,7 +72,7 @@ def test_an_error_names_the_node_and_the_input_that_it_needs():
         run(parse(text))
     assert caught.value.node.outputs == ("z",)
     assert ".h:" not in str(caught.value)
-    assert run(parse(text), RunSettings(sizes={"n": 77}))["z"].shape == (7, 11)
+    assert run(parse(text), RunSettings(dims={"n": 77}))["z"].shape == (7, 11)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_an_error_names_the_node_and_the_input_that_it_needs():
         ({"feeds": {"X": [1, 2]}}, "no input 'X'. Did you mean 'x'"),
         ({"feeds": {"x": [1, 2, 3]}}, r"is float32\[2\], but was given 3"),
         ({"feeds": {"x": ["a", "b"]}}, "Text cannot be turned into float32"),
-        ({"sizes": {"n": 1}}, "no dimension 'n'"),
+        ({"dims": {"n": 1}}, "no dimension 'n'"),
         ({"provider": "Other"}, "Other is not installed"),
         ({"library": "missing.so"}, "missing.so"),
     ],
@@ -111,7 +111,7 @@ DECODER = """g (int64[b, s] input_ids, int64[b, MASK] attention_mask, int64[b, s
 
 @pytest.mark.parametrize(("mask", "past"), [("total", 4), ('"p + 1"', 4), ("?", 4), ("s", 0)])
 def test_made_up_inputs_suit_a_decoder(mask, past):
-    feeds = made_up(DECODER.replace("MASK", mask), sizes={"s": 20})
+    feeds = made_up(DECODER.replace("MASK", mask), dims={"s": 20})
     assert set(feeds["input_ids"].flat) == {0, 1, 2}
     assert feeds["past_key_values"].shape == (2, 2, past, 8)
     assert feeds["attention_mask"].tolist() == [[1] * (past + 20)] * 2
@@ -124,7 +124,7 @@ def test_made_up_inputs_follow_the_seed_the_given_inputs_and_a_limit():
     assert (made_up(text)["a"] == made_up(text)["a"]).all()
     assert (made_up(text)["a"] != made_up(text, seed=1)["a"]).all()
     with pytest.raises(RunError, match="input 'a' would be 10000000000 × 3"):
-        made_up(text, sizes={"n": 10**10})
+        made_up(text, dims={"n": 10**10})
 
 
 @pytest.mark.parametrize("name", REAL if IS_FULL else ["minilm", "silero_vad"])
@@ -153,7 +153,7 @@ def test_costs_are_the_same_with_and_without_a_run():
         [conv] c = Conv(x, kernel) [relu] r = Relu(c) [product] y = MatMul(r, matrix) }""")
     for name, shape in (("kernel", (4, 3, 3, 3)), ("matrix", (6, 5))):
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape, "f"), name))
-    model, settings = parse(model), RunSettings(sizes={"n": 3})
+    model, settings = parse(model), RunSettings(dims={"n": 3})
     expected = {"conv": (432, 3 * 4 * 36 * 27), "relu": (0, 0), "product": (120, 3 * 4 * 6 * 5 * 6)}
     measured = profiling.profile(model, settings)
     for profile in (profiling.estimate(model, settings), measured):

@@ -5,7 +5,17 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft.model import Expose, Extract, InlineFunctions, Rename, RunSettings, load, verify
+from onnxgraft.model import (
+    AdaptInterface,
+    ConvertToFloat16,
+    Expose,
+    Extract,
+    InlineFunctions,
+    Rename,
+    RunSettings,
+    load,
+    verify,
+)
 from onnxgraft.model.analysis.feeds import guesses
 from onnxgraft.model.trials import trial
 from onnxgraft.model.trials.comparing import Tolerance, compare
@@ -243,3 +253,30 @@ def test_one_change_in_a_real_model_is_named_first(name, tmp_path):
 
 def made_up(model):
     return next(guesses(model, RunSettings()))
+
+
+IMAGE = "g (float[n, 3, h, w] x) => (float[n, 3, h, w] y) { y = Softmax(x) }"
+
+
+def test_an_input_of_another_type_and_layout_gets_the_same_values():
+    model = parse(IMAGE)
+    adapted = parse(saved(AdaptInterface(types={"x": "uint8"}, layouts={"x": "NHWC"}).apply(model)))
+    given = RunSettings(feeds={"x": np.arange(24).reshape(1, 3, 2, 4)})
+    for found in (verify(model, adapted, given), verify(adapted, model)):
+        assert found and "layout of 'x' differs" in found.gaps[0]
+
+
+def test_a_transpose_that_the_shapes_do_not_call_for_differs():
+    stray = IMAGE.replace("y = Softmax(x)", "t = Transpose<perm = [0, 1, 3, 2]>(x) y = Softmax(t)")
+    assert verify(parse(IMAGE), parse(stray)).first_value == "y"
+
+
+def test_float16_behind_float32_outputs_is_named_as_the_cause():
+    found = verify(model := parse(IMAGE), ConvertToFloat16(keep_io=True).apply(model), atol=0)
+    assert found.verdict == "different" and "only by float16's rounding" in found.message
+
+
+def test_infinities_and_masks_of_ones_are_not_taken_for_evidence():
+    model = parse("g (float[2] x, float[2] mask) => (float[2] y) { z = Sub(mask, mask) y = Div(x, z) }")
+    found = verify(model, model)
+    assert found.verdict == "unverified" and "nothing but ones in 'mask'" in found.gaps[0]
