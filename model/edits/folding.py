@@ -19,13 +19,22 @@ from onnxgraft.model.files.spilling import Spill
 from onnxgraft.model.files.storage import embedded
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.calls import references
-from onnxgraft.model.graph.codec import decode, encode, kept, updated
+from onnxgraft.model.graph.codec import decode, encode, find_all, kept, updated
 from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import pinned_names
 from onnxgraft.model.graph.order import sorted_graph
-from onnxgraft.model.graph.records import Function, Graph, Model, Node, Tensor, ValueInfo, domain_key
+from onnxgraft.model.graph.records import (
+    EXTERNAL,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Tensor,
+    ValueInfo,
+    domain_key,
+)
 from onnxgraft.model.graph.sites import Site, all_sites, site_of
 from onnxgraft.model.graph.slices import is_effect
 from onnxgraft.model.runtime import children, tracing
@@ -47,7 +56,8 @@ class Fold(Edit):
     def apply(self, model: Model) -> Model:
         refuse_broken(model)
         model = cleaned(model)
-        room = _Room(max(_LEAST_GROWTH, int(summarize(model).weight_bytes * _GROWTH)))
+        growth = max(_LEAST_GROWTH, int(summarize(model).weight_bytes * _GROWTH))
+        room = _Room(growth, any(each.side_data for each in find_all(model, Tensor)))
         for _ in range(_ROUNDS):
             before, traced = model, trace(model, trust_symbols=False)
             model = in_every_graph(model, partial(_folded, traced, room, None))
@@ -70,7 +80,16 @@ class _Room:
     """Where results go, and by how much they may still make the model grow."""
 
     bytes: int
+    is_outside: bool = False  # whether the model keeps weights in a side file
     spill: Spill = field(default_factory=Spill)
+
+    def holding(self, site: Site, tensor: Tensor) -> Tensor:
+        """A list may be sizes or axes, which onnxruntime will not take from a side file."""
+        tensor = self.spill.holding(tensor)
+        data = tensor.raw_data
+        if self.is_outside and site.root.is_main and len(tensor.dims) > 1 and isinstance(data, wire.Payload):
+            return replace(tensor, raw_data=None, side_data=data, data_location=EXTERNAL)
+        return tensor
 
 
 def folded(model: Model, nodes: Collection[int]) -> Model:
@@ -100,7 +119,7 @@ def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site
             if growth <= room.bytes and (tensors := _results(traced, site, node, names)):
                 room.bytes -= max(growth, 0)
                 draft.remove(node)
-                for tensor in map(room.spill.holding, tensors):
+                for tensor in map(partial(room.holding, site), tensors):
                     if tensor.name in promised or site.model.ir_version < 4:
                         draft.add(constant_node(tensor))
                     else:

@@ -31,7 +31,7 @@ class _Outcome(NamedTuple):
     mends: Mapping[int, list[Mend]]
     fault: str  # why it cannot run
     batch: int | None  # the old size, if that was fixed
-    axes: Mapping[str, int]  # of the inputs whose batch size changes
+    change: "_Change"
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,19 @@ class SetShapes(Edit):
         traced = trace(model)
         faults = [text for id_, text in _new_faults(before, model, traced).items() if id_ not in mends]
         fault = faults[0] if faults and (self.repair or not mends) else ""
-        return _Outcome(change.refreshed(model, traced.types), mends, fault, batch, change.batch_axes)
+        return _Outcome(change.refreshed(model, traced.types), mends, fault, batch, change)
 
     def _tried(self, before: Model, outcome: _Outcome) -> Iterator[str]:
         """Shapes cannot show all that counts on a batch size, nor that a repair took the right axis."""
         from onnxgraft.model.trials.batching import batch_fault
 
-        if not outcome.batch or not outcome.axes:
+        if outcome.mends and not outcome.change.is_batch_only:
+            yield "Which axes were meant to follow the new sizes is a guess, so look at the repaired nodes."
+        if not outcome.batch or not (axes := outcome.change.batch_axes):
             return
-        one, two = (_with_batch(before, outcome.axes, Dim(outcome.batch * times)) for times in (1, 2))
+        one, two = (_with_batch(before, axes, Dim(outcome.batch * times)) for times in (1, 2))
         single = _with_inputs(before, one)
-        if fault := batch_fault(single, self._outcome(single, two).model, outcome.axes):
+        if fault := batch_fault(single, self._outcome(single, two).model, axes):
             yield f"A trial with a batch of {2 * outcome.batch} went wrong. {fault}"
         elif fault is None and outcome.mends:
             yield "The repairs could not be tried. Compare a batch with its samples run one by one."
@@ -219,7 +221,7 @@ class _Change:
         self.batch_axes = {name: axis for name, axis in batch.items() if (name, axis) in self._moves}
         olds = (size_of(old[name][axis]) for name, axis in self.batch_axes.items() if len(old[name]) > 1)
         self.old_batch = next(olds, None)
-        self._is_batch_only = len(self._old) == len(shapes) and all(
+        self.is_batch_only = len(self._old) == len(shapes) and all(
             batch.get(name) == axis for (name, axis), (was, _) in self._moves.items() if size_of(was)
         )
         # A symbol that has left the inputs means its successor, if it has just one.
@@ -278,5 +280,5 @@ class _Change:
         if declared.symbol:
             return self._heirs.get(declared.symbol, declared)
         # Nothing is known of this size, so it stays only if the change is unlikely to have reached it.
-        is_suspect = not self._is_batch_only or (self._sizes and (axis == 0 or declared.size in self._sizes))
+        is_suspect = not self.is_batch_only or (self._sizes and (axis == 0 or declared.size in self._sizes))
         return Dim() if is_suspect and size_of(declared) is not None else declared

@@ -9,7 +9,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from support import oracle
-from support.driver import RIGHT, texts, wait_until
+from support.driver import RIGHT, SHIFT, texts, wait_until
 from support.models import CHAIN, operators
 from support.shared import real_model
 
@@ -99,7 +99,9 @@ def test_the_selection_is_converted_to_float16_and_undone(user, written):
     ],
 )
 def test_the_context_menu_offers_the_jobs_that_fit(user, written, card, offered, dialog):
-    user.open(written(CHAIN)).click(card, button=RIGHT)
+    user.open(written(CHAIN)).click("a")
+    user.click("b", SHIFT)
+    user.click(card, button=RIGHT)
     menu = QApplication.activePopupWidget()
     found = {
         word: it for word in ("batch", "layouts", "float1") for it in menu.actions() if word in it.text()

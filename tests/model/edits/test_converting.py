@@ -233,9 +233,12 @@ def test_what_the_older_opset_does_not_allow_is_refused(old, new, nodes):
 
 
 def test_a_loop_whose_body_needs_converting_goes_up():
-    model = at_opset(11, """(float[2] x) => (float[2] y) <int64 n = {2}> {
+    model = at_opset(
+        11,
+        """(float[2] x) => (float[2] y) <int64 n = {2}> {
         y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] a) => (bool k, float[2] o) {
-            k = Identity(c) u = Unsqueeze<axes = [0]>(a) s = Squeeze<axes = [0]>(u) o = Add(s, x) }> }""")  # fmt: skip
+            k = Identity(c) u = Unsqueeze<axes = [0]>(a) s = Squeeze<axes = [0]>(u) o = Add(s, x) }> }""",
+    )
     oracle.assert_same(run(applied(ConvertOpset(13), model)), run(model))
 
 

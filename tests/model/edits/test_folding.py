@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft.model import Clean, EditError, Fold, SetShapes, WriteShapes, load
+from onnxgraft.model import Clean, EditError, Fold, SetShapes, WriteShapes, load, save
 from support import oracle
 from support.models import CHAIN, applied, as_proto, operators, parse, proto, run, saved, weighted
 from support.shared import public_models
@@ -150,3 +150,12 @@ def test_public_models_give_the_same_results(path):
     # Between two float16 nodes onnxruntime computes in float32, so folding one shifts the rounding.
     is_half = any(each.dtype == np.float16 for each in expected[0].values())
     oracle.assert_same(oracle.run(result, expected[0]), expected[1], 1e-2 if is_half else 1e-5)
+
+
+def test_a_folded_external_weight_stays_external(tmp_path):
+    source = proto("g (float[1, 64] x) => (float[1, 64] y) { t = Transpose(w) n = Neg(t) y = MatMul(x, n) }")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.tri(64, dtype="f"), "w"))
+    onnx.save(source, path := tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    save(folded := Fold().apply(load(path)), out := tmp_path / "folded.onnx")
+    assert operators(folded.graph) == ["MatMul"] and out.stat().st_size < 1000
+    oracle.assert_same(oracle.run(out), oracle.run(path))

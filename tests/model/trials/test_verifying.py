@@ -272,7 +272,8 @@ def test_a_transpose_that_the_shapes_do_not_call_for_differs():
 
 
 def test_float16_behind_float32_outputs_is_named_as_the_cause():
-    found = verify(model := parse(IMAGE), ConvertToFloat16(keep_io=True).apply(model), atol=0)
+    model = parse("g (float[2] x) => (float[2] y) <float w = {1.0004}> { y = Mul(x, w) }")
+    found = verify(model, ConvertToFloat16(keep_io=True).apply(model))
     assert found.verdict == "different" and "only by float16's rounding" in found.message
 
 
