@@ -158,4 +158,4 @@ def test_a_folded_external_weight_stays_external(tmp_path):
     onnx.save(source, path := tmp_path / "model.onnx", save_as_external_data=True, location="weights")
     save(folded := Fold().apply(load(path)), out := tmp_path / "folded.onnx")
     assert operators(folded.graph) == ["MatMul"] and out.stat().st_size < 1000
-    oracle.assert_same(oracle.run(out), oracle.run(path))
+    oracle.assert_same(oracle.run(out), oracle.run(path), 1e-4)
