@@ -10,6 +10,7 @@ from onnxgraft.model.analysis.schemas import Schema
 from onnxgraft.model.analysis.similar import LEFT_OUT, Occurrence, search
 from onnxgraft.model.edits.finding import reconciled
 from onnxgraft.model.edits.replace import Replace, ReplaceWithFunction, Skip
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Attribute, Graph, Model, Node, Opset, ValueInfo, domain_key
@@ -115,6 +116,7 @@ def survey_of_edits(earlier: Sequence[Model], model: Model) -> Survey:
     sites = {site.graph.id: site for site in all_sites(model)}
     tried, found = set(), []
     for source in earlier[-_MAX_EDITS:]:
+        progress.pulse()
         places = [
             (site, nodes)
             for site in all_sites(source)
