@@ -29,6 +29,7 @@ class Field(QWidget):
         self.line.editingFinished.connect(self._commit)
         self.line.textEdited.connect(self._completer)
         self.setFocusProxy(self.line)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)  # or Qt would not reorder it for Tab
         self._offered: Callable[[], Iterable[str]] | None = None
         self._error: Text | None = None
         self._column = QVBoxLayout(self)
@@ -49,7 +50,7 @@ class Field(QWidget):
             line.setText(self._shown)
         line.setPlaceholderText(printable(placeholder))
         line.setToolTip(tooltip(text) if text else "")
-        line.setCompleter(None)
+        line.setCompleter(None)  # type: ignore[arg-type]
         self._explain("")
 
     def show_start(self) -> None:

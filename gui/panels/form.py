@@ -72,7 +72,7 @@ class Form(Surface):
             self.finished.emit()
         for widget in before ^ self._used:
             widget.setVisible(widget in self._used)
-        for one, other in pairwise(each.focusProxy() or each for each in self.controls.values()):
+        for one, other in pairwise(self.controls.values()):
             self.setTabOrder(one, other)
         self._column.setEnabled(True)
         self._column.activate()

@@ -390,6 +390,12 @@ def test_a_page_takes_nothing_over_from_the_one_before(user, written):
     assert field(user, "Attributes", "to *").text() == "float32"
     assert not any("flat" in each or "leakage" in each for each in texts(user.tab.inspector))
     assert counts[1] == counts[3] and not user.document.is_modified
+    user.press("F2")
+    controls = list(user.tab.inspector.form.controls.values())
+    for control in controls:
+        assert control.hasFocus()
+        user.press("Tab")
+    assert not any(each.hasFocus() for each in controls)
 
 
 def test_a_weight_is_measured_once_it_is_in_view(user, written):

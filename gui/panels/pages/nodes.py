@@ -133,6 +133,7 @@ def _naming(site: Site, node: Node, at: int, old: str, new: str) -> Edit:
 def _documentation(form: Form, doc: str) -> None:
     """Its first paragraph, and the rest on request."""
     doc = re.sub(r"\[([^][]+)\]\([^()\s]+\)", r"\1", doc)  # Markdown's links
+    doc = re.sub(r"\*\*(\w.*?)\*\*", r"\1", doc)  # and its bold
     first, _, rest = re.sub(r"(?<=\S) *\n(?=[A-Za-z(`][^`])", " ", doc).partition("\n\n")
     form.heading("Documentation")
     form.wide(form.text(first, "muted"))
