@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _TEXT = " ".join(f"*{suffix}" for suffix in SYNTAXES)
 _FILTERS = f"ONNX models (*.onnx *.pb {_TEXT});;All files (*)"
-_NOT_OPENED, _NOT_SAVED = "This file could not be opened.", "The model was not saved."
+_NOT_OPENED, _NOT_SAVED = "A file could not be opened.", "The model was not saved."
 _Button = QMessageBox.StandardButton
 
 
@@ -51,6 +51,7 @@ def _warnings(document: Document, path: Path, problems: list[Problem]) -> Iterat
 class Filing:
     def __init__(self, window: Window) -> None:
         self._window = window
+        self._complaints: dict[str, QMessageBox] = {}  # those on show, by headline
 
     def browse(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self._window, "Open a model", str(self._folder()), _FILTERS)
@@ -190,9 +191,16 @@ class Filing:
             closed()
 
     def complain(self, headline: str, message: str) -> None:
-        if message:
-            self._window.failed.emit(message)
-            message_box(self._window, headline, message).open()
+        """The latest few share one box, as when a whole folder's files are dropped."""
+        if not message:
+            return
+        self._window.failed.emit(message)
+        if box := self._complaints.get(headline):
+            box.setText("\n\n".join([headline, *box.text().split("\n\n")[1:][-7:], message]))
+        else:
+            box = self._complaints[headline] = message_box(self._window, headline, message)
+            box.finished.connect(lambda: self._complaints.pop(headline, None))
+            box.open()
 
     def _remember(self, path: Path) -> None:
         if self._window.remembers_files and path != home_of(resources.EXAMPLE):

@@ -20,7 +20,7 @@ from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Edit, EditError, FileError, Model
 from onnxgraft.model.files.newer import newer_than_onnx
 from onnxgraft.model.files.sides import located, side_data, side_faults
-from onnxgraft.model.files.sources import Stamp, stamp_of
+from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.words import counted
 
@@ -53,19 +53,26 @@ def _replayed(model: Model, edits: Sequence[Edit]) -> tuple[list[Step], list[str
 class Reopening:
     def __init__(self, window: Window) -> None:
         self._window = window
-        self._seen: tuple[Stamp | None, int] = None, 0  # a changed file, and how many looks found it so
+        self._seen: tuple[object, int] = None, 0  # the state of a file, and how many looks found it so
         timer = QTimer(window, interval=_LOOK_EVERY)
         timer.timeout.connect(self._look)
         timer.start()
 
     def _look(self) -> None:
         tab = self._window.tab
-        if not tab or not tab.document.has_file or tab.document.job or not tab.document.is_changed_on_disk:
+        if not tab or not tab.document.has_file or tab.document.job:
             return
-        stamp = stamp_of(tab.document.path)
-        self._seen = stamp, self._seen[1] + 1 if stamp == self._seen[0] else 1
-        if self._seen[1] == 2:  # the other program seems to have finished writing
+        path = tab.document.path
+        state = path, (stamp := stamp_of(path))
+        self._seen = state, self._seen[1] + 1 if state == self._seen[0] else 1
+        # On the second look, the other program seems to have finished writing.
+        if stamp == tab.document.stamp or self._seen[1] != 2:
+            return
+        if stamp:
             self.offer_reload(tab)
+        else:
+            save = partial(self._window.filing.save_as, tab)
+            tab.banner.say(f"{path.name} has been moved or deleted.", {"Save as…": save})
 
     def offer_reload(self, tab: Tab) -> None:
         offers = {"Reload": partial(self._window.filing.reload, tab)}

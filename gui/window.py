@@ -29,6 +29,8 @@ from onnxgraft.gui.settings import Settings
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Surface, tooltip, unmnemonic
 
+_LOW = 112  # pixels under the canvas: enough for three problems
+
 
 class Window(QMainWindow):
     failed = Signal(str)  # to open or save
@@ -80,12 +82,12 @@ class Window(QMainWindow):
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(0)
         column.addWidget(strip)
-        stacked = QSplitter(Qt.Orientation.Vertical, handleWidth=1)
+        self._rows = stacked = QSplitter(Qt.Orientation.Vertical, handleWidth=1)
         stacked.addWidget(canvases)
         stacked.addWidget(reports)
         stacked.setCollapsible(0, False)
         stacked.setStretchFactor(0, 1)
-        stacked.setSizes([400, 112])
+        stacked.setSizes([400, _LOW])
         column.addWidget(stacked, 1)
         splitter = QSplitter(handleWidth=1)
         for widget, least in ((sidebars, 140), (middle, 260), (inspectors, 240)):
@@ -147,6 +149,12 @@ class Window(QMainWindow):
             (each for each in takers if each.isEnabled() and not each.visibleRegion().isEmpty()), None
         ):
             taker.setFocus(Qt.FocusReason.TabFocusReason)
+
+    def toggle_pages(self) -> None:
+        """Give most of the height to the page under the canvas, or give it back."""
+        canvas, page = self._rows.sizes()
+        wanted = _LOW if page > canvas else (canvas + page) * 2 // 3
+        self._rows.setSizes([canvas + page - wanted, wanted])
 
     def remove_tab(self, tab: Tab) -> None:
         if tab in self.tabs:

@@ -11,6 +11,7 @@ from onnxgraft.gui.dialogs.renaming import RenameMany
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.hands import Hands
 from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.tab import Tab
 from onnxgraft.model.graph.records import Node
 
 if TYPE_CHECKING:
@@ -44,11 +45,12 @@ def _invert(document: Document) -> None:
     document.select(Selection(frozenset(document.site.index.nodes) - document.selection.nodes))
 
 
-def _escape(document: Document) -> None:
-    if document.selection:
-        document.select(Selection())
+def _escape(tab: Tab) -> None:
+    if tab.document.selection or tab.banner.isVisible():
+        tab.document.select(Selection())
+        tab.banner.hide()
     else:
-        document.leave()
+        tab.document.leave()
 
 
 # fmt: off
@@ -77,6 +79,6 @@ ACTIONS = (
     _selecting("Select &downstream", "D", intents.downstream_of),
     _selecting("Select &between", "B", intents.between_of, least=2),
     Action("Select2", "&Invert the selection", "Ctrl+I", on_document(_invert)),
-    Action("Select2", "D&eselect", "Esc", on_document(_escape)),
+    Action("Select2", "D&eselect", "Esc", on_tab(_escape)),
 )
 # fmt: on

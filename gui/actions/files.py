@@ -52,6 +52,7 @@ ACTIONS = (
     Action("File9", "&Quit", "Ctrl+Q", lambda w: w.close(), None),
 
     Action("View9", "Go to the next &panel", "F6", lambda w: w.cycle_panels()),
+    Action("View9", "Enlarge or shrink the lo&wer panel", "Ctrl+J", lambda w: w.toggle_pages()),
     Action("View9", "&Reset the panels' sizes", "", lambda w: w.panes.reset(), None),
 
     Action("Help1", "&Keyboard shortcuts", "F1", _list_shortcuts, None),

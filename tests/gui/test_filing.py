@@ -208,3 +208,25 @@ def test_a_file_open_event_as_macos_sends_it(qapp, example):
     qapp.file_opened.connect(opened.append)
     QApplication.sendEvent(qapp, QFileOpenEvent(str(example)))
     assert opened == [example]
+
+
+def test_several_wrong_files_get_one_message(user, tmp_path):
+    (tmp_path / "empty.onnx").touch()
+    for path in (tmp_path / "empty.onnx", tmp_path):
+        user.window.filing.open(path)
+    wait_until(lambda: not user.window.tabs)
+    box = user.enter_dialog()
+    assert "is empty" in box.text() and "is a folder" in box.text()
+    user.press("Return")
+    assert not QApplication.activeModalWidget()
+
+
+def test_a_deleted_file_is_noticed_and_can_be_saved_again(user, written):
+    whole = (path := written(weighted())).read_bytes()
+    user.open(path)
+    path.unlink()
+    wait_until(lambda: "moved or deleted" in user.tab.banner.message.text())
+    user.press("Esc")
+    assert not user.tab.banner.isVisible()
+    user.press("Ctrl+S")
+    assert path.read_bytes() == whole

@@ -35,6 +35,14 @@ def test_the_layout_is_remembered_and_can_be_reset(user, example, qtbot):
     assert columns(again).sizes() == default
 
 
+def test_the_lower_panel_grows_and_shrinks_by_key(user, example):
+    low = user.open(example).tab.reports.height()
+    user.press("Ctrl+J")
+    assert user.tab.reports.height() > user.canvas.height()
+    user.press("Ctrl+J")
+    assert user.tab.reports.height() == low
+
+
 def test_f6_goes_round_the_panels(user, example):
     user.open(example).click("dropout")
     visited = []
