@@ -84,7 +84,7 @@ PUBLIC = {
     "run": "model settings * probe scope",
     "verify": "first second settings * rtol atol",
     "Verification": None,
-    "RunSettings": None,
+    "RunSettings": "* feeds dims seed provider optimization library time_limit",
     "RunError": None,
     "AdaptInterface": "* types layouts",
     "WriteShapes": "",
@@ -111,7 +111,7 @@ RESULTS = {
     "NodeInfo": "operator name inputs outputs attributes scope ref",
     "Match": "nodes inputs outputs scope obstacle",
     "Difference": "change subject message old new",
-    "Verification": "verdict message gaps outputs",
+    "Verification": "verdict message gaps first_value outputs",
 }
 
 
