@@ -17,7 +17,7 @@ from onnxgraft.model.analysis.summary import bytes_text, fed_inputs, summarize
 from onnxgraft.model.analysis.traces import dims_of
 from onnxgraft.model.edits.adapting import AdaptInterface
 from onnxgraft.model.edits.halving import ConvertToFloat16
-from onnxgraft.model.edits.opsets import ConvertOpset, SetIRVersion
+from onnxgraft.model.edits.opsets import ConvertOpset, SetIRVersion, known_ir_versions, known_opsets
 from onnxgraft.model.edits.resizing import SetShapes, batch_axes
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.records import Node, ValueInfo
@@ -82,6 +82,7 @@ class _JobDialog(EditDialog):
         """Headed rows of a name and its fields. A model may have hundreds of inputs, so they scroll."""
         grid = QGridLayout()
         grid.setColumnStretch(1, 1)
+        grid.setColumnMinimumWidth(1, 180)
         grid.setHorizontalSpacing(12)
         for heading, rows in sections:
             if rows:
@@ -175,7 +176,8 @@ class Interface(_JobDialog):
                 types.addItems(list(dict.fromkeys((own, *ELEMENT_NAMES[:13], "bfloat16"))))
                 layouts = self.layouts[info.name] = QComboBox(editable=True)
                 layouts.addItems([_AS_IT_IS, *_LAYOUTS.get(len(dims_of(info.type) or ()), ())])
-                layouts.setMinimumWidth(170)
+                types.setFixedWidth(110)
+                layouts.setFixedWidth(170)
                 layouts.setToolTip("The model's own order of axes, then the new one")
                 for combo in (types, layouts):
                     combo.currentTextChanged.connect(lambda: self.changed())
@@ -230,7 +232,7 @@ class Float16(_JobDialog):
 class Opset(_JobDialog):
     def __init__(self, parent: QWidget, document: Document) -> None:
         super().__init__(parent, document, "Convert the opset", "Convert")
-        self.version = _version_field(self, "Opset", main_site(self.model).opset("") or 0)
+        self.version = _version_field(self, "Opset", main_site(self.model).opset("") or 0, known_opsets())
 
     def edit(self) -> Edit:
         return ConvertOpset(self.version.value())
@@ -245,17 +247,17 @@ class Opset(_JobDialog):
 class IRVersion(_JobDialog):
     def __init__(self, parent: QWidget, document: Document) -> None:
         super().__init__(parent, document, "Set the IR version", "Set")
-        self.version = _version_field(self, "IR version", self.model.ir_version)
+        self.version = _version_field(self, "IR version", self.model.ir_version, known_ir_versions())
 
     def edit(self) -> Edit:
         return SetIRVersion(self.version.value())
 
 
-def _version_field(dialog: EditDialog, label: str, now: int) -> QSpinBox:
+def _version_field(dialog: EditDialog, label: str, now: int, known: range) -> QSpinBox:
     field = QSpinBox(maximum=999, value=min(max(now, 0), 999))
     field.setFixedWidth(90)
     field.valueChanged.connect(lambda: dialog.changed())
-    dialog.form.addRow(f"{label} (now {now})", field)
+    dialog.form.addRow(f"{label}, from {known[0]} to {known[-1]} (now {now})", field)
     field.setFocus()
     field.selectAll()
     return field

@@ -25,20 +25,20 @@ from onnxgraft.model.runtime import checking, children, operators
 _OLDEST_OPSET, _OLDEST_IR = 7, 3  # that runtimes still load
 # The IR version that brought each element type.
 _ELEMENTS_FROM = {
-    16: 4,
-    17: 9,
-    18: 9,
-    19: 9,
-    20: 9,
-    21: 10,
-    22: 10,
-    23: 11,
-    24: 12,
-    25: 13,
-    26: 13,
-    27: 14,
-    28: 14,
-}
+    16: 4, 17: 9, 18: 9, 19: 9, 20: 9, 21: 10, 22: 10, 23: 11, 24: 12, 25: 13, 26: 13, 27: 14, 28: 14,
+}  # fmt: skip
+
+
+def known_opsets() -> range:
+    import onnx
+
+    return range(_OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
+
+
+def known_ir_versions() -> range:
+    import onnx
+
+    return range(_OLDEST_IR, onnx.IR_VERSION + 1)
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,9 @@ class ConvertOpset(Edit):
     version: int
 
     def apply(self, model: Model) -> Model:
-        import onnx
-
-        if not _OLDEST_OPSET <= self.version <= (newest := onnx.defs.onnx_opset_version()):
+        if self.version not in (known := known_opsets()):
             raise EditError(
-                f"Cannot convert to opset {self.version}. Give one from {_OLDEST_OPSET} to {newest}."
+                f"Cannot convert to opset {self.version}. Give one from {known[0]} to {known[-1]}."
             )
         versions = {root.opset("") for root in root_sites(model)} - {None}
         if not versions:
@@ -162,12 +160,8 @@ class SetIRVersion(Edit):
     version: int
 
     def apply(self, model: Model) -> Model:
-        import onnx
-
-        if not _OLDEST_IR <= self.version <= onnx.IR_VERSION:
-            raise EditError(
-                f"Cannot set IR version {self.version}. Give one from {_OLDEST_IR} to {onnx.IR_VERSION}."
-            )
+        if self.version not in (known := known_ir_versions()):
+            raise EditError(f"Cannot set IR version {self.version}. Give one from {known[0]} to {known[-1]}.")
         if self.version >= model.ir_version:
             return with_ir_version(model, self.version)
         if newer := {f"{what} (IR {ir})": None for what, ir in _features(model) if ir > self.version}:

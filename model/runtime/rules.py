@@ -181,7 +181,7 @@ def _resize(node: onnx.NodeProto, data: Fact, *more: Fact) -> Dims | None:
         return None
     if len(more) == 3 and more[2].sizes:
         return tuple(more[2].sizes)
-    scales = more[min(len(more), 2) - 1].data if more else attribute(node, "scales")
+    scales = _scales(node, more)
     if data.dims is None or scales is None or len(scales) != len(data.dims):
         return None
     if attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize":
@@ -189,6 +189,24 @@ def _resize(node: onnx.NodeProto, data: Fact, *more: Fact) -> Dims | None:
     factors = (Fraction(float(each)) for each in scales)
     pairs = zip(data.dims, factors, strict=True)
     return tuple(product((size, int(it))) if it.denominator == 1 else None for size, it in pairs)
+
+
+def _scales(node: onnx.NodeProto, more: Sequence[Fact]) -> Any:
+    return more[min(len(more), 2) - 1].data if more else attribute(node, "scales")
+
+
+def is_disputed(node: onnx.NodeProto, inputs: Sequence[Fact]) -> bool:
+    """Whether onnx and onnxruntime may give the output different sizes."""
+    if node.op_type in ("Resize", "Upsample") and (scales := _scales(node, inputs[1:])) is not None:
+        dims = inputs[0].dims or ()
+        sizes = [dims[at] for at in attribute(node, "axes", range(len(dims))) if -len(dims) <= at < len(dims)]
+        pairs = zip(sizes, np.ravel(scales).tolist(), strict=False)
+        exact = np.array([size * scale for size, scale in pairs if isinstance(size, int)])
+        return bool((np.floor(exact) != np.floor(exact.astype(np.float32))).any())  # 5 × 1.4 is 6, or 7
+    if attribute(node, "auto_pad") not in (b"SAME_UPPER", b"SAME_LOWER"):
+        return False
+    is_dilated = node.op_type.endswith("Pool") and set(attribute(node, "dilations", [1])) != {1}
+    return is_dilated or any(attribute(node, "output_padding", ()))
 
 
 _SHAPES: dict[str, Callable[..., Dims | None]] = {

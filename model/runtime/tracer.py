@@ -123,6 +123,8 @@ class Tracer:
                 # onnx counts a last window that runtimes leave out, until this opset.
                 later = self._inferred(node, inputs, (("", 22),))
                 outputs = [common(pair) for pair in zip(outputs, later, strict=False)]
+            if is_standard and inputs and rules.is_disputed(node, inputs):
+                outputs = [Fact(it.element, it.dims and (None,) * len(it.dims)) for it in outputs]
             return _followed(node, inputs, outputs, frame.opsets) if is_standard and inputs else outputs
         except rules.MisfitError as error:
             if frame.is_live:

@@ -136,7 +136,7 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     loose = Tolerance(*FOR_FLOAT16)
     message = f"{which} differ{'s' * (len(wrong) == 1)}"
     if len({*map(_has_float16, pairing.models)}) > 1 and all(it.agrees for it in compared(loose)):
-        message += f", but only by float16's rounding (rtol {loose.rtol}, atol {loose.atol})"
+        message += f". That is within the tolerance for float16 (rtol {loose.rtol}, atol {loose.atol})"
     return Verification("different", f"{message}.", outputs, tuple(gaps), start)
 
 

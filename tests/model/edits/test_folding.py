@@ -159,3 +159,16 @@ def test_a_folded_external_weight_stays_external(tmp_path):
     save(folded := Fold().apply(load(path)), out := tmp_path / "folded.onnx")
     assert operators(folded.graph) == ["MatMul"] and out.stat().st_size < 1000
     oracle.assert_same(oracle.run(out), oracle.run(path), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Resize(x, "", scales)',
+        'MaxPool<kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER">(x)',
+        'ConvTranspose<strides = [2], output_padding = [1], auto_pad = "SAME_UPPER">(x, w)',
+    ],
+)
+def test_a_size_on_which_onnx_and_the_runtime_disagree_is_not_folded(node):
+    weights = "<float[3] scales = {1, 1, 1.4}, float[1, 1, 3] w = {1, 2, 3}>"
+    same_after(Fold(), f"g (float[1, 1, 5] x) => (int64[3] y) {weights} {{ h = {node} y = Shape(h) }}")

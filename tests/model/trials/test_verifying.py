@@ -274,7 +274,7 @@ def test_a_transpose_that_the_shapes_do_not_call_for_differs():
 def test_float16_behind_float32_outputs_is_named_as_the_cause():
     model = parse("g (float[2] x) => (float[2] y) <float w = {1.0004}> { y = Mul(x, w) }")
     found = verify(model, ConvertToFloat16(keep_io=True).apply(model))
-    assert found.verdict == "different" and "only by float16's rounding" in found.message
+    assert found.verdict == "different" and "within the tolerance for float16" in found.message
 
 
 def test_infinities_and_masks_of_ones_are_not_taken_for_evidence():
