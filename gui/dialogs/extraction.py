@@ -81,7 +81,9 @@ class Extraction(EditDialog):
     def showEvent(self, event: QShowEvent) -> None:
         """To one side, so that the canvas can be seen."""
         if window := self.parentWidget():
-            self.move(window.geometry().right() - self.width() - 12, window.geometry().top() + 90)
+            area = window.geometry().adjusted(0, 80, -12, -24)
+            self.resize(self.width(), min(self.height(), area.height()))
+            self.move(area.right() - self.width(), area.top())
 
     def _add(self, names: list[str]) -> None:
         name = self.point.text().strip()
@@ -136,7 +138,7 @@ class Extraction(EditDialog):
                 self._grid.addWidget(Text("type", "muted"), at + 1, 0, Qt.AlignmentFlag.AlignRight)
                 for line, field in enumerate(row):
                     field.setEnabled(not is_function)
-                    self._grid.addWidget(field, at + line, 1)
+                    self._grid.addWidget(field, at + line, 1, 1, 1 + line)
             if value in chosen:
                 self._grid.addWidget(Link("Remove", partial(self._drop, chosen, value)), at, 2)
         self.changed()

@@ -33,22 +33,24 @@ _GESTURES = (
 )
 
 
-class _Notice(QDialog):
+class Notice(QDialog):
+    """A title, some widgets and a Close button."""
+
     def __init__(self, parent: QWidget, title: str, *widgets: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
-        self.buttons.button(QDialogButtonBox.StandardButton.Close).setDefault(True)
         self.buttons.rejected.connect(self.reject)
         column = QVBoxLayout(self)
         column.setContentsMargins(18, 16, 18, 16)
         column.setSpacing(10)
         for widget in (Text(title, "title"), *widgets, self.buttons):
             column.addWidget(widget)
+        self.buttons.button(QDialogButtonBox.StandardButton.Close).setDefault(True)
 
 
-class Details(_Notice):
+class Details(Notice):
     """Text to copy into a report."""
 
     def __init__(self, parent: QWidget, title: str, summary: str, details: str) -> None:
@@ -61,7 +63,7 @@ class Details(_Notice):
         text.verticalScrollBar().rangeChanged.connect(lambda _, end: text.verticalScrollBar().setValue(end))
 
 
-class Shortcuts(_Notice):
+class Shortcuts(Notice):
     def __init__(self, parent: QWidget) -> None:
         wanted = QLineEdit(placeholderText="Filter by command or key")
         self.tree = tree = QTreeWidget(columnCount=2)

@@ -32,15 +32,19 @@ class Insertion(EditDialog):
             self._placements["In place of the selected nodes"] = part.inputs, part.outputs
         if values:
             self._placements["On the selected values"] = values, values
-        self._placements |= {
+        ends: dict[str, tuple[Sequence[str], Sequence[str]]] = {
             "Behind, adding its outputs": (outputs, ()),
             "Behind, replacing the outputs": (outputs, outputs),
             "In front of the inputs": ((), inputs),
         }
+        # First comes the placement whose names the guest's outputs have.
+        made = set(guest.graph.output_names)
+        self._placements |= sorted(ends.items(), key=lambda end: made.isdisjoint(end[1][1]))
         self.placement, self.prefix = QComboBox(), QLineEdit(path.stem)
         self.placement.addItems(list(self._placements))
         self._grid = QGridLayout()
-        self._grid.setColumnStretch(1, 1)
+        self._grid.setColumnStretch(0, 2)
+        self._grid.setColumnStretch(1, 3)
         self._wanted: list[Typed] = [_typed(fed_inputs(guest)), _typed(guest.graph.outputs)]
         self.feeds = self._section("Its inputs read", self._wanted[0], "nothing: it becomes a model input")
         self.replaces = self._section(
@@ -67,13 +71,12 @@ class Insertion(EditDialog):
             Text(role="warning", wrap=True),
         )
         for row, column, widget in (
-            (0, 0, Text(printable(name))),
+            (0, 0, Text(printable(name), wrap=True)),
             (0, 1, field),
             (1, 0, Link(str(wanted[name] or "type unknown"), None)),
             (1, 1, note),
             (1, 1, mismatch),
         ):
-            widget.setMaximumWidth(widget.maximumWidth() if column else 280)
             self._grid.addWidget(widget, at + row, column)
 
         def retyped(text: str) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QDateTime, QLocale, Qt
+from PySide6.QtCore import QDateTime, QLocale
 from PySide6.QtWidgets import (
-    QDialog,
     QDialogButtonBox,
     QFileDialog,
     QGridLayout,
@@ -17,6 +16,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui.dialogs.base import scrolling
+from onnxgraft.gui.dialogs.help import Notice
 from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.keeping import Claim
 from onnxgraft.gui.widgets import Link, Text, message_box, tooltip
@@ -25,38 +25,26 @@ from onnxgraft.model.edits.journal import Unsaved
 from onnxgraft.model.graph.words import counted
 
 
-class Recovering(QDialog):
+class Recovering(Notice):
     def __init__(
         self, parent: QWidget, found: dict[Claim, Unsaved | str], recover: Callable[[Claim, Unsaved], None]
     ) -> None:
         """Text in `found` says why that work cannot be read."""
-        super().__init__(parent)
-        self.setWindowTitle("Recover unsaved work")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._found, self._recover = found, recover
-        self._rows = {claim: self._row(claim, work) for claim, work in found.items()}
         grid = QGridLayout()
         grid.setVerticalSpacing(14)
+        note = Text("onnxgraft was stopped before these were saved. Recovering changes no file.", "muted")
+        super().__init__(parent, "Recover unsaved work", note, scrolling(grid))
+        self._found, self._recover = found, recover
+        self._rows = {claim: self._row(claim, work) for claim, work in found.items()}
         for at, row in enumerate(self._rows.values()):
             grid.addWidget(row, at, 0)
-        buttons = QDialogButtonBox()
-        buttons.addButton("Decide later", QDialogButtonBox.ButtonRole.RejectRole)
-        self._all = buttons.addButton("Recover", QDialogButtonBox.ButtonRole.AcceptRole)
-        self._all.setDefault(True)
+        self.buttons.button(QDialogButtonBox.StandardButton.Close).setText("Decide later")
+        self._all = self.buttons.addButton("Recover", QDialogButtonBox.ButtonRole.AcceptRole)
         self._all.setEnabled(bool(self._intact()))
-        buttons.accepted.connect(self._recover_intact)
-        buttons.rejected.connect(self.reject)
+        self.buttons.accepted.connect(self._recover_intact)
         self.finished.connect(self._release)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(18, 16, 18, 16)
-        column.setSpacing(10)
-        column.addWidget(Text("Recover unsaved work", "title"))
-        column.addWidget(
-            Text("onnxgraft was stopped before these were saved. Recovering changes no file.", "muted")
-        )
-        column.addWidget(scrolling(grid), 1)
-        column.addWidget(buttons)
         self.resize(620, min(520, 150 + 66 * len(found)))
+        self._all.setDefault(True)
         self._all.setFocus()
 
     def _row(self, claim: Claim, work: Unsaved | str) -> QWidget:

@@ -28,7 +28,7 @@ _SIGNATURES = (
 def failed_download(start: bytes) -> str | None:
     if start.startswith(b"version https://git-lfs"):
         return "is only a Git LFS pointer; run `git lfs pull`"
-    if re.match(rb"(?i)\W*<(!doctype html|html|head|body)", start):
+    if re.match(rb"(?i)\W*<(!doctype html|html|head|body|\?xml)", start):
         return "is a web page; the download probably failed"
     return None
 
@@ -54,7 +54,8 @@ def diagnose(path: Path, *, cut_short: bool) -> str | None:
     if re.search(r"[._](data|bin|weights?)$", path.name, re.IGNORECASE) and not starts_as_model:
         return "looks like a side file of weights; open the model beside it"
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", start):
-        return f"is text, not a binary model; text models are read by extension ({', '.join(text.SYNTAXES)})"
+        words = " ".join(start.decode(errors="replace").split())[:40]  # often a server's refusal
+        return f"is text, starting {words!r}; a model in text needs an extension such as .onnxtxt"
     if cut_short and starts_as_model:
         return "is cut short; download or copy it again"
     return None

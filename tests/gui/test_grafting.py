@@ -101,3 +101,20 @@ def test_insert_proposes_matches_and_flags_a_mismatch(user, written):
     user.confirm()
     assert [node.op_type for node in user.document.selected_nodes()] == ["Cast", "Add"]
     assert run(user.document.model, {"x": X, "n": np.array([5, 5])})["y"].tolist() == [5, 7]
+
+
+@pytest.mark.parametrize(
+    ("guest", "expected"),
+    [
+        ("post (float[2] x) => (int64 y) { y = ArgMax<keepdims = 0>(x) }", 1),
+        ("pre (float[2] raw) => (float[2] x) { x = Neg(raw) }", [3, 0]),
+    ],
+)
+def test_insert_starts_with_the_placement_that_the_names_suggest(user, written, guest, expected):
+    user.open(written(CHAIN)).settle(analysis=True)
+    user.answer(choosing(written(guest, "guest.onnx")))
+    user.push("Insert model")
+    user.enter_dialog()
+    user.confirm()
+    (name,) = user.graph.input_names
+    assert run(user.document.model, {name: X})["y"].tolist() == expected
