@@ -1,26 +1,366 @@
-"""Makes the pictures: `xvfb-run -s "-screen 0 1600x1000x24" .venv/bin/python docs/screenshots.py`."""
+"""Does the jobs of tasks.md with mouse and keys, checks each saved file, and takes the manual's pictures.
 
+    xvfb-run -s "-screen 0 1366x768x24" .venv/bin/python docs/screenshots.py
+
+ONNXGRAFT_MODELS names the folder of real models. With `--all FOLDER`, every step is pictured there instead.
+"""
+
+import argparse
+import contextlib
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import onnx
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QImage, QPainter
+from PySide6.QtWidgets import QApplication
+
 DOCS = Path(__file__).resolve().parent
 sys.path.insert(0, str(DOCS.parent / "tests"))
 
+from onnxgraft import resources  # noqa: E402
 from onnxgraft.gui import app, theme  # noqa: E402
-from support.driver import Driver, spin  # noqa: E402
+from onnxgraft.gui.panels.similar import Similar  # noqa: E402
+from onnxgraft.gui.running.verdict import VerifyPage  # noqa: E402
+from onnxgraft.gui.tensors.page import TensorPage  # noqa: E402
+from support import oracle  # noqa: E402
+from support.driver import RIGHT, SHIFT, Driver, choosing, rows, spin, texts, wait_until  # noqa: E402
+from support.models import proto  # noqa: E402
 from support.shared import real_model  # noqa: E402
 
-with tempfile.TemporaryDirectory() as os.environ["XDG_CONFIG_HOME"]:
-    app.application()
-    user = Driver(app.Window())
-    theme.apply("light")
-    user.open(real_model("silero_vad")).open(real_model("minilm")).find("last_hidden_state")
+IN_THE_MANUAL = {"window", "batch", "cut", "replace", "weight", "repair", "compare"}
+SCREEN = 1366, 768
+IMAGE = np.random.default_rng(0).random((2, 3, 32, 32), np.float32)
+FEEDS = {"image": IMAGE, "want_probabilities": np.array(False)}
+
+
+class Tourist(Driver):
+    def __init__(self, window, every_picture):
+        super().__init__(window)
+        self._every_picture = every_picture
+        window.setGeometry(0, 0, *SCREEN)
+
+    def start(self, source=resources.EXAMPLE, name="classifier.onnx"):
+        """On a copy, in the only tab."""
+        for tab in self.window.tabs[:]:
+            self.window.remove_tab(tab)
+        self.activate()
+        self.window.panes.reset()
+        self.open(Path(shutil.copyfile(source, name)).resolve()).settle(analysis=True)
+
+    def enter_dialog(self):
+        wait_until(QApplication.activeModalWidget)
+        spin(200)  # with no window manager, the window's own request for the keyboard may still be under way
+        return super().enter_dialog()
+
+    def enter(self, text):
+        self.type(text)
+        self.press("Return")
+
+    def save(self):
+        self.press("Ctrl+S")
+        wait_until(lambda: not self.document.is_modified)
+        oracle.check(self.document.path)
+        return self.document.path
+
+    def insert(self, path, placement):
+        self.answer(choosing(Path(path).resolve()))
+        self.push("Insert model")
+        self.pick(self.enter_dialog().placement, placement)
+        self.picture("insert")
+        self.confirm()
+
+    def verdict(self):
+        self.push("Verify")
+        page = self.tab.page(VerifyPage, show=False)
+        wait_until(lambda: page.found is not None)
+        return page.found.verdict
+
+    def picture(self, name):
+        """Of the window, with the dialog or menu that is over it."""
+        if not self._every_picture and name not in IN_THE_MANUAL:
+            return
+        self.window.search.clear()
+        self.settle(analysis=True)
+        spin(700)
+        image = self.window.grab().toImage()
+        if over := QApplication.activePopupWidget() or QApplication.activeModalWidget():
+            assert self.window.geometry().contains(over.geometry()), f"{name} does not fit the screen"
+            painter = QPainter(image)
+            painter.setPen(theme.current().muted)
+            painter.drawPixmap(over.pos(), over.grab())
+            painter.drawRect(over.geometry())
+            painter.end()
+        with_few_colours(image).save(str((self._every_picture or DOCS) / f"{name}.png"), quality=0)
+
+
+def with_few_colours(image):
+    """The 256 most common, which makes the file much smaller."""
+    colours, counts = np.unique(np.frombuffer(image.constBits(), np.uint32), return_counts=True)
+    return image.convertToFormat(QImage.Format.Format_Indexed8, colours[np.argsort(-counts)[:256]].tolist())
+
+
+def scores(path=resources.EXAMPLE, **feeds):
+    return oracle.run(path, FEEDS | feeds)["scores"]
+
+
+def saved_operators(path):
+    return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+
+
+def written(name, text):
+    onnx.save(proto(text), name)
+    return name
+
+
+def window(user):
+    user.start(real_model("minilm"), "minilm.onnx")
+    user.picture("opened")
+    user.find("last_hidden_state")
     user.press("F2")
-    user.type("embedding")
-    user.press("Return", "0")
-    user.find("layer.0/attention/self/MatMul")
-    user.settle(analysis=True)
-    spin(400)
-    user.window.grab().save(str(DOCS / "window.png"))
+    user.enter("embedding")
+    user.find("layer.0/intermediate/dense/MatMul")
+    user.window.resize(1500, 940)
+    spin(300)
+    user.press("Home")
+    user.picture("window")
+    user.window.resize(*SCREEN)
+
+
+def batch(user):
+    user.start(real_model("minilm"), "minilm.onnx")
+    user.press("Ctrl+B")
+    dialog = user.enter_dialog()
+    user.type("8")
+    user.type_into(dialog.dims["sequence_length"], "128")
+    wait_until(lambda: "8 × 128 × 384" in " ".join(texts(dialog)))
+    user.picture("batch")
+    user.confirm()
+    user.picture("batch_done")
+    assert oracle.session(user.save()).get_outputs()[0].shape == [8, 128, 384]
+
+
+def cut(user):
+    user.start()
+    user.find("embedding")
+    user.press("Ctrl+E")
+    dialog = user.enter_dialog()
+    user.pick(dialog.result_kind, "This model, trimmed")
+    user.picture("cut")
+    user.confirm()
+    user.picture("cut_done")
+    assert oracle.run(user.save(), {"image": IMAGE})["embedding"].shape == (2, 8)
+
+
+def expose(user):
+    user.start()
+    user.find("features")
+    user.press("O")
+    user.picture("expose")
+    assert list(oracle.run(user.save(), FEEDS)) == ["scores", "features"]
+
+
+def rename(user):
+    user.start()
+    user.press("Ctrl+H")
+    user.enter_dialog()
+    user.type("image")
+    user.press("Tab")
+    user.type("pixels")
+    user.picture("rename")
+    user.confirm()
+    user.find("scores")
+    user.press("F2")
+    user.enter("classes")
+    feeds = {"pixels": IMAGE, "want_probabilities": np.array(False)}
+    oracle.assert_same(oracle.run(user.save(), feeds), {"classes": scores()})
+
+
+def process(user):
+    user.start()
+    user.find("image")
+    user.add_node("Div")
+    user.press("Shift+E", "Tab")
+    user.enter("255")
+    user.picture("process_div")
+    user.find("scores")
+    user.press("A")
+    user.type("Sigm")
+    user.picture("process_palette")
+    user.add_node("oid", key="")
+    user.picture("process")
+    oracle.assert_same(scores(user.save(), image=IMAGE * 255), 1 / (1 + np.exp(-scores())), 1e-5)
+
+
+def replace(user):
+    user.start(real_model("minilm"), "minilm.onnx")
+    module = "/encoder/layer.0/intermediate/intermediate_act_fn"
+    user.find(f"{module}/Erf")
+    user.click(f"{module}/Div")
+    user.click(f"{module}/Mul_1", SHIFT)
+    user.press("B", "Ctrl+Shift+F")
+    page = user.tab.page(Similar, show=False)
+    wait_until(lambda: len(rows(page.places)) == 6)
+    user.picture("replace")
+    user.push("Operator…", page)
+    user.type_into(user.enter_dialog().operator, "Gelu")
+    user.picture("replace_operator")
+    user.confirm()
+    user.picture("replace_done")
+    assert user.verdict() == "same"
+    user.picture("verify")
+    found = saved_operators(user.save())
+    assert (found.count("Gelu"), found.count("Erf")) == (6, 0)
+
+
+def chain(user):
+    user.start()
+    best = "best (float[n, 10] p) => (int64[n] label) { label = ArgMax <axis = 1, keepdims = 0> (p) }"
+    user.insert(written("best.onnx", best), "Behind, adding its outputs")
+    user.picture("chain")
+    oracle.assert_same(oracle.run(user.save(), FEEDS)["label"], scores().argmax(axis=1))
+
+
+def weight(user):
+    user.start()
+    user.find("stem_relu")
+    user.press("Up", "E")
+    user.picture("attribute")
+    user.type_into(user.tab.inspector.form.controls["Attributes", "strides", 0].line, "1, 1")
+    user.press("Return")
+    user.find("head_weight")
+    user.press("T")
+    page = user.tab.page(TensorPage, show=False)
+    wait_until(lambda: not page.is_busy)
+    user.type("0")
+    user.enter(".5")
+    wait_until(lambda: not page.is_busy)
+    user.picture("weight")
+    graph = onnx.load(user.save()).graph
+    assert [it.ints for it in graph.node[0].attribute if it.name == "strides"] == [[1, 1]]
+    assert [onnx.numpy_helper.to_array(it)[0, 0] for it in graph.initializer if it.name == "head_weight"] == [
+        0.5
+    ]
+
+
+def layout(user):
+    user.start()
+    user.choose("Change element types and layouts")
+    dialog = user.enter_dialog()
+    user.pick(dialog.types["image"], "uint8")
+    user.pick(dialog.layouts["image"], "NCHW → NHWC")
+    user.picture("layout")
+    user.confirm()
+    pixels = (IMAGE * 255).astype(np.uint8)
+    expected = scores(image=pixels.astype(np.float32))
+    oracle.assert_same(scores(user.save(), image=pixels.transpose(0, 2, 3, 1)), expected)
+
+
+def fold(user):
+    user.start(real_model("ppocr_det"), "detector.onnx")
+    user.choose("Fold constants")
+    user.picture("fold")
+    assert "Constant" not in saved_operators(user.save())
+
+
+def opset(user):
+    user.start()
+    user.choose("Convert the opset")
+    user.enter_dialog()
+    user.type("13")
+    user.picture("opset")
+    user.confirm()
+    assert onnx.load(user.save()).opset_import[0].version == 13
+    oracle.assert_same(scores(user.document.path), scores())
+
+
+def repair(user):
+    model = onnx.load(resources.EXAMPLE)
+    model.graph.node.append(model.graph.node.pop(1))
+    model.graph.node[1].name = "stem"
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("gated", onnx.TensorProto.INT64, None))
+    onnx.save(model, "rejected")
+    assert not oracle.passes_checker(model)
+    user.start("rejected", "rejected.onnx")
+    user.picture("repair")
+    user.push("Repair all")
+    oracle.assert_same(scores(user.save()), scores())
+
+
+def branch(user):
+    user.start()
+    user.find("choose")
+    user.click("choose", button=RIGHT)
+    user.picture("branch")
+    QApplication.activePopupWidget().close()
+    user.activate()
+    user.choose("Keep the then branch")
+    user.picture("branch_done")
+    assert "If" not in saved_operators(user.save())
+    oracle.assert_same(scores(user.document.path), scores(want_probabilities=np.array(True)))
+
+
+def split(user):
+    user.open(whole := real_model("smollm2_135m_dynamo"))
+    user.press("F")
+    user.click(("model", "layers.14"))
+    user.press("U")
+    for name in ("first", "second"):
+        user.press("Ctrl+E")
+        dialog = user.enter_dialog()
+        user.pick(dialog.result_kind, "A file")
+        user.picture(f"split_{name}")
+        user.answer(choosing(Path(f"{name}.onnx").resolve()), unless=dialog)
+        user.confirm()
+        user.press("Ctrl+I")
+    user.picture("split_done")
+    feeds = {"input_ids": np.array([[5, 6, 7]]), "attention_mask": np.ones((1, 3), np.int64)}
+    known = feeds | oracle.run("first.onnx", feeds)
+    wanted = {
+        it.name: known[it.name] for it in onnx.load("second.onnx", load_external_data=False).graph.input
+    }
+    oracle.assert_same(oracle.run("second.onnx", wanted)["logits"], oracle.run(whole, feeds)["logits"])
+
+
+def compare(user):
+    user.start()
+    user.find("dropout")
+    user.press("Shift+Del")
+    user.find("stem_relu")
+    user.add_node("Tanh", key="C")
+    user.answer(choosing(shutil.copyfile(resources.EXAMPLE, Path("before.onnx").resolve())))
+    user.choose("Compare with another model")
+    wait_until(lambda: user.document.overlay)
+    user.picture("differences")
+    assert user.verdict() == "different"
+    user.picture("compare")
+
+
+JOBS = (window, batch, cut, expose, rename, process, replace, chain)
+JOBS += (weight, layout, fold, opset, repair, branch, split, compare)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=", ".join(job.__name__ for job in JOBS))
+    parser.add_argument("--theme", default="light", choices=theme.CHOICES)
+    parser.add_argument("--all", type=lambda text: Path(text).resolve(), metavar="FOLDER")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["XDG_CONFIG_HOME"] = os.environ["XDG_STATE_HOME"] = folder
+        QApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
+        app.application()
+        user = Tourist(app.Window(), options.all)
+        user.window.choose_theme(options.theme)
+        for job in JOBS:
+            if job.__name__ in options.jobs or not options.jobs:
+                print(job.__name__, flush=True)
+                job(user)
+
+
+if __name__ == "__main__":
+    main()
