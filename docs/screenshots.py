@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QImage, QPainter
 from PySide6.QtWidgets import QApplication
 
@@ -59,6 +59,12 @@ class Tourist(Driver):
 
     def enter(self, text):
         self.type(text)
+        self.press("Return")
+
+    def fill(self, heading, label, text):
+        line = self.tab.inspector.form.controls[heading, label, 0].line
+        self.tab.inspector.ensureWidgetVisible(line)
+        self.type_into(line, text)
         self.press("Return")
 
     def save(self):
@@ -115,20 +121,6 @@ def saved_operators(path):
 def written(name, text):
     onnx.save(proto(text), name)
     return name
-
-
-def window(user):
-    user.start(real_model("minilm"), "minilm.onnx")
-    user.picture("opened")
-    user.find("last_hidden_state")
-    user.press("F2")
-    user.enter("embedding")
-    user.find("layer.0/intermediate/dense/MatMul")
-    user.window.resize(1500, 940)
-    spin(300)
-    user.press("Home")
-    user.picture("window")
-    user.window.resize(*SCREEN)
 
 
 def batch(user):
@@ -198,6 +190,9 @@ def process(user):
 
 def replace(user):
     user.start(real_model("minilm"), "minilm.onnx")
+    user.picture("opened")
+    for axis, name in enumerate(("batch", "seq")):
+        user.fill("Dimensions", f"input_ids[{axis}]", name)
     module = "/encoder/layer.0/intermediate/intermediate_act_fn"
     user.find(f"{module}/Erf")
     user.click(f"{module}/Div")
@@ -212,7 +207,18 @@ def replace(user):
     user.confirm()
     user.picture("replace_done")
     assert user.verdict() == "same"
-    user.picture("verify")
+    user.window.resize(1500, 940)
+    user.push("Dismiss")
+    user.press("Ctrl+L")
+    user.find("layer.0/intermediate/dense/MatMul")
+    user.scroll(
+        QPoint(),
+        user.canvas.rect().center()
+        - QPoint(40, 90)
+        - user.point("/encoder/layer.0/intermediate/dense/MatMul"),
+    )
+    user.picture("window")
+    user.window.resize(*SCREEN)
     found = saved_operators(user.save())
     assert (found.count("Gelu"), found.count("Erf")) == (6, 0)
 
@@ -230,14 +236,14 @@ def weight(user):
     user.find("stem_relu")
     user.press("Up", "E")
     user.picture("attribute")
-    user.type_into(user.tab.inspector.form.controls["Attributes", "strides", 0].line, "1, 1")
-    user.press("Return")
+    user.fill("Attributes", "strides", "1, 1")
     user.find("head_weight")
     user.press("T")
     page = user.tab.page(TensorPage, show=False)
     wait_until(lambda: not page.is_busy)
     user.type("0")
     user.enter(".5")
+    user.press("Ctrl+J")
     wait_until(lambda: not page.is_busy)
     user.picture("weight")
     graph = onnx.load(user.save()).graph
@@ -340,7 +346,7 @@ def compare(user):
     user.picture("compare")
 
 
-JOBS = (window, batch, cut, expose, rename, process, replace, chain)
+JOBS = (batch, cut, expose, rename, process, replace, chain)
 JOBS += (weight, layout, fold, opset, repair, branch, split, compare)
 
 

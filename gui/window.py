@@ -125,7 +125,6 @@ class Window(QMainWindow):
             document.facts.problems_changed,
         ):
             signal.connect(self._refresh)
-        document.stack.indexChanged.connect(self._refresh)
         tab.canvas.camera_changed.connect(self.status.refresh)
         tab.canvas.menu_requested.connect(self.menus.pop_up)
         self.panes.add("sidebar", tab.sidebar)
@@ -192,7 +191,8 @@ class Window(QMainWindow):
     def _refresh(self) -> None:
         titles = [tab.document.path.name + " •" * tab.document.is_modified for tab in self.tabs]
         for at, (tab, title) in enumerate(zip(self.tabs, titles, strict=True)):
-            self.tab_bar.setTabText(at, unmnemonic(title))
+            if self.tab_bar.tabText(at) != unmnemonic(title):  # setting it lays the bar out again
+                self.tab_bar.setTabText(at, unmnemonic(title))
             self.tab_bar.setTabToolTip(at, tooltip(str(tab.document.path)))
         self.setWindowTitle(f"{titles[self.tabs.index(self.tab)]} — onnxgraft" if self.tab else "onnxgraft")
         self.search.setEnabled(self.document is not None)

@@ -43,8 +43,8 @@ class Insertion(EditDialog):
         self.placement, self.prefix = QComboBox(), QLineEdit(path.stem)
         self.placement.addItems(list(self._placements))
         self._grid = QGridLayout()
-        self._grid.setColumnStretch(0, 2)
-        self._grid.setColumnStretch(1, 3)
+        self._grid.setColumnMinimumWidth(0, 240)
+        self._grid.setColumnStretch(1, 1)
         self._wanted: list[Typed] = [_typed(fed_inputs(guest)), _typed(guest.graph.outputs)]
         self.feeds = self._section("Its inputs read", self._wanted[0], "nothing: it becomes a model input")
         self.replaces = self._section(
@@ -77,6 +77,8 @@ class Insertion(EditDialog):
             (1, 1, note),
             (1, 1, mismatch),
         ):
+            if not column:
+                widget.setMaximumWidth(240)
             self._grid.addWidget(widget, at + row, column)
 
         def retyped(text: str) -> None:
