@@ -1,6 +1,7 @@
 """What commands are declared with."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would stop working when a flag is added.
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1,3,224,224 is a value, not a flag
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"onnxgraft: {message}. See `{self.prog} --help`.\n")

@@ -28,7 +28,7 @@ class _Courier(QObject):
         sys.setswitchinterval(0.00005)
         # A collection that starts on a worker would destroy widgets from the wrong thread.
         gc.disable()
-        timer = QTimer(self, interval=2000)
+        timer = QTimer(self, interval=100)  # often, so that each has little to look at
         timer.timeout.connect(lambda: gc.collect(1))
         timer.start()
 

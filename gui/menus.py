@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QWidget
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.actions import ACTIONS, Action
+from onnxgraft.gui.hands import Hands
 from onnxgraft.gui.panels.search import Command
 from onnxgraft.gui.widgets import unmnemonic
 
@@ -27,6 +28,8 @@ class Menus:
     def __init__(self, window: Window, canvases: QWidget) -> None:
         self._window = window
         self.actions = {action.name: self._made(action, canvases) for action in ACTIONS}
+        self._history = [action for action in ACTIONS if action.name in ("Undo", "Redo")]
+        self._state: object = ()
         self.recent = QMenu("Open &recent", window)
         self.recent.aboutToShow.connect(self._list_recent)
         submenus = {"File1": self.recent, "View4": self._theme_menu()}
@@ -93,8 +96,20 @@ class Menus:
                 self.actions[action.name].setIcon(theme.icon(action.button[1:]))
 
     def refresh(self) -> None:
+        """One change sends several signals, and only undo and redo depend on the work in hand."""
         document = self._window.document
-        for action in ACTIONS:
+        state = document and (
+            document,
+            document.site,
+            document.selection,
+            document.stack.index(),
+            document.saved,
+            document.facts.checked,
+            document.facts.types,
+            Hands.clipboard,
+        )
+        actions, self._state = ACTIONS if state != self._state else self._history, state
+        for action in actions:
             self.actions[action.name].setEnabled(not action.when or bool(document and action.when(document)))
 
     def commands(self) -> list[Command]:

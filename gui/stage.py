@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, Qt, Signal
 
 from onnxgraft.gui.canvas.camera import Camera
 from onnxgraft.gui.canvas.cards import Kind
@@ -39,7 +39,7 @@ class Stage(QObject):
         canvas.placeholder = f"Opening {document.path.name}…"
         canvas.picked.connect(document.select)
         canvas.activated.connect(self.activate)
-        canvas.painted.connect(self._analyse)
+        canvas.painted.connect(self._analyse, Qt.ConnectionType.QueuedConnection)
         document.site_changed.connect(self._redraw)
         document.pins_changed.connect(self._redraw)
         document.selection_changed.connect(self._select)
@@ -172,7 +172,7 @@ class Stage(QObject):
             self._canvas.set_marks(marks_for(self._canvas.scene, document.facts.problems, document.overlay))
 
     def _select(self) -> None:
-        if not self._canvas.is_stale:
+        if not self._canvas.is_stale and self._canvas.selection != self._document.selection:
             self._canvas.set_selection(self._document.selection)
 
     def _reveal(self) -> None:

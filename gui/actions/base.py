@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from onnxgraft.gui.dialogs.base import EditDialog
@@ -14,6 +16,7 @@ from onnxgraft.model import Edit
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
+_PLOTS = "onnxgraft.gui.tensors.plots"
 MENUS = ("File", "Edit", "Select", "View", "Graph", "Interface", "Model", "Run", "Help")
 
 
@@ -44,6 +47,21 @@ class Action:
 
 def on_tab(run: Callable[[Tab], object]) -> Callable[[Window], object]:
     return lambda window: window.tab and run(window.tab)
+
+
+def with_plots(run: Callable[[Tab], object]) -> Callable[[Window], object]:
+    """For pages that use pyqtgraph, whose first import would freeze the window."""
+
+    def start(tab: Tab) -> None:
+        def loaded(_: object) -> None:
+            run(tab)
+
+        if _PLOTS in sys.modules:
+            run(tab)
+        else:
+            tab.document.run("Loading", lambda: import_module(_PLOTS), loaded, tab.banner.say)
+
+    return on_tab(start)
 
 
 def on_document(run: Callable[[Document], object]) -> Callable[[Window], object]:

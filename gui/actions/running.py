@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnxgraft.gui.actions.base import Action, on_tab
+from onnxgraft.gui.actions.base import Action, with_plots
 from onnxgraft.gui.intents import chosen_values
 
 if TYPE_CHECKING:
@@ -34,15 +34,15 @@ def _verify(tab: Tab) -> VerifyPage:
 
 # fmt: off
 ACTIONS = (
-    Action("Run1", "&Run", "Ctrl+R", on_tab(lambda tab: _run(tab).run()), button="Run"),
-    Action("Run1", "&Inputs and settings…", "", on_tab(lambda tab: _run(tab).configure())),
-    Action("Run2", "&Probe", "P", on_tab(lambda tab: _run(tab).run(chosen_values(tab.document))),
+    Action("Run1", "&Run", "Ctrl+R", with_plots(lambda tab: _run(tab).run()), button="Run"),
+    Action("Run1", "&Inputs and settings…", "", with_plots(lambda tab: _run(tab).configure())),
+    Action("Run2", "&Probe", "P", with_plots(lambda tab: _run(tab).run(chosen_values(tab.document))),
            chosen_values, in_context_menu=True),
-    Action("Run2", "Find the first &NaN or Inf", "", on_tab(lambda tab: _run(tab).find_not_finite())),
-    Action("Run3", "Pro&file", "", on_tab(lambda tab: _profile(tab).profile())),
+    Action("Run2", "Find the first &NaN or Inf", "", with_plots(lambda tab: _run(tab).find_not_finite())),
+    Action("Run3", "Pro&file", "", with_plots(lambda tab: _profile(tab).profile())),
     Action("Run3", "&Estimate costs without running", "",
-           on_tab(lambda tab: _profile(tab).profile(runs=False))),
-    Action("Run4", "&Verify", "V", on_tab(lambda tab: _verify(tab).verify()), button="Verify"),
-    Action("Run4", "Verify &against a file…", "Ctrl+Shift+V", on_tab(lambda tab: _verify(tab).choose())),
+           with_plots(lambda tab: _profile(tab).profile(runs=False))),
+    Action("Run4", "&Verify", "V", with_plots(lambda tab: _verify(tab).verify()), button="Verify"),
+    Action("Run4", "Verify &against a file…", "Ctrl+Shift+V", with_plots(lambda tab: _verify(tab).choose())),
 )
 # fmt: on

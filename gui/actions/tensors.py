@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxgraft.gui.actions.base import Action, on_tab
+from onnxgraft.gui.actions.base import Action, on_tab, with_plots
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.tensors.subject import Subject, selected_subjects, subject_for
 from onnxgraft.model import Model
@@ -44,7 +44,7 @@ def _compare_with_file(window: Window) -> None:
 
 
 ACTIONS = (
-    Action("Edit3", "&View tensor", "T", on_tab(view_tensor), selected_subjects, in_context_menu=True),
+    Action("Edit3", "&View tensor", "T", with_plots(view_tensor), selected_subjects, in_context_menu=True),
     Action("Run8", "Compare with the file as &opened", "Ctrl+Shift+D", on_tab(_compare)),
     Action("Run8", "Compare with another &model…", "", _compare_with_file),
 )

@@ -1,11 +1,13 @@
 """Drawing cards, frames and badges, one at a time, and plain shapes in bulk."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import shiboken6
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPen
+from PySide6.QtGui import QColor, QPainter, QPen, QStaticText
+from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, TALL_PILL, Card, Kind
 from onnxgraft.gui.canvas.lettering import Face, lettering
@@ -26,6 +28,9 @@ class Brush:
     theme: Theme
     zoom: float
     lit_values: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        self._is_on_screen = isinstance(self.painter.device(), QWidget)
 
     def card(self, card: Card, rect: QRectF, colour: QColor | None = None, *, is_faded: bool = False) -> None:
         """`colour` takes the place of its own."""
@@ -48,7 +53,12 @@ class Brush:
             if is_selected
             else QPen(wash(self.theme.edge, 120), 0)
         )
-        self.shape(rect, 10, wash(self.theme.accent, 7), pen)
+        self.painter.setRenderHint(
+            QPainter.RenderHint.Antialiasing, False
+        )  # far quicker, and too faint to show
+        self.painter.fillRect(rect.adjusted(1, 1, -1, -1), wash(self.theme.accent, 7))
+        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, self.zoom >= CARDS_FROM)
+        self.shape(rect, RADIUS, None, pen)
 
     def frame_title(self, title: str, rect: QRectF) -> None:
         face, middle = lettering().title, rect.top() + HEADER / 2 + 2
@@ -135,7 +145,18 @@ class Brush:
     def text(self, face: Face, colour: QColor, text: str, x: float, middle: float) -> None:
         self.painter.setFont(face.font)
         self.painter.setPen(colour)
-        self.painter.drawText(QPointF(x, middle + face.baseline), text)
+        if self._is_on_screen:
+            self.painter.drawStaticText(QPointF(x, middle + face.baseline - face.ascent), _shaped(face, text))
+        else:
+            self.painter.drawText(QPointF(x, middle + face.baseline), text)
+
+
+@lru_cache(4096)
+def _shaped(face: Face, text: str) -> QStaticText:
+    """Shaping is most of what text costs. These belong to the window's thread."""
+    shaped = QStaticText(text)
+    shaped.setTextFormat(Qt.TextFormat.PlainText)
+    return shaped
 
 
 def draw_badge(painter: QPainter, centre: QPointF, radius: float, colour: QColor, ink: QColor) -> None:

@@ -6,6 +6,7 @@ time, when that rank first comes into view; one that does not fit is shortened, 
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ class Labels:
     def _obstacles(self, y: float) -> list[_Span]:
         """The stretches of a line of text that boxes and edges take up."""
         scene, band = self._scene, (-_FAR, y - _HALF, _FAR, y + _HALF)
-        points = flatten(scene.layout.curves[scene.curves_in(band)], 24)
+        points = flatten(scene.layout.curves[scene.curves_in(band)], 16)
         xs, ys = np.stack([points[:, :-1], points[:, 1:]]).transpose(3, 0, 1, 2)
         crossing = (ys.min(axis=0) <= band[3]) & (ys.max(axis=0) >= band[1])
         lefts = np.where(crossing, xs.min(axis=0), _FAR).min(axis=1).tolist()
@@ -139,6 +140,7 @@ def _type_wordings(type_: Type | None) -> Iterator[str]:
             yield name
 
 
+@lru_cache(1024)
 def _abbreviated(symbol: str) -> str:
     return re.sub(
         r"[^\W\d][\w.]{6,}", lambda word: f"{word[0][:3]}…{word[0][-1] * word[0][-1].isdigit()}", symbol

@@ -22,6 +22,7 @@ class Face:
         metrics = QFontMetricsF(self.font)
         self._widths = {letter: metrics.horizontalAdvance(letter) for letter in _MEASURED}
         self._widest = pixels * 1.1
+        self.ascent = metrics.ascent()
         self.baseline = metrics.capHeight() / 2  # below the middle of a line
 
     def width(self, text: str) -> float:

@@ -52,7 +52,7 @@ class Painting:
         frames = np.flatnonzero(touching(scene.frame_areas, area)).tolist()
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, zoom >= CARDS_FROM)
         for at in frames if zoom else ():
-            # Only a little past the view: filling a mile-long shape is slow.
+            # Only a little past the view: outlining a mile-long shape is slow.
             view = QRectF(QPointF(*area[:2]), QPointF(*area[2:])).adjusted(-20, -20, 20, 20)
             brush.frame(QRectF(*scene.layout.frames[at]) & view, self.lit.frames[at])
         if zoom < CARDS_FROM:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QContextMenuEvent,
     QFocusEvent,
@@ -142,14 +142,15 @@ class Canvas(Viewport):
         colours = theme.current()
         with QPainter(self) as painter:
             painter.setBackground(colours.canvas)
-            painter.eraseRect(self.rect())
+            painter.eraseRect(event.rect())
             if not self.scene or not self.lit or not self.scene.diagram.cards:
                 painter.setPen(colours.muted)
                 painter.drawText(
                     self.rect(), Qt.AlignmentFlag.AlignCenter, _EMPTY if self.scene else self.placeholder
                 )
             painter.setTransform(self.camera.transform())
-            brush, area = Brush(painter, colours, self.camera.zoom), self.camera.area(self.size())
+            brush, dirty = Brush(painter, colours, self.camera.zoom), QRectF(event.rect())
+            area = *self.camera.to_scene(dirty.topLeft()), *self.camera.to_scene(dirty.bottomRight())
             if self.scene and self.lit:
                 self._paint_grid(painter, area)
                 painting = Painting(

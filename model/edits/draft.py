@@ -117,6 +117,12 @@ class Draft:
         self._removed.add(node)
         self._cursor = self._added[node] if node in self._added else self._positions[node.id]
 
+    def go_after(self, values: Iterable[str]) -> None:
+        """New nodes now go as early as reading these allows."""
+        index = self.site.index
+        places = [self._positions[it.id] + 1 for name in values for it in index.producers.get(name, ())]
+        self._cursor = max(places, default=0)
+
     def swap(self, node: Node) -> None:
         """Put a later version of a node in its place. Faults that it had stay."""
         self.remove(self.site.index.nodes[node.id])

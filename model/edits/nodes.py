@@ -51,6 +51,8 @@ class AddNode(Edit):
             raise EditError(f"{node.op_type} takes {len(node.inputs)} inputs, not {len(self.inputs)}.")
         name = self.name or draft.names.numbered(node.op_type)
         node = replace(node, name=name, outputs=_filled(draft.names, name, self.outputs, schema))
+        if self.splice:
+            draft.go_after(node.inputs)
         draft.add(node)
         if not self.splice:
             return draft.close()

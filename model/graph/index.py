@@ -21,7 +21,7 @@ NodesByValue = dict[str, Nodes]
 
 G = TypeVar("G", bound=Graph)
 
-_KEPT = 3  # versions; the window asks about the old one while an edit makes the new
+_KEPT = 4  # versions; the window asks about the old one while an edit makes the new
 _MADE_FROM = {
     "inputs": ("inputs",),
     "outputs": ("outputs",),
@@ -36,11 +36,12 @@ _by_id = attrgetter("id")
 def index_of(graph: Graph) -> Index:
     """The graph's index, patched from that of the version last asked for: the cost follows the change."""
     recent: tuple[Index, ...] = graph.id.indexes
-    for index in recent:
-        if index.graph is graph:
-            return index
-    index = Index(graph, recent[0] if recent else None)
-    graph.id.indexes = (index, *recent[: _KEPT - 1])
+    if recent and recent[0].graph is graph:
+        return recent[0]
+    index = next((it for it in recent if it.graph is graph), None) or Index(
+        graph, recent[0] if recent else None
+    )
+    graph.id.indexes = (index, *(it for it in recent if it is not index))[:_KEPT]
     return index
 
 
