@@ -40,6 +40,7 @@ class Facts(QObject):
         self.problems: list[Problem] = []
         self.checked: Model | None = None  # the model that has those problems
         self._model: Model | None = None
+        self._is_stopped = False
         self._work = Latest()
         self._seen: tuple[Model, Seen] | None = None
 
@@ -58,7 +59,7 @@ class Facts(QObject):
         return self._model is model and not self._work.is_busy
 
     def follow(self, model: Model) -> None:
-        if model is self._model:
+        if model is self._model or self._is_stopped:
             return
         self._model, is_first = model, self.summary is None
 
@@ -77,7 +78,7 @@ class Facts(QObject):
         self._work.request(work, self._set_types)
 
     def stop(self) -> None:
-        self._model = None
+        self._model, self._is_stopped = None, True
         self._work.cancel()
 
     def _set_types(self, found: tuple[Summary, Types]) -> None:

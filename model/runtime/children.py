@@ -21,12 +21,13 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
 from onnxgraft.model.graph import progress
-from onnxgraft.model.graph.errors import OnnxgraftError
+from onnxgraft.model.graph.errors import CancelledError, OnnxgraftError
 
 T = TypeVar("T")
 TIME_LIMIT = 120.0  # seconds
 SERVE_FLAG = "--serve-child"  # a frozen program that gets this as its only argument must call `serve`
 _TICK = 0.05  # seconds between chances to cancel
+_GRACE, _MOST_IDLE = 2.0, 2  # seconds, and children
 _PR_SET_PDEATHSIG = 1
 
 
@@ -82,10 +83,12 @@ class Child:
     def call(
         self, function: Callable[..., T], *arguments: Any, time_limit: float = TIME_LIMIT, who: str = "onnx"
     ) -> T:
-        """Run a module-level function. Unless that returns or raises, the child is dead afterwards."""
+        """Run a module-level function. A cancel leaves the child busy, and a crash leaves it dead."""
         self._requests.put(pickle.dumps((function, arguments, time_limit)))
         try:
             succeeded, result = self._reply(time_limit, who)
+        except CancelledError:
+            raise
         except BaseException:
             self.stop()
             raise
@@ -105,6 +108,12 @@ class Child:
                 raise ChildError(f"{who} crashed")
             return reply
         raise ChildError(f"{who} took over {time_limit:g} s")
+
+    def finishes_soon(self) -> bool:
+        """Wait a little for the reply to a call that was cancelled, and drop it."""
+        with suppress(Empty):
+            return self._replies.get(timeout=_GRACE) is not None
+        return False
 
     def stop(self) -> None:
         _alive.discard(self)
@@ -156,10 +165,23 @@ def call(function: Callable[..., T], *arguments: Any, time_limit: float = TIME_L
     """Run a module-level function in a warm child. Concurrent calls get a child each."""
     child = _warm()
     try:
-        return child.call(function, *arguments, time_limit=time_limit)
-    finally:
-        if child.is_alive:
-            _idle.append(child)
+        result = child.call(function, *arguments, time_limit=time_limit)
+    except CancelledError:
+        # Each edit cancels the checks of the one before, and a new child costs more than they do.
+        threading.Thread(target=lambda: _release(child, child.finishes_soon()), daemon=True).start()
+        raise
+    except ChildError:
+        _release(child, child.is_alive)
+        raise
+    _release(child, True)
+    return result
+
+
+def _release(child: Child, is_usable: bool) -> None:
+    if is_usable and len(_idle) < _MOST_IDLE:
+        _idle.append(child)
+    else:
+        child.stop()
 
 
 def _warm() -> Child:

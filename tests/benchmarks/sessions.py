@@ -131,6 +131,8 @@ def edits(path, view):
     user = _user(path, flat=view == "ungrouped")
     document, canvas = user.document, user.canvas
 
+    is_small = len(user.graph.nodes) < 20_000
+
     def until_painted(act):
         before, loop = document.model, QEventLoop()
 
@@ -141,7 +143,7 @@ def edits(path, view):
         canvas.painted.connect(painted)
         took = _milliseconds(lambda: (act(), loop.exec()))
         canvas.painted.disconnect(painted)
-        user.settle(analysis=True)
+        user.settle(analysis=is_small or not document.stack.canUndo())  # checking a huge model takes long
         return took
 
     kinds = {
@@ -152,7 +154,7 @@ def edits(path, view):
         "Splice a node in": lambda node: api.AddNode("Neg", node.outputs, splice=True),
     }
     times = {name: [] for name in (*kinds, "Undo")}
-    for node in _unary_nodes(user)[: 5 if len(user.graph.nodes) < 20_000 else 3]:
+    for node in _unary_nodes(user)[: 5 if is_small else 2]:
         _show(user, node)
         for name, make in kinds.items():
             times[name].append(until_painted(lambda: document.apply(make(node))))  # noqa: B023

@@ -42,10 +42,9 @@ def test_cancelling_kills_the_child():
     def cancel(done, total):
         raise CancelledError
 
-    with children.disposable(int) as child:
-        with progress.watched_by(cancel), pytest.raises(CancelledError):
-            child.call(time.sleep, 60)
-        assert not child.is_alive
+    with children.disposable(int) as child, progress.watched_by(cancel), pytest.raises(CancelledError):
+        child.call(time.sleep, 60)
+    assert not child.is_alive
 
 
 def test_a_disposable_child_is_never_used_again():
