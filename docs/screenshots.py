@@ -1,4 +1,4 @@
-"""Does the jobs of tasks.md with mouse and keys, checks each saved file, and takes the manual's pictures.
+"""Does the jobs of tasks.md with mouse and keys, checks each outcome, and takes the manual's pictures.
 
     xvfb-run -s "-screen 0 1366x768x24" .venv/bin/python docs/screenshots.py
 
@@ -214,7 +214,7 @@ def replace(user):
     user.scroll(
         QPoint(),
         user.canvas.rect().center()
-        - QPoint(40, 90)
+        - QPoint(40, 60)
         - user.point("/encoder/layer.0/intermediate/dense/MatMul"),
     )
     user.picture("window")
