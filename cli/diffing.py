@@ -3,9 +3,9 @@
 import json
 from argparse import Namespace
 
+from onnxgraft import model as api
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.model import FileError, load
-from onnxgraft.model.analysis.diff import diff
 from onnxgraft.model.analysis.difference import tally
 
 
@@ -18,7 +18,7 @@ def declare(grammar: Grammar) -> None:
 
 
 def _diff(arguments: Namespace) -> int:
-    everything = diff(load(arguments.a), load(arguments.b), names=True)
+    everything = api.diff(load(arguments.a), load(arguments.b), names=True)
     found = [each for each in everything if arguments.names or each.change != "renamed"]
     if found and all(each.change == "unread" for each in found):
         raise FileError(f"Nothing else differs, but some weights are unknown. {found[0]}")

@@ -1,5 +1,6 @@
 """The commands that need Qt. It is imported here and late, so that the others start without it."""
 
+import gc
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,12 +29,14 @@ def editor(arguments: Namespace) -> None:
     if arguments.screenshot and arguments.screenshot.suffix.lower() != ".png":
         raise FileError(f"Cannot write {arguments.screenshot}: a screenshot's name must end in .png.")
     children.warm_up()
+    gc.disable()  # the window collects on its own timer, and would gain nothing while importing
     with _importing_qt():
         from onnxgraft.gui import app
     if arguments.screenshot:
         app.screenshot(arguments.models, arguments.screenshot, flat=arguments.flat)
     else:
         app.run(arguments.models, flat=arguments.flat)
+    gc.freeze()  # or quitting would search whole models for garbage
 
 
 def _is_model(path: Path) -> bool:

@@ -28,6 +28,7 @@ from onnxgraft.gui.window import Window
 from onnxgraft.model import FileError
 from onnxgraft.model.files.atomic import replacing
 
+_SHAPES_IN_TIME = 1000  # nodes
 _WAIT_FOR_SHAPES = 250  # ms after the graph is drawn; enough for an everyday model
 _WAIT_FOR_JOBS = 3  # seconds
 _ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
@@ -113,12 +114,23 @@ def screenshot(paths: list[Path], target: Path, *, flat: bool = False) -> None:
         failures.append(error)
         app.exit()
 
+    def drawn() -> None:
+        is_small = len(tabs[-1].document.model.graph.nodes) < _SHAPES_IN_TIME
+        QTimer.singleShot(_WAIT_FOR_SHAPES if is_small else 1, finish)
+
+    def finish() -> None:
+        if tabs[-1].outline.is_busy:
+            QTimer.singleShot(5, finish)
+        else:
+            tabs[-1].document.facts.stop()
+            app.exit()
+
     window.failed.connect(lambda message: fail(FileError(message)))
     sys.excepthook = lambda _, error, __: fail(error)  # nobody is there to close the window
     tabs = [window.filing.open(path) for path in paths]
     if tabs:
         tabs[-1].document.facts.types_changed.connect(lambda: app.exit())
-        tabs[-1].canvas.painted.connect(lambda: QTimer.singleShot(_WAIT_FOR_SHAPES, app.exit))
+        tabs[-1].canvas.painted.connect(drawn)
     else:
         QTimer.singleShot(0, app.exit)
     window.show()

@@ -39,7 +39,6 @@ class EditDialog(QDialog):
         self.refusal = Text(role="error", wrap=True)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
         self.ok = buttons.addButton(verb, QDialogButtonBox.ButtonRole.AcceptRole)
-        self.ok.setDefault(True)
         buttons.accepted.connect(self._confirm)
         buttons.rejected.connect(self.reject)
         self.finished.connect(lambda: self.trial.cancel())
@@ -50,6 +49,7 @@ class EditDialog(QDialog):
         column.addLayout(self.form, 1)
         column.addWidget(self.refusal)
         column.addWidget(buttons)
+        self.ok.setDefault(True)  # only now does the dialog know of it
 
     def edit(self) -> Edit:
         """What the fields say. Raise EditError if they make no sense yet."""

@@ -39,7 +39,7 @@ class VerifyPage(Page):
         self.links.insertWidget(0, self._show)
         self.links.insertWidget(1, self._look)
         self.headline.setFont(theme.font(14, bold=True))
-        self.list = table(["Value", "", "Largest error", "Relative", "Cosine", ""], [180, 104, 100, 80, 80])
+        self.list = table(["Value", "", "Largest error", "Relative", "Cosine", ""], [180, 104, 100, 90, 90])
         self.list.itemClicked.connect(self._reveal)
         self.list.itemActivated.connect(self._reveal)
         self.list.setStyleSheet("QTreeView { margin: 0 8px; }")

@@ -49,6 +49,13 @@ def replacing(path: Path, *, like: Path | None = None) -> Iterator[IO[bytes]]:
     _flush_folder(path.parent)
 
 
+def start_flushing(file: IO[bytes]) -> None:
+    """Have the disk work while more is being written, rather than all at the end."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _copy_access(original: Path, copy: Path) -> None:
     status = original.stat()
     # Only root may give a file away, and some file systems have no permissions at all.

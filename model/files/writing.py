@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from onnxgraft.model.files import text
-from onnxgraft.model.files.atomic import check_writable, replacing
+from onnxgraft.model.files.atomic import check_writable, replacing, start_flushing
 from onnxgraft.model.files.reading import read
 from onnxgraft.model.files.sides import home_of, side_data, side_faults
 from onnxgraft.model.files.sources import sources_at, stamp_of
@@ -17,6 +17,8 @@ from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import CancelledError, FileError
 from onnxgraft.model.graph.limits import MAX_FILE
 from onnxgraft.model.graph.records import Model
+
+_FLUSH_EVERY = 8 << 20  # bytes
 
 
 def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> list[str]:
@@ -83,9 +85,13 @@ def _write(plan: SidePlan, home: Path, content: wire.Body) -> None:
 
     def pour(chunks: Iterable[bytes], path: Path) -> None:
         nonlocal done
+        flushed = done
         with replacing(path, like=home) as file:
             for chunk in chunks:
                 done += file.write(chunk)
+                if done - flushed > _FLUSH_EVERY:
+                    flushed = done
+                    start_flushing(file)
                 progress.report(done, total)
 
     before = stamp_of(home)

@@ -43,6 +43,7 @@ def table(*headings):
 
 def seconds(work):
     def once():
+        os.sync()  # so that no run waits for the writes of the one before
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
