@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import onnx
 import synthetic
-from sessions import megabytes
+from measures import megabytes
 
 from support.geometry import crossings, edges_through_boxes, overlapping_boxes
 from support.shared import REAL, real_model, shared
@@ -68,8 +68,8 @@ def command(*words):
     return process(f"from onnxgraft.cli.main import main; assert not main({list(map(str, words))})")
 
 
-def session(name, *arguments):
-    return json.loads(python(Path(__file__).with_name("sessions.py"), name, *arguments))
+def measured(name, *arguments):
+    return json.loads(python(Path(__file__).with_name("measures.py"), name, *arguments))
 
 
 def generated(count, **options):
@@ -122,7 +122,7 @@ onnx.save(model, {str(OUT)!r})""")
 def scaling():
     row = table("Work", "10,000 nodes", "100,000 nodes", "Ratio", "At most 12×")
     small, large = (
-        [session("work", generated(count), generated(count, as_calls=True), OUT) for _ in range(RUNS)]
+        [measured("work", generated(count), generated(count, as_calls=True), OUT) for _ in range(RUNS)]
         for count in (10_000, 100_000)
     )
     for name in small[0]:
@@ -133,7 +133,7 @@ def scaling():
 def frames():
     row = table("Ungrouped, 1600 × 1000", "95% of frames", "Whole graph in view", "Peak memory", "Target")
     for name, path in (("piper", real_model("piper")), ("100,000 nodes", generated(100_000))):
-        found = session("frames", path)
+        found = measured("frames", path)
         holds = found["most"] < 16 and found["whole"] < 50 and found["memory"] < 1200
         goal = f"16 ms, 50 ms, 1.2 GB: {target(holds, f'frames on {name}')}"
         row(name, f"{found['most']:.1f} ms", f"{found['whole']:.1f} ms", f"{found['memory']:.0f} MB", goal)
@@ -143,12 +143,12 @@ def editing():
     row = None
     for name, path, limit in (("piper", real_model("piper"), 50), ("100,000 nodes", generated(100_000), 250)):
         for view in ("grouped", "ungrouped"):
-            found = session("edits", path, view)
+            found = measured("edits", path, view)
             row = row or table("Until repainted, in ms", *found, "Target")
             verdict = target(max(found.values()) < limit, f"edits on {name}, {view}")
             row(f"{name}, {view}", *(f"{each:.0f}" for each in found.values()), f"{limit}: {verdict}")
     row = table("Many edits on piper", "Measured", "Target")
-    share, growth = session("steadiness", real_model("piper")), session("growth", real_model("piper"))
+    share, growth = measured("steadiness", real_model("piper")), measured("growth", real_model("piper"))
     row(
         "Boxes on screen that keep their place", f"{share:.1%}", f"95%: {target(share >= 0.95, 'steadiness')}"
     )
@@ -160,7 +160,7 @@ def freezes():
         "In the window", "Peak memory", "Child's peak", "`onnx.load`", "Longest freeze", "Under 100 ms"
     )
     for name in REAL:
-        own, child, freeze = session("freezes", real_model(name), OUT)
+        own, child, freeze = measured("freezes", real_model(name), OUT)
         theirs = process(f"import onnx; onnx.load({str(real_model(name))!r})")[1]
         row(
             name,
