@@ -56,7 +56,9 @@ def move_input(document: Document, step: int) -> Edit | None:
 def _passed(site: Site) -> list[str]:
     """Old models list every weight as an input."""
     return [
-        name for name in site.index.inputs if site.model.ir_version >= 4 or name not in site.index.weights
+        name
+        for name in site.index.inputs
+        if not site.model.lists_weights_as_inputs or name not in site.index.weights
     ]
 
 

@@ -1,7 +1,17 @@
 """An array at a glance and in detail: statistics, histogram, heatmap and table, for any slice of it."""
 
+from functools import cached_property
+
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QSpinBox, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QGridLayout,
+    QHBoxLayout,
+    QSpinBox,
+    QSplitter,
+    QStackedWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.jobs import Latest
@@ -26,19 +36,30 @@ class ArrayView(QWidget):
         self.statistics: Statistics | None = None
         self.axes: dict[int, QSpinBox] = {}
         self._slicing = Latest()
-        self.histogram, self.heatmap, self.table = Histogram(), Heatmap(), Table(is_editable=is_editable)
+        self.table = Table(is_editable=is_editable)
+        self._histogram_place, self._heatmap_place = QStackedWidget(), QStackedWidget()
         self.figures = {name: Text() for name in FIGURES}
         self._axis_row, self.reading = QHBoxLayout(), Text(role="muted")
         self.reading.setMinimumWidth(1)
         self._to_bad = Link("Go to the first NaN or Inf", self._go_to_bad)
         self._arrange()
-        self.heatmap.picked.connect(self.table.go_to)
-        self.heatmap.pointed.connect(self._read)
         self.table.selectionModel().currentChanged.connect(lambda at: self._read(at.row(), at.column()))
         self.table.refused.connect(self.reading.setText)
-        self.destroyed.connect(
-            lambda *_, jobs=(self._slicing, self.heatmap.drawing): [it.cancel() for it in jobs]
-        )
+        self.destroyed.connect(lambda *_, job=self._slicing: job.cancel())
+
+    # Plots are slow to make, so each is made when it is first needed, in a turn of its own.
+    @cached_property
+    def histogram(self) -> Histogram:
+        self._histogram_place.addWidget(plot := Histogram())
+        return plot
+
+    @cached_property
+    def heatmap(self) -> Heatmap:
+        self._heatmap_place.addWidget(plot := Heatmap())
+        plot.picked.connect(self.table.go_to)
+        plot.pointed.connect(self._read)
+        self.destroyed.connect(lambda *_, job=plot.drawing: job.cancel())
+        return plot
 
     def _arrange(self) -> None:
         summary = QWidget()
@@ -49,10 +70,10 @@ class ArrayView(QWidget):
             grid.addWidget(Text(name, "muted"), at // 2, at % 2 * 2)
             grid.addWidget(figure, at // 2, at % 2 * 2 + 1)
             grid.setColumnStretch(at % 2 * 2 + 1, 1)
-        grid.addWidget(self.histogram, len(FIGURES) // 2, 0, 1, 4)
+        grid.addWidget(self._histogram_place, len(FIGURES) // 2, 0, 1, 4)
         grid.setRowStretch(len(FIGURES) // 2, 1)
         parts = QSplitter(handleWidth=1)
-        for part in (summary, self.heatmap, self.table):
+        for part in (summary, self._heatmap_place, self.table):
             parts.addWidget(part)
         parts.setStretchFactor(2, 1)
         parts.setSizes([220, 200, 400])
@@ -72,15 +93,15 @@ class ArrayView(QWidget):
 
     @property
     def is_busy(self) -> bool:
-        return self._slicing.is_busy or self.heatmap.drawing.is_busy
+        return self._slicing.is_busy or bool(self._heatmap_place.count() and self.heatmap.drawing.is_busy)
 
     def show_array(self, array: Array) -> None:
         """The slice stays, if the shape does."""
         if self.array is None or array.shape != self.array.shape:
             self._offer_axes(array.shape)
         self.array = array
-        for plot in (self.histogram, self.heatmap):
-            plot.setVisible(array.size > _MAX_UNPLOTTED)
+        for place in (self._histogram_place, self._heatmap_place):
+            place.setVisible(array.size > _MAX_UNPLOTTED)
         self._slice()
 
     def _offer_axes(self, shape: tuple[int, ...]) -> None:
@@ -124,7 +145,7 @@ class ArrayView(QWidget):
             figure.style().polish(figure)
         self._to_bad.setVisible(found.first_bad is not None)
         self.histogram.show_statistics(found)
-        self.heatmap.show_sheet(sheet, found)
+        self._slicing.request(lambda: None, lambda _: self.heatmap.show_sheet(sheet, found))
 
     def _go_to_bad(self) -> None:
         if self.statistics and self.statistics.first_bad is not None:

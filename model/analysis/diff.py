@@ -178,7 +178,9 @@ class _Comparison:
         """The change, the subject and the rest of a sentence, for each difference between twins."""
         subject, is_main = _subject(new), chain[0].new.is_main
         # From IR 4 on, a weight that is listed as an input can be fed by name.
-        is_interface = is_main and new.info and (not new.weight or chain[0].new.model.ir_version >= 4)
+        is_interface = (
+            is_main and new.info and (not new.weight or not chain[0].new.model.lists_weights_as_inputs)
+        )
         if _name(old) != _name(new):
             yield "changed" if is_interface else "renamed", subject, f"was called {_name(old)!r}"
         if old.weight and new.weight:

@@ -237,7 +237,9 @@ class _Search:
     @cached_property
     def _fed(self) -> set[str]:
         root = self._site.root
-        return root.index.inputs.keys() & root.index.weights if root.model.ir_version >= 4 else set()
+        return (
+            root.index.inputs.keys() & root.index.weights if not root.model.lists_weights_as_inputs else set()
+        )
 
     @cached_property
     def _ranks(self) -> dict[int, int]:

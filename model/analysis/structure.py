@@ -138,7 +138,7 @@ def _missing_imports(root: Site) -> Iterator[Problem]:
 def _interface(site: Site) -> Iterator[Problem]:
     index = site.index
     unlisted = tuple(each.name for each in site.graph.initializers if each.name not in index.inputs)
-    if unlisted and site.model.ir_version < 4:
+    if unlisted and site.model.lists_weights_as_inputs:
         message = f"IR {site.model.ir_version} needs weights to be listed as inputs too: {listed(unlisted)}."
         yield Problem("unlisted-weight", message, site, (), unlisted, is_repairable=True)
     for info in site.graph.inputs:

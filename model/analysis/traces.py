@@ -71,7 +71,7 @@ def _inputs(model: Model, shapes: Shapes, trust_symbols: bool = True) -> tracing
         for name in sorted(weights.keys() & training_names(model)):
             yield name, tuple(map(Dim, weights[name].dims))
         for info in model.graph.inputs:
-            if model.ir_version >= 4 or info.name not in weights:
+            if not model.lists_weights_as_inputs or info.name not in weights:
                 yield info.name, shapes.get(info.name, dims_of(info.type))
 
     return tuple((encoded(name), None if it is None else tuple(map(entry, it))) for name, it in variables())

@@ -107,7 +107,7 @@ class Draft:
         site = self.site
         if self._defines(weight.name):
             raise EditError(f"Cannot add the weight {weight.name!r}: there already is a value of that name.")
-        if isinstance(site.graph, Function) or (site.model.ir_version < 4 and not site.is_main):
+        if isinstance(site.graph, Function) or (site.model.lists_weights_as_inputs and not site.is_main):
             self.add(constant_node(weight))
         else:
             self._weights[weight.name] = weight
@@ -308,7 +308,7 @@ class Draft:
             graph,
             inputs=[
                 *self._inputs.values(),
-                *(ValueInfo(it.name, it.type) for it in dense if self.site.model.ir_version < 4),
+                *(ValueInfo(it.name, it.type) for it in dense if self.site.model.lists_weights_as_inputs),
             ],
             initializers=dense,
             sparse_initializers=[each for each in self._weights.values() if isinstance(each, SparseTensor)],

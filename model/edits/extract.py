@@ -142,7 +142,7 @@ def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
     present = {*infos, *(name for node in nodes for name in (*reads(node), *writes(node)))}
     annotations = kept(source.annotations, lambda each: each.name in present)
     present.update(entry.value for each in annotations for entry in each.parameters)
-    defaults = index.inputs.keys() if site.is_main and site.model.ir_version >= 4 else set()
+    defaults = index.inputs.keys() if site.is_main and not site.model.lists_weights_as_inputs else set()
     weights = [
         each
         for each in source.weights
@@ -154,7 +154,7 @@ def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
     weights += (named_weight(weight, name) for name, weight in outer if weight)
     dense = [each for each in weights if isinstance(each, Tensor)]
     inputs = [infos[name] for name in part.inputs]
-    if site.model.ir_version < 4:
+    if site.model.lists_weights_as_inputs:
         inputs += (
             (site.is_main and index.inputs.get(it.name)) or ValueInfo(it.name, it.type) for it in dense
         )

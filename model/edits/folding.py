@@ -120,7 +120,7 @@ def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site
                 room.bytes -= max(growth, 0)
                 draft.remove(node)
                 for tensor in map(partial(room.holding, site), tensors):
-                    if tensor.name in promised or site.model.ir_version < 4:
+                    if tensor.name in promised or site.model.lists_weights_as_inputs:
                         draft.add(constant_node(tensor))
                     else:
                         draft.add_weight(tensor)
@@ -246,7 +246,7 @@ def _without_repeats(site: Site) -> Model:
 
 
 def _with_initializers(site: Site) -> Model:
-    if isinstance(site.graph, Function) or site.model.ir_version < 4:
+    if isinstance(site.graph, Function) or site.model.lists_weights_as_inputs:
         return site.model
     weights = {
         node: updated(weight, name=node.outputs[0])

@@ -92,7 +92,7 @@ class Insert(Edit):
 
     def _optional_inputs(self, site: Site) -> list[ValueInfo]:
         """Inputs with a default stay inputs where they can, and are plain weights elsewhere."""
-        if not site.is_main or self.guest.ir_version < 4:
+        if not site.is_main or self.guest.lists_weights_as_inputs:
             return []
         defaults = main_site(self.guest).index.weights.keys() - {
             *self.feeds,
@@ -146,7 +146,7 @@ class Insert(Edit):
         names.reserve(wanted)
         for name in wanted:
             if name in index.outputs or (
-                name in index.inputs and (name not in index.weights or site.model.ir_version >= 4)
+                name in index.inputs and (name not in index.weights or not site.model.lists_weights_as_inputs)
             ):
                 role = "output" if name in index.outputs else "input"
                 advice = (

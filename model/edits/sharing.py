@@ -22,7 +22,7 @@ _GLANCE = 1024  # bytes
 def shared_weights(site: Site, guest: Model, taken: set[str]) -> dict[str, str]:
     """Guest weight to the host's equal one. `taken` are host values that are about to mean something else."""
     index, theirs = site.index, main_site(guest)
-    fed = index.inputs.keys() if site.model.ir_version >= 4 else set()
+    fed = index.inputs.keys() if not site.model.lists_weights_as_inputs else set()
     candidates: dict[tuple[int, tuple[int, ...]], list[tuple[str, Tensor]]] = {}
     constants = ((node.outputs[0], weight) for node in site.graph.nodes if (weight := constant_of(node)))
     for name, weight in (*index.weights.items(), *constants):

@@ -52,7 +52,9 @@ def with_ir_version(model: Model, least: int) -> Model:
     if model.ir_version >= least:
         return model
     graph = model.graph
-    if model.ir_version < 4 <= least:  # weights that stayed listed as inputs would stop being constants
+    if (
+        model.lists_weights_as_inputs and least >= 4
+    ):  # weights that stayed listed as inputs would stop being constants
         weights = {each.name for each in graph.weights}
         graph = updated(graph, inputs=kept(graph.inputs, lambda each: each.name not in weights))
     return replace(model, graph=graph, ir_version=least)

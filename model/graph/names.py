@@ -163,7 +163,7 @@ def pinned_names(site: Site) -> set[str]:
 
 def kept_even_unread(site: Site) -> set[str]:
     """Values that are needed without a reader: pinned ones, and those that callers may feed."""
-    can_be_fed = site.model.ir_version >= 4 or not site.is_main
+    can_be_fed = not site.model.lists_weights_as_inputs or not site.is_main
     return pinned_names(site).union(site.index.inputs if can_be_fed else ())
 
 

@@ -296,5 +296,10 @@ class Model(Record):
     # The main graph as it was opened; its inputs and outputs match today's by id.
     opened: Graph = NO_GRAPH
 
+    @property
+    def lists_weights_as_inputs(self) -> bool:
+        """Before IR 4 every initializer is an input too, and is a constant all the same."""
+        return self.ir_version < 4
+
     def __repr__(self) -> str:
         return f"<Model {self.graph.name!r}, {len(self.graph.nodes)} nodes>"

@@ -53,7 +53,7 @@ def one(form: Form, name: str) -> None:
     readers = sorted(site.index.readers.get(name, ()), key=lambda node: site.index.positions[node.id])
     for node in form.section("Read by", readers):
         rows.node(form, site, node)
-    if name in site.index.inputs and (not constant or site.model.ir_version >= 4):
+    if name in site.index.inputs and (not constant or not site.model.lists_weights_as_inputs):
         _place(form, "input", site.graph.input_names.index(name), len(site.graph.inputs))
         if not site.parent:
             form.row("", form.link("Turn into a constant…", form.dialog(to_constant)))
