@@ -18,6 +18,7 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tensors.view import ArrayView
 from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model
+from onnxgraft.model.analysis.values import as_arrays, described, save_values
 from onnxgraft.model.files.arrays import Array, widened
 from onnxgraft.model.graph.lookup import find_value
 from onnxgraft.model.graph.sites import Site, site_of
@@ -26,7 +27,6 @@ from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import running
 from onnxgraft.model.trials.divergence import Divergence
 from onnxgraft.model.trials.nonfinite import Origin, first_not_finite
-from onnxgraft.model.trials.values import as_arrays, described, save_values
 
 if TYPE_CHECKING:
     from onnxgraft.gui.facts import Seen

@@ -106,7 +106,7 @@ class SetShapes(Edit):
 
     def _tried(self, before: Model, outcome: _Outcome) -> Iterator[str]:
         """Shapes cannot show all that counts on a batch size, nor that a repair took the right axis."""
-        from onnxgraft.model.trials.batching import batch_fault
+        from onnxgraft.model.analysis.batching import batch_fault
 
         if outcome.mends and not outcome.change.is_batch_only:
             yield "Which axes were meant to follow the new sizes is a guess, so look at the repaired nodes."

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from onnxgraft.model.analysis.comparing import Comparison, Tolerance, compare
 from onnxgraft.model.analysis.contents import contents_change
 from onnxgraft.model.analysis.correspondence import corresponding_values
 from onnxgraft.model.graph.codec import encode
@@ -20,7 +21,6 @@ from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.slices import upstream
 from onnxgraft.model.runtime.runner import RunError
-from onnxgraft.model.trials.comparing import Comparison, Tolerance, compare
 from onnxgraft.model.trials.trial import Trial, outputs_of
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxgraft.model.analysis.feeds import check_names, first_run
+from onnxgraft.model.analysis.seeding import seeded
+from onnxgraft.model.analysis.values import leaves
 from onnxgraft.model.files.arrays import widened
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import writes
@@ -13,9 +15,7 @@ from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.runtime.runner import RunError, runner
 from onnxgraft.model.runtime.settings import RunSettings
-from onnxgraft.model.trials.seeding import seeded
 from onnxgraft.model.trials.trial import BATCH_BYTES, Trial, outputs_of
-from onnxgraft.model.trials.values import leaves
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxgraft.model.analysis.feeds import Feeds, check_names, first_run
+from onnxgraft.model.analysis.seeding import seeded
 from onnxgraft.model.edits.outputs import Expose
 from onnxgraft.model.graph.codec import updated
 from onnxgraft.model.graph.errors import EditError
@@ -21,7 +22,6 @@ from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.runtime.staging import head
-from onnxgraft.model.trials.seeding import seeded
 from onnxgraft.model.trials.trial import type_of
 
 _PACKING = {"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "MatMulNBits"}

@@ -7,8 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from onnxgraft.model.analysis.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
 from onnxgraft.model.analysis.feeds import check_names, first_run, fitted
 from onnxgraft.model.analysis.hints import is_called
+from onnxgraft.model.analysis.pairing import Pairing
+from onnxgraft.model.analysis.seeding import seeded_alike
 from onnxgraft.model.analysis.sizing import dims_of, tensor_in
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.graph import progress
@@ -20,11 +23,8 @@ from onnxgraft.model.graph.types import element
 from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
-from onnxgraft.model.trials.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
 from onnxgraft.model.trials.divergence import Divergence, first_difference
-from onnxgraft.model.trials.pairing import Pairing
 from onnxgraft.model.trials.running import caveats, with_outputs
-from onnxgraft.model.trials.seeding import seeded_alike
 from onnxgraft.model.trials.trial import Trial
 
 

@@ -16,9 +16,9 @@ from onnxgraft.model import (
     load,
     verify,
 )
+from onnxgraft.model.analysis.comparing import Tolerance, compare
 from onnxgraft.model.analysis.feeds import guesses
 from onnxgraft.model.trials import trial
-from onnxgraft.model.trials.comparing import Tolerance, compare
 from support import oracle
 from support.disguises import change_one, disguise
 from support.models import BRANCHES, CALLS, CHAIN, parse, proto, saved

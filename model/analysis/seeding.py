@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from onnxgraft.model.analysis.pairing import Pairing
 from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.constants import elements, find_constant
 from onnxgraft.model.graph.records import Attribute, Model, Node
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.words import counted, joined
-from onnxgraft.model.trials.pairing import Pairing
 
 _DRAWING = {
     "RandomNormal",

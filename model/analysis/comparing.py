@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from onnxgraft.model.analysis.values import described, leaves
 from onnxgraft.model.files.arrays import Array, element_of, widened
 from onnxgraft.model.graph.errors import OnnxgraftError
 from onnxgraft.model.graph.types import element
-from onnxgraft.model.trials.values import described, leaves
 
 ALL_ZERO = "all zero, within the tolerance"
 FOR_FLOAT16 = 1e-2, 1e-3  # relative and absolute

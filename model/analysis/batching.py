@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from onnxgraft.model.analysis.comparing import FOR_FLOAT16, Tolerance, compare
 from onnxgraft.model.analysis.feeds import first_run
+from onnxgraft.model.analysis.seeding import random_nodes
 from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import RunError, runner
 from onnxgraft.model.runtime.settings import RunSettings
-from onnxgraft.model.trials.comparing import FOR_FLOAT16, Tolerance, compare
-from onnxgraft.model.trials.seeding import random_nodes
 
 _MAX_WEIGHTS = 512 << 20  # bytes; nobody asked for this run, so it has to be short
 _SECONDS = 20
