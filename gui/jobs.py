@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
@@ -68,8 +68,8 @@ class Job:
             with progress.watched_by(self._watch):
                 result = work()
         except Exception as error:
-            failure = error
-            post(lambda: failed(failure))
+            # In a variable, the error would form a cycle with this frame, and keep all of the work alive.
+            post(partial(failed, error))
         else:
             post(lambda: done(result))
 

@@ -12,7 +12,7 @@ import operator
 import struct
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from onnxgraft.model.graph import wire
@@ -255,13 +255,15 @@ def find_all(record: Record, target: type[R]) -> Iterator[R]:
 
 def rewrite(record: R, target: type[S], change: Callable[[S], S]) -> R:
     """The record with `change` applied to every `target` in it, innermost first."""
+    return typing.cast("R", _rewritten(target, change, record))
 
-    def visit(item: Any) -> Any:
-        fields = {}
-        for slot in slots_leading_to(target, type(item)):
-            if value := getattr(item, slot.name):
-                fields[slot.name] = mapped(value, visit) if slot.repeated else visit(value)
-        item = updated(item, **fields) if fields else item
-        return change(item) if isinstance(item, target) else item
 
-    return typing.cast("R", visit(record))
+def _rewritten(target: type[S], change: Callable[[S], S], item: Any) -> Any:
+    # Not a closure: one that calls itself is a cycle, which would keep `change` and all it holds alive.
+    fields = {}
+    for slot in slots_leading_to(target, type(item)):
+        if value := getattr(item, slot.name):
+            visit = partial(_rewritten, target, change)
+            fields[slot.name] = mapped(value, visit) if slot.repeated else visit(value)
+    item = updated(item, **fields) if fields else item
+    return change(item) if isinstance(item, target) else item
