@@ -8,8 +8,10 @@ from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.analysis.parts import around
 from onnxgraft.model.analysis.paths import SCOPES, stated_path
 from onnxgraft.model.analysis.shapes import Types
+from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.functions import FUNCTIONS_FROM
 from onnxgraft.model.edits.pruning import without_uncalled
 from onnxgraft.model.edits.sharing import with_functions
 from onnxgraft.model.edits.transplant import Transplant, graft
@@ -33,8 +35,6 @@ from onnxgraft.model.graph.records import (
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, main_site, root_sites
 from onnxgraft.model.graph.words import counted, listed
-
-_FUNCTIONS_FROM = 8  # IR version
 
 
 def copied(site: Site, nodes: Collection[Node], types: Types) -> Model:
@@ -74,14 +74,14 @@ class Paste(Edit):
         own = {*root.parameters, *(it.name for it in root.defaults)} if isinstance(root, Function) else set()
         if strays := sorted(references(self.part.graph.nodes).keys() - own):
             raise EditError(f"Cannot paste here: the nodes use their function's attribute {listed(strays)}.")
-        host = with_ir_version(model, _FUNCTIONS_FROM) if self.part.functions else model
+        host = with_ir_version(model, FUNCTIONS_FROM) if self.part.functions else model
         host, part = with_functions(*agreed(host, self.part))
         site, index = site.within(host), main_site(part).index
         draft = Draft(site, "paste")
 
         # A body cannot have an open slot, so what it captures stays missing.
         captured = {name for node in part.graph.nodes for name in captures(node)}
-        fed = [name for name in index.inputs if name not in index.weights]
+        fed = [each.name for each in fed_inputs(part)]
         foreign = {name: name if site.owner(name) or name in captured else "" for name in fed}
         missing = {name: name for name in index.defined() if name in site.index.free and not site.owner(name)}
         draft.names.reserve(captured.intersection(fed))
