@@ -6,7 +6,7 @@ from argparse import Namespace
 from onnxgraft import model as api
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.model import FileError, load
-from onnxgraft.model.analysis.difference import tally
+from onnxgraft.model.analysis.diffing.difference import tally
 
 
 def declare(grammar: Grammar) -> None:

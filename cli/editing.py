@@ -9,7 +9,7 @@ from onnxgraft.cli.terminal import warn
 from onnxgraft.model import Edit, EditError, Model, Problem
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.analysis.structure import structural_problems
-from onnxgraft.model.edits.rename import by_pattern
+from onnxgraft.model.edits.parts.rename import by_pattern
 from onnxgraft.model.graph.lookup import find_site, unknown
 from onnxgraft.model.graph.words import counted
 

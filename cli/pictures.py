@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import FileError, OnnxgraftError, load
-from onnxgraft.model.analysis.shapes import Types, infer_types
+from onnxgraft.model.analysis.types.shapes import Types, infer_types
 from onnxgraft.model.graph.lookup import find_site
 from onnxgraft.model.runtime import children
 

@@ -72,7 +72,7 @@ def _settings(arguments: argparse.Namespace, model: Model) -> RunSettings:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from onnxgraft.model.analysis.values import described, glance, save_values
+    from onnxgraft.model.analysis.runs.values import described, glance, save_values
     from onnxgraft.model.graph.lookup import find_value
     from onnxgraft.model.trials import nonfinite, profiling, running
 
@@ -108,7 +108,7 @@ def _print_profile(profile: Profile) -> None:
 
 
 def verify(arguments: argparse.Namespace) -> int:
-    from onnxgraft.model.analysis.comparing import Tolerance
+    from onnxgraft.model.analysis.runs.comparing import Tolerance
     from onnxgraft.model.trials.verifying import verified
 
     first, second = load(arguments.a), load(arguments.b)

@@ -11,8 +11,8 @@ from PySide6.QtCore import QObject, Signal
 from onnxgraft.gui.jobs import Latest, post
 from onnxgraft.model import Model, Problem
 from onnxgraft.model.analysis.problems import find_problems
-from onnxgraft.model.analysis.shapes import Prepared, Types
 from onnxgraft.model.analysis.summary import Summary, summarize
+from onnxgraft.model.analysis.types.shapes import Prepared, Types
 from onnxgraft.model.graph.records import GraphId
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import Type

@@ -16,7 +16,7 @@ from onnxgraft.model import (
     SetImports,
     SetShapes,
 )
-from onnxgraft.model.analysis.entries import starts_with_type
+from onnxgraft.model.analysis.operators.entries import starts_with_type
 from onnxgraft.model.graph.constants import FLOAT, constant_of, find_constant
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site

@@ -15,9 +15,9 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import post
 from onnxgraft.gui.reopening import unsaved_edits
 from onnxgraft.model import Edit, FileError, OnnxgraftError
-from onnxgraft.model.edits.journal import Journal, Start
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import CancelledError
+from onnxgraft.model.recipes.journal import Journal, Start
 
 MAX_COPY = 2 << 30  # bytes; a larger model is not copied behind the user's back
 

@@ -13,7 +13,7 @@ from onnxgraft.model import FileError
 if TYPE_CHECKING:
     from onnxgraft.gui.keeping import Claim, Keeper
     from onnxgraft.gui.window import Window
-    from onnxgraft.model.edits.journal import Unsaved
+    from onnxgraft.model.recipes.journal import Unsaved
 
 
 class Recovery:

@@ -16,7 +16,7 @@ from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.painting import Painting
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.selection import Selection
-from onnxgraft.model.analysis.shapes import Types
+from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.files.atomic import replacing
 
 _MARGIN = 24

@@ -16,7 +16,7 @@ from onnxgraft.gui.canvas.cards import Kind
 from onnxgraft.gui.canvas.lettering import Face, printable
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.layout import flatten
-from onnxgraft.model.analysis.shapes import Types
+from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.graph.types import Type, element
 
 REACH = 300  # how far a label can extend from its edge

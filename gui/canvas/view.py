@@ -32,7 +32,7 @@ from onnxgraft.gui.canvas.viewport import Viewport
 from onnxgraft.gui.canvas.walking import walked
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import tooltip
-from onnxgraft.model.analysis.shapes import Types
+from onnxgraft.model.analysis.types.shapes import Types
 
 _GRID = 24
 _PORT_REACH = 6  # pixels

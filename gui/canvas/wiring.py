@@ -17,7 +17,7 @@ from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.layout.routing import free_curves
 from onnxgraft.model import Batch, Connect, ConnectOutput, Edit
-from onnxgraft.model.analysis.fitting import free_slot, mismatch, slot_name
+from onnxgraft.model.analysis.types.fitting import free_slot, mismatch, slot_name
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.sites import Site

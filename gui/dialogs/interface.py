@@ -19,7 +19,7 @@ from onnxgraft.model import (
     RenameDimension,
     RenameFunction,
 )
-from onnxgraft.model.edits.declarations import symbols
+from onnxgraft.model.edits.interface.declarations import symbols
 from onnxgraft.model.files.arrays import Array, read_arrays
 from onnxgraft.model.files.literals import parse_array
 from onnxgraft.model.graph.records import Function

@@ -14,11 +14,11 @@ from onnxgraft.gui.widgets import Link, Text, tooltip
 from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.analysis.summary import bytes_text, fed_inputs, summarize
-from onnxgraft.model.analysis.traces import dims_of
-from onnxgraft.model.edits.adapting import AdaptInterface
-from onnxgraft.model.edits.halving import ConvertToFloat16
-from onnxgraft.model.edits.opsets import ConvertOpset, SetIRVersion, known_ir_versions, known_opsets
-from onnxgraft.model.edits.resizing import SetShapes, batch_axes
+from onnxgraft.model.analysis.types.traces import dims_of
+from onnxgraft.model.edits.interface.adapting import AdaptInterface
+from onnxgraft.model.edits.jobs.halving import ConvertToFloat16
+from onnxgraft.model.edits.jobs.opsets import ConvertOpset, SetIRVersion, known_ir_versions, known_opsets
+from onnxgraft.model.edits.jobs.resizing import SetShapes, batch_axes
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import main_site

@@ -13,7 +13,7 @@ from onnxgraft.gui.dialogs.base import EditDialog, scrolling
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Edit, EditError, Model, SetMetadata
-from onnxgraft.model.edits.metadata import description_of
+from onnxgraft.model.edits.parts.metadata import description_of
 from onnxgraft.model.graph.records import Entry, Graph, Node, Tensor, ValueInfo
 from onnxgraft.model.graph.sites import Site
 

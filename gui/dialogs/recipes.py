@@ -8,9 +8,9 @@ from onnxgraft.gui.dialogs.replacing import ask_where, folder_of
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.settings import state_folder
 from onnxgraft.model import Model, Recipe, load_recipe, save_recipe
-from onnxgraft.model.edits.scripts import script
-from onnxgraft.model.edits.shelf import Shelf
 from onnxgraft.model.graph.words import counted
+from onnxgraft.model.recipes.scripts import script
+from onnxgraft.model.recipes.shelf import Shelf
 
 _RECIPES = "Recipes (*.json);;All files (*)"
 

@@ -21,8 +21,8 @@ from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.keeping import Claim
 from onnxgraft.gui.widgets import Link, Text, message_box, tooltip
 from onnxgraft.model import save_recipe
-from onnxgraft.model.edits.journal import Unsaved
 from onnxgraft.model.graph.words import counted
+from onnxgraft.model.recipes.journal import Unsaved
 
 
 class Recovering(Notice):

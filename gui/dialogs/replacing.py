@@ -10,14 +10,14 @@ from onnxgraft.gui.dialogs.base import EditDialog, table, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import Edit, EditError, Model, save
-from onnxgraft.model.analysis import schemas
-from onnxgraft.model.analysis.entries import entry_text, guessed_kind, parse_entry
-from onnxgraft.model.analysis.likeness import trimmed
-from onnxgraft.model.analysis.patterns import WEIGHT
+from onnxgraft.model.analysis.operators import schemas
+from onnxgraft.model.analysis.operators.entries import entry_text, guessed_kind, parse_entry
+from onnxgraft.model.analysis.similarity.likeness import trimmed
+from onnxgraft.model.analysis.similarity.patterns import WEIGHT
 from onnxgraft.model.analysis.summary import fed_inputs
-from onnxgraft.model.edits.attributes import make_attribute
-from onnxgraft.model.edits.replace import operators_text
-from onnxgraft.model.edits.surveys import Survey, one_node
+from onnxgraft.model.edits.parts.attributes import make_attribute
+from onnxgraft.model.edits.replacing.replace import operators_text
+from onnxgraft.model.edits.replacing.surveys import Survey, one_node
 from onnxgraft.model.graph.attributes import kind_name
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.lookup import unknown

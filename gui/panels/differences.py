@@ -23,8 +23,8 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.analysis.diff import diff
-from onnxgraft.model.analysis.difference import Difference, tally
+from onnxgraft.model.analysis.diffing.diff import diff
+from onnxgraft.model.analysis.diffing.difference import Difference, tally
 from onnxgraft.model.graph.sites import site_of
 
 _MAX_ROWS = 2000

@@ -10,7 +10,7 @@ from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.later import Later
 from onnxgraft.gui.panels.pages import graphs, nodes, values
-from onnxgraft.model.analysis import schemas
+from onnxgraft.model.analysis.operators import schemas
 
 
 class Inspector(QScrollArea):

@@ -24,7 +24,7 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, Surface, tooltip
 from onnxgraft.model import InterfaceChange, Problem, Repair, interface_changes
-from onnxgraft.model.edits.repairs import repair_for
+from onnxgraft.model.edits.parts.repairs import repair_for
 from onnxgraft.model.graph.sites import main_site, site_of
 from onnxgraft.model.graph.words import counted
 

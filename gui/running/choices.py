@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from onnxgraft.gui.running import pictures
 from onnxgraft.model import Model
-from onnxgraft.model.analysis.comparing import Tolerance
-from onnxgraft.model.analysis.feeds import check_names, fitted
-from onnxgraft.model.analysis.sizing import symbols
+from onnxgraft.model.analysis.runs.comparing import Tolerance
+from onnxgraft.model.analysis.runs.feeds import check_names, fitted
+from onnxgraft.model.analysis.runs.sizing import symbols
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.feeding import read_feeds, typed_feed, typed_path
 

@@ -24,8 +24,8 @@ from onnxgraft.gui.running import pictures
 from onnxgraft.gui.running.choices import Choices
 from onnxgraft.gui.widgets import Link, NameLine, Text
 from onnxgraft.model import Model, OnnxgraftError
-from onnxgraft.model.analysis.comparing import Tolerance
-from onnxgraft.model.analysis.sizing import SCALES, Sizing, dims_of
+from onnxgraft.model.analysis.runs.comparing import Tolerance
+from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing, dims_of
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.runtime import children, session
 from onnxgraft.model.runtime.settings import RunSettings

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage, QImageReader
 
 from onnxgraft.model import FileError
-from onnxgraft.model.analysis.sizing import dims_of
+from onnxgraft.model.analysis.runs.sizing import dims_of
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.graph.types import element

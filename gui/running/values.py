@@ -18,7 +18,7 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tensors.view import ArrayView
 from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.analysis.values import as_arrays, described, save_values
+from onnxgraft.model.analysis.runs.values import as_arrays, described, save_values
 from onnxgraft.model.files.arrays import Array, widened
 from onnxgraft.model.graph.lookup import find_value
 from onnxgraft.model.graph.sites import Site, site_of

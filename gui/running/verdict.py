@@ -14,7 +14,7 @@ from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model, load
-from onnxgraft.model.analysis.comparing import Comparison
+from onnxgraft.model.analysis.runs.comparing import Comparison
 from onnxgraft.model.graph.sites import main_site
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.verifying import Verification, verified

@@ -22,7 +22,7 @@ from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import FileError, OnnxgraftError
 from onnxgraft.model.analysis.summary import bytes_text
 from onnxgraft.model.analysis.tensors import Holding
-from onnxgraft.model.edits.weights import SetTensor
+from onnxgraft.model.edits.parts.weights import SetTensor
 from onnxgraft.model.files.arrays import Array, converted, read_arrays, to_array, write_arrays
 from onnxgraft.model.files.literals import array_text, parse_array, parse_elements
 from onnxgraft.model.graph.records import SparseTensor, Weight

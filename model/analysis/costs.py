@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from onnxgraft.model.analysis.shapes import Types, infer_types
-from onnxgraft.model.analysis.sizing import SCALES, Sizing
+from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing
 from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.analysis.types.shapes import Types, infer_types
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo

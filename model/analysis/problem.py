@@ -1,4 +1,4 @@
-"""One thing that is wrong with a model, as data. `edits/repairs.py` knows what to do about it."""
+"""One thing that is wrong with a model, as data. `edits/parts/repairs.py` knows what to do about it."""
 
 from dataclasses import dataclass, field
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from onnxgraft.model.analysis.problem import Problem, sentence
-from onnxgraft.model.analysis.shapes import Prepared, Types, conflict, shapeless, stale_declarations
 from onnxgraft.model.analysis.structure import structural_problems
+from onnxgraft.model.analysis.types.shapes import Prepared, Types, conflict, shapeless, stale_declarations
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import find_constant

@@ -1,1 +1,1 @@
-"""Private: one file per family of edits. `onnxgraft.model` exports the edits themselves."""
+"""Private: what every edit is made with. The edits are in the folders, and `onnxgraft.model` exports them."""

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from onnxgraft.model.analysis.shapes import conflict
+from onnxgraft.model.analysis.types.shapes import conflict
 from onnxgraft.model.edits.shadowing import unshadowed
 from onnxgraft.model.edits.vetting import vetted
 from onnxgraft.model.graph import progress

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from onnxgraft.model.analysis.boundary import boundary_types
-from onnxgraft.model.analysis.locality import keeps_types
-from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
+from onnxgraft.model.analysis.types.boundary import boundary_types
+from onnxgraft.model.analysis.types.locality import keeps_types
+from onnxgraft.model.analysis.types.shapes import infer_types, stale_declarations
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
 from onnxgraft.model.graph.sites import main_site, with_graphs

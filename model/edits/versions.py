@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.analysis.problems import node_problems
-from onnxgraft.model.analysis.shapes import Prepared
+from onnxgraft.model.analysis.types.boundary import boundary_types
+from onnxgraft.model.analysis.types.shapes import Prepared
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.files.skeleton import skeleton

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnxgraft.model.analysis.boundary import boundary_types
 from onnxgraft.model.analysis.problems import node_problems
-from onnxgraft.model.analysis.shapes import Prepared
+from onnxgraft.model.analysis.types.boundary import boundary_types
+from onnxgraft.model.analysis.types.shapes import Prepared
 from onnxgraft.model.graph.constants import constant_node, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes

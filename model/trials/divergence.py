@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnxgraft.model.analysis.comparing import Comparison, Tolerance, compare
-from onnxgraft.model.analysis.contents import contents_change
-from onnxgraft.model.analysis.correspondence import corresponding_values
+from onnxgraft.model.analysis.diffing.contents import contents_change
+from onnxgraft.model.analysis.diffing.correspondence import corresponding_values
+from onnxgraft.model.analysis.runs.comparing import Comparison, Tolerance, compare
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import writes

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from onnxgraft.model.analysis.feeds import Feeds
+from onnxgraft.model.analysis.runs.feeds import Feeds
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.files.arrays import MAX_BYTES, Array, read_arrays, to_array
 from onnxgraft.model.files.literals import parse_array

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxgraft.model.analysis.feeds import check_names, first_run
-from onnxgraft.model.analysis.seeding import seeded
-from onnxgraft.model.analysis.values import leaves
+from onnxgraft.model.analysis.runs.feeds import check_names, first_run
+from onnxgraft.model.analysis.runs.seeding import seeded
+from onnxgraft.model.analysis.runs.values import leaves
 from onnxgraft.model.files.arrays import widened
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import writes

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from onnxgraft.model.analysis.feeds import Feeds, check_names, first_run
-from onnxgraft.model.analysis.seeding import seeded
-from onnxgraft.model.edits.outputs import Expose
+from onnxgraft.model.analysis.runs.feeds import Feeds, check_names, first_run
+from onnxgraft.model.analysis.runs.seeding import seeded
+from onnxgraft.model.edits.interface.outputs import Expose
 from onnxgraft.model.graph.codec import updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of

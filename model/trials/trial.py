@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxgraft.model.analysis.feeds import Feeds
+from onnxgraft.model.analysis.runs.feeds import Feeds
 from onnxgraft.model.files.arrays import element_of, to_array
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.calls import arguments, bound, references

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from onnxgraft.model.analysis.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
-from onnxgraft.model.analysis.feeds import check_names, first_run, fitted
-from onnxgraft.model.analysis.hints import is_called
-from onnxgraft.model.analysis.pairing import Pairing
-from onnxgraft.model.analysis.seeding import seeded_alike
-from onnxgraft.model.analysis.sizing import dims_of, tensor_in
+from onnxgraft.model.analysis.runs.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
+from onnxgraft.model.analysis.runs.feeds import check_names, first_run, fitted
+from onnxgraft.model.analysis.runs.hints import is_called
+from onnxgraft.model.analysis.runs.pairing import Pairing
+from onnxgraft.model.analysis.runs.seeding import seeded_alike
+from onnxgraft.model.analysis.runs.sizing import dims_of, tensor_in
 from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import find_all

@@ -17,7 +17,7 @@ from onnxgraft.gui.panels.glance import Glance
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tensors.page import TensorPage
 from onnxgraft.model import EditError
-from onnxgraft.model.analysis import schemas
+from onnxgraft.model.analysis.operators import schemas
 from onnxgraft.model.graph.types import parse_type
 from support import oracle
 from support.driver import LEFT, SHIFT, choosing, spin, texts, wait_until

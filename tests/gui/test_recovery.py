@@ -15,7 +15,7 @@ from PySide6.QtWidgets import QApplication
 from onnxgraft.gui import keeping
 from onnxgraft.gui.recovery import Recovery
 from onnxgraft.model import Insert, Rename, load_recipe
-from onnxgraft.model.edits.journal import Journal
+from onnxgraft.model.recipes.journal import Journal
 from support.driver import choosing, spin, texts, wait_until
 from support.models import CHAIN, parse, saved, weighted
 

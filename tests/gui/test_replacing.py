@@ -11,7 +11,7 @@ from onnxgraft.cli.main import main
 from onnxgraft.gui.panels.similar import Similar
 from onnxgraft.gui.running.verdict import VerifyPage
 from onnxgraft.model import ConvertOpset
-from onnxgraft.model.analysis import schemas
+from onnxgraft.model.analysis.operators import schemas
 from support import oracle
 from support.driver import LEFT, MIDDLE, PLAIN, SHIFT, choosing, rows, wait_until
 from support.models import operators, run, saved

@@ -4,7 +4,7 @@ import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
 
-from onnxgraft.model.analysis import schemas
+from onnxgraft.model.analysis.operators import schemas
 from support import oracle
 from support.driver import LEFT, PLAIN, SHIFT, choosing, rows, wait_until
 from support.models import BRANCHES, CALLS, CHAIN, operators, run, saved, weighted

@@ -14,7 +14,7 @@ import numpy as np
 
 import onnxgraft.model as api
 from onnxgraft import resources
-from onnxgraft.model.edits.recording import field_types
+from onnxgraft.model.recipes.recording import field_types
 
 DOCS = Path(__file__).parents[2] / "docs"
 # Released names and arguments are kept for good. Add to this table; never change or remove a row.

@@ -26,7 +26,7 @@ from onnxgraft.model import (
 )
 from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.analysis.summary import summarize
-from onnxgraft.model.edits.weights import AddWeight
+from onnxgraft.model.edits.parts.weights import AddWeight
 from onnxgraft.model.graph.sites import all_sites
 from support.models import BRANCHES, CALLS, CHAIN, parse, proto, weighted
 from support.shared import IS_FULL

@@ -6,10 +6,11 @@ from functools import partial
 from onnxgraft.gui.dialogs.attributes import attribute_dialog, setting
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.model import AddBody
-from onnxgraft.model.analysis import schemas, summary
-from onnxgraft.model.analysis.choices import choices, names_element
-from onnxgraft.model.analysis.entries import entry_text
-from onnxgraft.model.analysis.schemas import Parameter
+from onnxgraft.model.analysis import summary
+from onnxgraft.model.analysis.operators import schemas
+from onnxgraft.model.analysis.operators.choices import choices, names_element
+from onnxgraft.model.analysis.operators.entries import entry_text
+from onnxgraft.model.analysis.operators.schemas import Parameter
 from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.graph.attributes import items_of, kind_name, kind_of
 from onnxgraft.model.graph.codec import decode

@@ -10,7 +10,7 @@ from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
 from onnxgraft.model import Edit, RenameFunction, SetFunctionAttributes, SetIRVersion, SetProperties
 from onnxgraft.model.analysis import summary
-from onnxgraft.model.analysis.entries import entry_text
+from onnxgraft.model.analysis.operators.entries import entry_text
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.records import Function, ValueInfo
 from onnxgraft.model.graph.sites import Site, calls_of

@@ -11,11 +11,11 @@ from onnxgraft.gui.dialogs.notes import notes_of_node
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import attributes, rows
 from onnxgraft.model import AddWeight, Connect, Edit, Rename, SetNodeOutput
-from onnxgraft.model.analysis import schemas
-from onnxgraft.model.analysis.entries import is_literal
-from onnxgraft.model.analysis.feeding import constant_for
 from onnxgraft.model.analysis.hierarchy import Module, modules_of, weight_count
-from onnxgraft.model.analysis.schemas import Schema, Slot
+from onnxgraft.model.analysis.operators import schemas
+from onnxgraft.model.analysis.operators.entries import is_literal
+from onnxgraft.model.analysis.operators.feeding import constant_for
+from onnxgraft.model.analysis.operators.schemas import Schema, Slot
 from onnxgraft.model.analysis.summary import count_text
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import captures

@@ -9,11 +9,11 @@ import pytest
 
 from onnxgraft.cli.main import main
 from onnxgraft.model import load, save
-from onnxgraft.model.analysis import narrowing
-from onnxgraft.model.analysis.correspondence import corresponding_values
-from onnxgraft.model.analysis.diff import diff
+from onnxgraft.model.analysis.diffing import narrowing
+from onnxgraft.model.analysis.diffing.correspondence import corresponding_values
+from onnxgraft.model.analysis.diffing.diff import diff
 from onnxgraft.model.analysis.structure import structural_problems
-from onnxgraft.model.edits.weights import SetTensor
+from onnxgraft.model.edits.parts.weights import SetTensor
 from onnxgraft.model.files.sides import side_data
 from support.disguises import change_one, disguise
 from support.generated import random_model

@@ -1,8 +1,8 @@
 import random
 
 from onnxgraft.model import AddNode, ChangeOperator, Connect, Delete, EditError, SetAttributes
-from onnxgraft.model.analysis.locality import keeps_types
-from onnxgraft.model.analysis.shapes import infer_types, stale_declarations
+from onnxgraft.model.analysis.types.locality import keeps_types
+from onnxgraft.model.analysis.types.shapes import infer_types, stale_declarations
 from support.models import parse
 
 TEXT = """g (float[2, 3] x, float[6] z) => (float[3, 2] y, float[2, 3] w) <int64[2] other = {6, 1}> {

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 from onnxgraft.model import Delete, Repair, check, load
-from onnxgraft.model.edits.repairs import REPAIRS, repair_for
+from onnxgraft.model.edits.parts.repairs import REPAIRS, repair_for
 from support import oracle
 from support.models import BRANCHES, CALLS, CHAIN, applied, as_proto, parse, proto, run, weighted
 from support.shared import REAL, case, public_models, real_model

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from onnxgraft.model import load
-from onnxgraft.model.analysis.shapes import infer_types
+from onnxgraft.model.analysis.types.shapes import infer_types
 from onnxgraft.model.graph.lookup import find_site
 from onnxgraft.model.graph.sites import main_site
 from support import oracle

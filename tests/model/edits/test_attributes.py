@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 from onnxgraft.model import AddBody, EditError, SetAttributes
-from onnxgraft.model.analysis.choices import _WORDS
-from onnxgraft.model.analysis.entries import entry_text, guessed_kind, parse_entry
-from onnxgraft.model.edits.attributes import make_attribute
+from onnxgraft.model.analysis.operators.choices import _WORDS
+from onnxgraft.model.analysis.operators.entries import entry_text, guessed_kind, parse_entry
+from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.graph.attributes import kind_of
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.types import parse_shape

@@ -13,10 +13,10 @@ from onnxgraft.model import (
     SetFunctionAttributes,
     load,
 )
-from onnxgraft.model.analysis.choices import choices
-from onnxgraft.model.analysis.entries import entry_text, parse_entry
-from onnxgraft.model.edits.attributes import make_attribute
-from onnxgraft.model.edits.declarations import symbols
+from onnxgraft.model.analysis.operators.choices import choices
+from onnxgraft.model.analysis.operators.entries import entry_text, parse_entry
+from onnxgraft.model.edits.interface.declarations import symbols
+from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.files.arrays import to_array
 from onnxgraft.model.graph.attributes import items_of, kind_of
 from onnxgraft.model.graph.constants import FLOAT, find_constant

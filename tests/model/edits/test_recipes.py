@@ -24,10 +24,10 @@ from onnxgraft.model import (
     save,
     save_recipe,
 )
-from onnxgraft.model.edits.recipes import Recorder
-from onnxgraft.model.edits.scripts import script
-from onnxgraft.model.edits.shelf import Shelf
 from onnxgraft.model.graph.lookup import find_site
+from onnxgraft.model.recipes.recipe import Recorder
+from onnxgraft.model.recipes.scripts import script
+from onnxgraft.model.recipes.shelf import Shelf
 from support.models import BRANCHES, CHAIN, applied, parse, replayed, saved, weighted
 
 GUEST = "guest (float[2] a) => (float[2] b) { b = Tanh(a) }"

@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from onnxgraft.model import EditError, FileError, load, save
-from onnxgraft.model.analysis.diff import diff
+from onnxgraft.model.analysis.diffing.diff import diff
 from onnxgraft.model.analysis.statistics import statistics
-from onnxgraft.model.edits.weights import AddWeight, SetTensor
+from onnxgraft.model.edits.parts.weights import AddWeight, SetTensor
 from onnxgraft.model.files.arrays import to_array, widened
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.sites import all_sites

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from onnxgraft.model import Delete, EditError, check
-from onnxgraft.model.analysis.shapes import infer_types
+from onnxgraft.model.analysis.types.shapes import infer_types
 from onnxgraft.model.edits.edit import Batch
-from onnxgraft.model.edits.nodes import AddNode, ChangeOperator
-from onnxgraft.model.edits.pasting import Paste, copied
-from onnxgraft.model.edits.wiring import Connect, ConnectOutput, SetNodeOutput
+from onnxgraft.model.edits.parts.nodes import AddNode, ChangeOperator
+from onnxgraft.model.edits.parts.pasting import Paste, copied
+from onnxgraft.model.edits.parts.wiring import Connect, ConnectOutput, SetNodeOutput
 from onnxgraft.model.graph.sites import main_site
 from support import oracle
 from support.models import BRANCHES, CALLS, CHAIN, applied, operators, parse, run, weighted

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxgraft.model import FileError, Rename, RunError, RunSettings, load, run, save
-from onnxgraft.model.analysis.feeds import guesses
+from onnxgraft.model.analysis.runs.feeds import guesses
 from onnxgraft.model.runtime.staging import stage
 from onnxgraft.model.trials import nonfinite, profiling, running
 from onnxgraft.model.trials.feeding import read_feeds

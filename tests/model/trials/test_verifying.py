@@ -16,8 +16,8 @@ from onnxgraft.model import (
     load,
     verify,
 )
-from onnxgraft.model.analysis.comparing import Tolerance, compare
-from onnxgraft.model.analysis.feeds import guesses
+from onnxgraft.model.analysis.runs.comparing import Tolerance, compare
+from onnxgraft.model.analysis.runs.feeds import guesses
 from onnxgraft.model.trials import trial
 from support import oracle
 from support.disguises import change_one, disguise

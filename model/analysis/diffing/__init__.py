@@ -1,0 +1,1 @@
+"""Private: the structural difference between two models."""

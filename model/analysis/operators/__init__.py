@@ -1,0 +1,1 @@
+"""Private: what operators take, and how people type it."""

@@ -1,0 +1,1 @@
+"""Private: what goes into a run, and judging what comes out."""

@@ -1,0 +1,101 @@
+"""Which inputs, outputs and inner values of two models are to be the same."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from onnxgraft.model.analysis.diffing.correspondence import corresponding_values
+from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.analysis.types.shapes import conflict
+from onnxgraft.model.analysis.types.traces import dims_of, size_of
+from onnxgraft.model.graph.index import index_of
+from onnxgraft.model.graph.records import Model, ValueInfo
+
+Pair = tuple[str, str]
+
+
+class _Layout(NamedTuple):
+    sizes: list[int | None]
+    inward: Sequence[int]  # the axes, as the model first orders them
+
+
+def _layout(model: Model, name: str) -> _Layout:
+    index = index_of(model.graph)
+    dims = dims_of(index.inputs[name].type) or () if name in index.inputs else ()
+    axes, readers = range(len(dims)), list(index.readers.get(name, ()))
+    perm = readers[0].attribute("perm") if len(readers) == 1 and readers[0].is_op("Transpose") else None
+    return _Layout([*map(size_of, dims)], perm.ints if perm and sorted(perm.ints) == [*axes] else axes)
+
+
+class Pairing:
+    """An input or output of one model may be an inner value of the other, as in a cut part."""
+
+    def __init__(self, first: Model, second: Model, titles: tuple[str, str]) -> None:
+        self.models, self.titles = (first, second), titles
+        self.guessed: set[Pair] = set()  # by position and type alone
+        self.inputs = self._paired(fed_inputs(first), fed_inputs(second), is_input=True)
+        self.outputs = self._paired(first.graph.outputs, second.graph.outputs, is_input=False)
+
+    @cached_property
+    def _structural(self) -> dict[str, str]:
+        return corresponding_values(*self.models)
+
+    @property
+    def values(self) -> dict[str, str]:
+        return self._structural | dict(self.inputs) | dict(self.outputs)
+
+    def reordering(self, inputs: Pair, source: int) -> list[int]:
+        """Where Transposes make up for different layouts, the axes of `source` in the other's order.
+
+        Empty unless the declared shapes show it: a Transpose that was added by mistake has to show.
+        """
+        one, other = (_layout(self.models[at], inputs[at]) for at in (source, 1 - source))
+        if one.sizes == other.sizes or len(one.sizes) != len(other.sizes):
+            return []
+        order = [one.inward[other.inward.index(axis)] for axis in range(len(one.sizes))]
+        return order if [one.sizes[axis] for axis in order] == other.sizes else []
+
+    def _same_slots(self) -> Iterator[Pair]:
+        """If one model was made from the other, its nodes still have their ids."""
+        first, second = (index_of(model.graph).nodes for model in self.models)
+        for one, other in ((first[id_], second[id_]) for id_ in sorted(first.keys() & second.keys())):
+            for slots in ((one.outputs, other.outputs), (one.inputs, other.inputs)):
+                yield from filter(all, zip(*slots, strict=False))
+
+    def _paired(
+        self, ones: Sequence[ValueInfo], others: Sequence[ValueInfo], *, is_input: bool
+    ) -> list[Pair]:
+        first, second = (index_of(model.graph) for model in self.models)
+        pairs: list[Pair] = []
+        left, right = ({each.name: each for each in side} for side in (ones, others))
+
+        def take(found: Iterable[Pair]) -> None:
+            for one, other in found:
+                is_free = one in left or one not in names[0], other in right or other not in names[1]
+                if all(is_free) and (one in left or other in right):
+                    pairs.append((one, other))
+                    left.pop(one, None)
+                    right.pop(other, None)
+
+        names = {*left}, {*right}
+        # Versions of one opened model share ids, which outlast any renaming.
+        by_id = {each.id: each.name for each in others}
+        take([(each.name, by_id[each.id]) for each in ones if each.id in by_id])
+        take([(name, name) for name in left if name in right])
+        take([(name, name) for name in left if second.defines(name) and name not in names[1]])
+        take([(name, name) for name in right if first.defines(name) and name not in names[0]])
+        if left or right:
+            take(self._same_slots())
+        # Not for inputs: structure would undo a swap of two operands, which is just what has to show.
+        if left and right and not is_input:
+            take([pair for pair in self._structural.items() if pair[0] in left and pair[1] in right])
+        if len(left) == len(right):
+            placed = zip(left.values(), right.values(), strict=True)
+            guessed = [
+                (a.name, b.name) for a, b in placed if not (a.type and b.type and conflict(a.type, b.type))
+            ]
+            self.guessed.update(guessed)
+            take(guessed)
+        if left or right:
+            take(self._structural.items())
+        return pairs

@@ -1,0 +1,1 @@
+"""Private: patterns, and the places in a model that are like them."""

@@ -1,0 +1,1 @@
+"""Private: the types and shapes of values, and what follows from them."""

@@ -1,0 +1,56 @@
+"""Types that are fit to be written into a file, for values that become inputs or outputs."""
+
+from collections.abc import Iterable
+
+from onnxgraft.model.analysis.types.observing import observed_types
+from onnxgraft.model.analysis.types.shapes import Prepared, Types, merged
+from onnxgraft.model.graph.codec import rewrite
+from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.types import Dim, Type
+
+
+def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> dict[str, Type]:
+    """The best type for each name that has any, doing no more work than it takes.
+
+    That is onnx's inference, then the symbolic pass, then a run; `quick` settles for the first.
+    """
+    names = list(names)
+    types = Types()
+    if not all(_is_given(site, name) for name in names):
+        prepared = Prepared(site.model)
+        types = prepared.infer()
+        if not quick and not all(_is_exact(_trusted(types, site, name)) for name in names):
+            types = prepared.refine(types)
+    found = {name: type_ for name in names if (type_ := _trusted(types, site, name))}
+    vague = [name for name in names if not (name in found and found[name].is_complete)]
+    if vague and site.is_main and not quick:
+        found |= {
+            name: merged(found.get(name), seen) or seen
+            for name, seen in observed_types(site.model, vague).items()
+        }
+    return found
+
+
+def _trusted(types: Types, site: Site, name: str) -> Type | None:
+    """`value_info` is often stale, so it counts only where inference found no shape, and not for sizes."""
+    owner = site.owner(name)
+    inferred = owner and not _is_given(site, name) and types.inferred.get(owner.graph.id, {}).get(name)
+    if inferred and inferred.is_complete:
+        return inferred
+    found = types.of(site, name)
+    if found and owner and name in owner.index.producers and not _is_given(site, name):
+        return rewrite(found, Dim, lambda dim: dim if dim.symbol else Dim())
+    return found
+
+
+def _is_given(site: Site, name: str) -> bool:
+    owner = site.owner(name)
+    return not owner or (owner.is_main and name in owner.index.inputs) or bool(find_constant(site, name))
+
+
+def _is_exact(type_: Type | None) -> bool:
+    if not type_ or not type_.is_complete:
+        return False
+    dims = type_.tensor.shape.dims if type_.tensor and type_.tensor.shape else ()
+    return all(dim.size is not None or dim.symbol for dim in dims)

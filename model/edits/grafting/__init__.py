@@ -1,0 +1,1 @@
+"""Private: cutting parts out of a model, and putting them in."""

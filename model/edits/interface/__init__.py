@@ -1,0 +1,1 @@
+"""Private: edits to a graph's inputs and outputs."""

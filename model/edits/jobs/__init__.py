@@ -1,0 +1,1 @@
+"""Private: edits that go over a whole model."""

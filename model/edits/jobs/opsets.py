@@ -1,0 +1,211 @@
+"""Moving a whole model to another opset or IR version."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from onnxgraft.model.analysis.types.shapes import Types
+from onnxgraft.model.analysis.types.traces import dims_of, trace
+from onnxgraft.model.edits.draft import Draft
+from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.grafting.expand import InlineOperators
+from onnxgraft.model.edits.jobs.cleaning import refuse_broken
+from onnxgraft.model.edits.jobs.lowering import NoOlderFormError, lower
+from onnxgraft.model.edits.pruning import without_newly_unused
+from onnxgraft.model.edits.versions import at_opset, faults, importing, refusal, with_ir_version
+from onnxgraft.model.files.skeleton import skeleton
+from onnxgraft.model.graph.codec import find_all, mapped, updated
+from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
+from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
+from onnxgraft.model.graph.types import Dim, TensorType, Type, element
+from onnxgraft.model.graph.words import joined
+from onnxgraft.model.runtime import checking, children, operators
+
+_OLDEST_OPSET, _OLDEST_IR = 7, 3  # that runtimes still load
+# The IR version that brought each element type.
+_ELEMENTS_FROM = {
+    16: 4, 17: 9, 18: 9, 19: 9, 20: 9, 21: 10, 22: 10, 23: 11, 24: 12, 25: 13, 26: 13, 27: 14, 28: 14,
+}  # fmt: skip
+
+
+def known_opsets() -> range:
+    import onnx
+
+    return range(_OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
+
+
+def known_ir_versions() -> range:
+    import onnx
+
+    return range(_OLDEST_IR, onnx.IR_VERSION + 1)
+
+
+@dataclass(frozen=True)
+class ConvertOpset(Edit):
+    """Move the standard operators, those in functions too, to this opset. Only nodes that need it change.
+
+    Going down, an operator that the opset lacks is replaced with ONNX's definition of it. The IR version
+    rises if the opset needs that.
+    """
+
+    version: int
+
+    def apply(self, model: Model) -> Model:
+        if self.version not in (known := known_opsets()):
+            raise EditError(
+                f"Cannot convert to opset {self.version}. Give one from {known[0]} to {known[-1]}."
+            )
+        versions = {root.opset("") for root in root_sites(model)} - {None}
+        if not versions:
+            raise EditError(
+                "This model does not import the standard operators, so it has no opset to convert."
+            )
+        if versions == {self.version}:
+            return model
+        refuse_broken(model)
+        if model.training:
+            raise EditError("Cannot convert a model with training graphs.")
+        before = model
+        if any((each or 0) > self.version for each in versions):
+            model = _lowered(model, self.version)
+        if older := [root for root in root_sites(model) if (root.opset("") or self.version) < self.version]:
+            model = at_opset(older, "", self.version)
+        model = with_ir_version(model, _ir_for("", self.version))
+        # The checker has the last word, on whatever is too rare to have a rule.
+        if (complaint := _complaint(model)) and not _complaint(before):
+            raise EditError(f"Cannot convert to opset {self.version}. onnx's checker would say: {complaint}.")
+        return model
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        kinds = sorted({node.op_type for node in find_all(after, Node) if not domain_key(node.domain)})
+        if missing := children.call(operators.without_kernel, kinds, self.version):
+            return [f"The installed onnxruntime cannot run {joined(missing)} at opset {self.version}."]
+        return []
+
+    def describe(self) -> str:
+        return f"Convert to opset {self.version}"
+
+
+def _complaint(model: Model) -> str:
+    try:
+        return children.call(checking.first_complaint, skeleton(model), True)
+    except children.ChildError as error:
+        return str(error)
+
+
+def _lowered(model: Model, version: int) -> Model:
+    import onnx
+
+    def lacking() -> set[str]:
+        kinds = {node.op_type for node in find_all(model, Node) if not domain_key(node.domain)}
+        return {kind for kind in kinds if onnx.defs.has(kind) and not onnx.defs.has(kind, version)}
+
+    while kinds := lacking():
+        try:
+            model = InlineOperators(operators=sorted(kinds)).apply(model)
+        except EditError as error:
+            raise EditError(f"Opset {version} has no {joined(sorted(kinds))}. {error}") from error
+    before, types = model, trace(model).types
+
+    def shape(site: Site, name: str) -> tuple[Dim, ...] | None:
+        return dims_of(types.of(site, name))
+
+    for old in reversed(list(all_sites(before))):
+        if (opset := old.opset("") or 0) > version:
+            site = old.within(model)
+            draft = Draft(site, "convert")
+            for node in site.graph.nodes:
+                try:
+                    if not domain_key(node.domain):
+                        lower(draft, node, opset, version, partial(shape, old))
+                except NoOlderFormError as error:
+                    raise refusal(node, opset, version, str(error)) from None
+            model = without_newly_unused(site, draft.close()) if draft.changes_values else model
+            if old.holder and old.holder.is_op("Scan"):
+                model = _with_output_shapes(old.within(model), types)
+    for root in root_sites(before):
+        if (root.opset("") or 0) > version:
+            model = importing(root.within(model), "", version)
+    known = faults(before)
+    for id_, fault in faults(model).items():
+        if id_ not in known:
+            raise EditError(f"Cannot convert to opset {version}. {fault}")
+    return model
+
+
+def _with_output_shapes(body: Site, types: Types) -> Model:
+    """onnxruntime cannot run a Scan without them, and infers less from older operators."""
+
+    def typed(info: ValueInfo) -> ValueInfo:
+        return info if info.type and info.type.is_complete else updated(info, type=types.of(body, info.name))
+
+    return body.with_graph(updated(body.graph, outputs=mapped(body.graph.outputs, typed)))
+
+
+def _ir_for(domain: str, version: int) -> int:
+    """The IR version that came with an opset; 0 for a domain that is not ONNX's."""
+    import onnx
+
+    table = onnx.helper.OP_SET_ID_VERSION_MAP.items()
+    return max(
+        (ir for (name, opset), ir in table if name == (domain or "ai.onnx") and opset <= version), default=0
+    )
+
+
+@dataclass(frozen=True)
+class SetIRVersion(Edit):
+    """Declare another version of the file format, unless the model uses what that version lacks."""
+
+    version: int
+
+    def apply(self, model: Model) -> Model:
+        if self.version not in (known := known_ir_versions()):
+            raise EditError(f"Cannot set IR version {self.version}. Give one from {known[0]} to {known[-1]}.")
+        if self.version >= model.ir_version:
+            return with_ir_version(model, self.version)
+        if newer := {f"{what} (IR {ir})": None for what, ir in _features(model) if ir > self.version}:
+            raise EditError(f"Cannot set IR version {self.version}: the model uses {joined(newer)}.")
+        graph = model.graph
+        if self.version < 4:
+            weights = (ValueInfo(each.name, each.type) for each in graph.initializers)
+            graph = updated(graph, inputs=(*graph.inputs, *weights))
+        return replace(model, graph=graph, ir_version=self.version)
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        is_described = self.version < 10 <= before.ir_version and any(
+            it.metadata for it in find_all(after, Node)
+        )
+        return ["The nodes' metadata came with IR 10. It stays, and older runtimes skip it."] * is_described
+
+    def describe(self) -> str:
+        return f"Set the IR version to {self.version}"
+
+
+def _features(model: Model) -> Iterator[tuple[str, int]]:
+    """What a runtime has to understand, each with the IR version that brought it."""
+    for root in root_sites(model):
+        for each in root.opsets:
+            yield (
+                f"opset {f'{each.domain} {each.version}'.strip()}",
+                _ir_for(domain_key(each.domain), each.version),
+            )
+    codes = {it.element for it in find_all(model, Tensor)} | {
+        it.element for it in find_all(model, TensorType)
+    }
+    yield from ((element(code).name, _ELEMENTS_FROM.get(code, 0)) for code in sorted(codes))
+    graphs, nodes, types = list(find_all(model, Graph)), find_all(model, Node), find_all(model, Type)
+    main = main_site(model).index
+    uses = (
+        ("inputs with default values", 4, main.inputs.keys() & main.weights.keys()),
+        ("initializers in bodies", 4, any(it.initializers for it in graphs if it is not model.graph)),
+        ("quantization annotations", 5, any(it.annotations for it in graphs)),
+        ("sparse tensors", 6, any(find_all(model, SparseTensor))),
+        ("training graphs", 7, model.training),
+        ("functions", 8, model.functions),
+        ("optional or sparse types", 8, any(it.optional or it.sparse for it in types)),
+        ("defaults for functions' attributes", 9, any(it.defaults for it in model.functions)),
+        ("overloaded functions", 10, any(it.overload for it in model.functions)),
+        ("device configurations", 11, any(it.devices for it in nodes)),
+    )
+    yield from ((what, ir) for what, ir, is_used in uses if is_used)

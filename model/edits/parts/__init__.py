@@ -1,0 +1,1 @@
+"""Private: edits to single nodes, values and weights, and to what a model says of itself."""

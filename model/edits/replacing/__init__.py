@@ -1,0 +1,1 @@
+"""Private: find and replace, for graphs."""

@@ -1,0 +1,1 @@
+"""Private: edits as stored data, for recipes, scripts and recovery."""

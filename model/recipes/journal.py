@@ -1,0 +1,99 @@
+"""Unsaved work on disk: which model it started from, and a recipe of the edits since.
+
+A journal is one folder, with one start for all its life. Only the recipe is ever rewritten, and atomically,
+so whenever the program dies the two belong together.
+"""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.files.atomic import replacing
+from onnxgraft.model.files.reading import load
+from onnxgraft.model.files.sides import located, side_data
+from onnxgraft.model.files.sources import Stamp, stamp_of
+from onnxgraft.model.files.writing import save
+from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.records import Model
+from onnxgraft.model.recipes.recipe import Recorder, load_recipe
+
+VERSION = 1
+_START, _EDITS, _COPY = "start.json", "edits.json", "start.onnx"
+
+
+class Start(NamedTuple):
+    path: Path
+    model: Model
+    stamp: Stamp | None  # of the file at `path` when it held the model; without one, the model is copied
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    path: Path
+    edits: Sequence[Edit]
+    time: float
+    copy: Model | None  # what the edits start from, if that is not the file at `path`
+    side_files: Mapping[str, Path]
+    changed: Sequence[Path]  # files that are not as they were when the edits were made
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._recorder = Recorder(folder / _EDITS)
+
+    @property
+    def is_begun(self) -> bool:
+        return (self.folder / _START).exists()
+
+    def write(self, start: Start, edits: Sequence[Edit]) -> None:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._recorder.write(edits)
+        if self.is_begun:
+            return
+        if not start.stamp:
+            save(start.model, self.folder / _COPY)
+        facts = {
+            "version": VERSION,
+            "path": str(start.path),
+            "files": {str(path): stamp[:2] for path, stamp in _files(start).items()},  # inodes may not last
+            "side_files": {location: str(path) for location, path in located(start.model).items()},
+        }
+        with replacing(self.folder / _START) as file:
+            file.write(json.dumps(facts, indent=2).encode())
+
+    def read(self) -> Unsaved:
+        try:
+            facts = json.loads((self.folder / _START).read_bytes())
+            if facts["version"] != VERSION:
+                raise FileError(f"{self.folder} was left by a later onnxgraft, which can recover it.")
+            files = {Path(path): tuple(stamp) for path, stamp in facts["files"].items()}
+            return Unsaved(
+                Path(facts["path"]),
+                load_recipe(self.folder / _EDITS).steps,
+                (self.folder / _EDITS).stat().st_mtime,
+                None if files else load(self.folder / _COPY),
+                {location: Path(path) for location, path in facts["side_files"].items()},
+                [path for path, stamp in files.items() if (stamp_of(path) or ())[:2] != stamp],
+            )
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise FileError(f"{self.folder / _START} is damaged.") from error
+
+    def discard(self) -> None:
+        (self.folder / _START).unlink(missing_ok=True)
+        # Windows keeps a file that a tab still reads. It goes at the next start, as never begun.
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _files(start: Start) -> dict[Path, Stamp]:
+    if not start.stamp:
+        return {}
+    files = {start.path: start.stamp}
+    for data in side_data(start.model):
+        if sources := [each.span.source for each in data.placements if each.home == start.path]:
+            files[sources[-1].path] = sources[-1].stamp
+    return files

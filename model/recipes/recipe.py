@@ -1,0 +1,172 @@
+"""A list of edits as a file of readable JSON, to be replayed on the same model or on a fresh export of it."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.files.atomic import check_writable, replacing
+from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.errors import EditError, FileError
+from onnxgraft.model.graph.lookup import unknown
+from onnxgraft.model.graph.records import Model
+from onnxgraft.model.graph.words import counted
+from onnxgraft.model.recipes.recording import NOTE, TYPE, MisreadError, Twice, read, written
+from onnxgraft.model.recipes.shelf import Shelf
+
+MARK, VERSION = "onnxgraft_recipe", 1
+MAX_BYTES = 64 * 10**6
+_WIDTH = 110
+
+
+@dataclass(frozen=True)
+class Recipe(Edit):
+    """Edits in order. A step that no longer fits stops them all, and the error names it."""
+
+    steps: Sequence[Edit]
+
+    def apply(self, model: Model) -> Model:
+        for number in range(1, len(self.steps) + 1):
+            model = self._step(number, model)
+        return model
+
+    def replay(self, model: Model) -> tuple[Model, list[str]]:
+        """The result, and what the steps have to tell, such as places that they skipped."""
+        notes: list[str] = []
+        for number, step in enumerate(self.steps, 1):
+            before, model = model, self._step(number, model)
+            notes += (f"Step {number}: {note}" for note in step.notes(before, model))
+        return model, notes
+
+    def _step(self, number: int, model: Model) -> Model:
+        progress.report(number - 1, len(self.steps))
+        step = self.steps[number - 1]
+        try:
+            return step.apply(model)
+        except EditError as error:
+            which = f"Step {number} of {len(self.steps)} ({step.describe()})"
+            raise EditError(f"{which} does not fit. {error}") from error
+
+    def describe(self) -> str:
+        return f"Apply a recipe of {counted(len(self.steps), 'step')}"
+
+
+class Recorder:
+    """Keeps one recipe file up to date. Only the edits that it has not seen before cost anything."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._shelf = Shelf(path)
+        self._texts: dict[int, tuple[Edit, str]] = {}  # holding the edit keeps its id its own
+
+    def write(self, edits: Iterable[Edit]) -> None:
+        edits = list(edits)
+        check_writable(self.path)
+        self._texts = {
+            id(edit): self._texts.get(id(edit)) or (edit, _json(written(edit, self._shelf), "    "))
+            for edit in edits
+        }
+        steps = ",".join(f"\n    {self._texts[id(edit)][1]}" for edit in edits)
+        text = f'{{\n  "{MARK}": {VERSION},\n  "steps": [{steps}\n  ]\n}}\n'
+        content = text.encode("utf-8", "backslashreplace")  # a name that is not UTF-8 becomes JSON's escapes
+        if len(content) > MAX_BYTES:
+            raise _too_large(self.path)
+        with replacing(self.path) as file:
+            file.write(content)
+
+
+def save_recipe(edits: Iterable[Edit], path: str | os.PathLike[str]) -> None:
+    """Write the edits as JSON. For `tidy.json`, models and large arrays go in the folder `tidy.files`.
+
+    Raises:
+        FileError: The recipe could not be written.
+    """
+    Recorder(Path(path)).write(edits)
+
+
+def load_recipe(path: str | os.PathLike[str]) -> Recipe:
+    """Read a recipe. It is data: nothing in it is run, and no file outside its folder is read.
+
+    Raises:
+        FileError: The file is not a sound recipe. The message gives the line, or the step and the field.
+    """
+    path = Path(path)
+    try:
+        return Recipe([_step(path, number, data) for number, data in enumerate(_steps_in(path), 1)])
+    except json.JSONDecodeError as error:
+        place, found = f"line {error.lineno}, column {error.colno}", error.doc[error.pos :][:12]
+        raise FileError(
+            f"{path}, {place}: this is not valid JSON. {error.msg.removesuffix(' at')} at {found!r}. "
+            "JSON has double quotes, and neither comments nor trailing commas."
+        ) from error
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise FileError(f"{path} is not a recipe, or its line {line} is not saved as UTF-8 text.") from error
+    except RecursionError as error:
+        raise FileError(f"{path} nests too deeply to be a recipe.") from error
+    except (ValueError, EditError) as error:
+        raise FileError(f"{path}: {error}") from error
+    except OSError as error:
+        raise FileError(f"Cannot open {path}: {error.strerror}.") from error
+
+
+def _steps_in(path: Path) -> list[Any]:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise _too_large(path)
+    if not content.strip():
+        raise FileError(f"{path} is empty.")
+    match data := json.loads(content, object_pairs_hook=_object):
+        case {"onnxgraft_recipe": int(version)} if version > VERSION:
+            raise FileError(f"{path} is a recipe of version {version}. Update onnxgraft to read it.")
+        case {"onnxgraft_recipe": 1, **rest}:
+            for key in rest.keys() - {"steps", NOTE}:
+                raise unknown("field", str(key), ["steps", NOTE])
+            if isinstance(steps := data.get("steps"), list):
+                return steps
+            raise FileError(f'{path} needs "steps" once, with a list of edits.')
+    raise FileError(f'{path} is not a recipe: it needs "{MARK}" with the number {VERSION}.')
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        found[key] = Twice() if key in found else value
+    return found
+
+
+def _step(path: Path, number: int, data: Any) -> Edit:
+    try:
+        edit = read(data, Shelf(path))
+    except MisreadError as error:
+        field = f", field {error.place.lstrip('.')}" if error.place else ""
+        raise FileError(f"{path}, step {number}{field}: {error}") from error
+    if not isinstance(edit, Edit):
+        raise FileError(f'{path}, step {number}: A step needs "{TYPE}", with the name of an edit.')
+    return edit
+
+
+def _too_large(path: Path) -> FileError:
+    return FileError(f"{path} is past the {MAX_BYTES // 10**6} MB that a recipe may have.")
+
+
+def _json(data: Any, indent: str) -> str:
+    inner = f"{indent}  "
+    if isinstance(data, dict):
+        items = [f"{_json(key, inner)}: {_json(item, inner)}" for key, item in data.items()]
+        return bracketed("{", items, "}", indent, inner)
+    if isinstance(data, list):
+        return bracketed("[", [_json(item, inner) for item in data], "]", indent, inner)
+    return json.dumps(data, ensure_ascii=False)
+
+
+def bracketed(opening: str, items: list[str], closing: str, indent: str, inner: str) -> str:
+    """On one line if that is short, else one item to a line."""
+    line = f"{opening}{', '.join(items)}{closing}"
+    if len(indent) + len(line) <= _WIDTH and "\n" not in line:
+        return line
+    return opening + ",".join(f"\n{inner}{item}" for item in items) + f"\n{indent}{closing}"
