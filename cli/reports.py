@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
-from onnxgraft.model.analysis.summary import fed_inputs, opsets_text, summarize
+from onnxgraft.model.analysis.summary import opsets_text, summarize
 from onnxgraft.model.files.sides import side_data, side_faults
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.graph.sites import root_sites
 from onnxgraft.model.graph.types import element

@@ -21,7 +21,7 @@ from onnxgraft.gui.layout import Pin
 from onnxgraft.gui.panels.palette import Palette
 from onnxgraft.model import AddNode, Batch, ChangeOperator, Model, Paste
 from onnxgraft.model.analysis.operators import schemas
-from onnxgraft.model.analysis.operators.operator_search import Offer
+from onnxgraft.model.analysis.operators.offers import Offer
 from onnxgraft.model.edits.parts.pasting import copied
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.words import joined

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 from onnxgraft import model as api
 from onnxgraft.gui.actions.base import Action, dialog, editing
 from onnxgraft.gui.document import Document
-from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.graph.constants import fed_inputs
 
 
 def _late(name: str) -> Callable[[QWidget, Document], Any]:

@@ -15,13 +15,13 @@ from onnxgraft.gui.canvas.lettering import Lettering
 from onnxgraft.gui.layout import Box
 from onnxgraft.model.analysis.hierarchy import Module, weight_count
 from onnxgraft.model.analysis.paths import Path
-from onnxgraft.model.analysis.summary import contents_text, count_text
+from onnxgraft.model.analysis.wording import contents_text
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import shape_text
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import count_text, counted
 
 HEADER, ROW, PADDING, TALL_PILL, GROUP_HEIGHT, CHEVRON = 26, 18, 10, 40, 44, 14
 NO_SLOT = -1  # a capture, or a value that goes into a group

@@ -12,10 +12,9 @@ from onnxgraft.gui.document import Document
 from onnxgraft.model import AddBody, Batch, Edit, EditError, SetAttributes, SetFunctionAttributes
 from onnxgraft.model.analysis.operators.choices import names_element
 from onnxgraft.model.analysis.operators.entries import entry_text, guessed_kind, parse_entry
-from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.edits.grafting.signatures import default_kind
 from onnxgraft.model.edits.parts.attributes import expected_kind
-from onnxgraft.model.graph.attributes import KINDS
+from onnxgraft.model.graph.attributes import KINDS, tensors_in
 from onnxgraft.model.graph.constants import FLOAT
 from onnxgraft.model.graph.records import Function, Node
 from onnxgraft.model.graph.sites import Site

@@ -11,9 +11,9 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Edit, EditError, Insert, Model
 from onnxgraft.model.analysis.parts import around
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.matching import Typed, proposed
 from onnxgraft.model.analysis.types.shapes import conflict
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import ValueInfo
 
 

@@ -13,17 +13,17 @@ from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import Link, Text, tooltip
 from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
 from onnxgraft.model.analysis.interface import raised_versions
-from onnxgraft.model.analysis.summary import bytes_text, fed_inputs, summarize
-from onnxgraft.model.analysis.types.traces import dims_of
+from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.edits.interface.adapting import AdaptInterface
 from onnxgraft.model.edits.jobs.halving import ConvertToFloat16
 from onnxgraft.model.edits.jobs.opsets import ConvertOpset, SetIRVersion, known_ir_versions, known_opsets
 from onnxgraft.model.edits.jobs.resizing import SetShapes, batch_axes
 from onnxgraft.model.graph.codec import find_all
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import main_site
-from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, element
-from onnxgraft.model.graph.words import counted, joined
+from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, dims_of, element
+from onnxgraft.model.graph.words import bytes_text, counted, joined
 
 _LISTED = 4  # lines of a preview
 _AS_IT_IS = "As it is"

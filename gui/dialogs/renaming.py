@@ -10,8 +10,8 @@ from onnxgraft.gui.dialogs.base import EditDialog, table
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Edit, EditError, Expose, Rename
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.edits.parts.rename import by_pattern
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.words import counted
 
 _PREVIEWED = 300

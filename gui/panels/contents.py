@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
-from onnxgraft.model.analysis.summary import bytes_text, fed_inputs
-from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.constants import constant_of, fed_inputs
 from onnxgraft.model.graph.records import ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site, all_sites
+from onnxgraft.model.graph.words import bytes_text
 
 T = TypeVar("T")
 Key = tuple[object, ...]

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QTreeWidget, QTreeWidgetI
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import Surface, Text
-from onnxgraft.model.analysis.operators.operator_search import Offer, offers, ranked
+from onnxgraft.model.analysis.operators.offers import Offer, offers, ranked
 from onnxgraft.model.graph.sites import Site
 
 _WIDTH, _HEIGHT = 380, 400

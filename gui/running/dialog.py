@@ -25,8 +25,8 @@ from onnxgraft.gui.running.choices import Choices
 from onnxgraft.gui.widgets import Link, NameLine, Text
 from onnxgraft.model import Model, OnnxgraftError
 from onnxgraft.model.analysis.runs.comparing import Tolerance
-from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing, dims_of
-from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing, sizes_or_symbols
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.runtime import children, session
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import feeding
@@ -83,7 +83,7 @@ class RunDialog(QDialog):
             self._links(("File…", partial(self._browse, field, _ARRAYS)))
         self.scaling, self.is_bgr = _combo(list(pictures.SCALINGS), choices.scaling), QCheckBox("BGR")
         self.is_bgr.setChecked(choices.is_bgr)
-        if any(len(dims_of(info)) > 2 for info in inputs):
+        if any(len(sizes_or_symbols(info)) > 2 for info in inputs):
             self._row("Picture scale", self.scaling)
             self._grid.addWidget(self.is_bgr, self._grid.rowCount() - 1, 2)
         self._heading("Made-up inputs")

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage, QImageReader
 
 from onnxgraft.model import FileError
-from onnxgraft.model.analysis.runs.sizing import dims_of
+from onnxgraft.model.analysis.runs.sizing import sizes_or_symbols
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.graph.types import element
@@ -31,7 +31,7 @@ _STRIDE, _MAX_SIDE = 32, 1024  # pixels, where the model leaves the size open
 
 def picture_feed(path: Path, info: ValueInfo, sizes: Mapping[str, int], scaling: str, is_bgr: bool) -> Array:
     """Stretched to the input's size, with the channels first or last, as its shape says."""
-    dims = [sizes.get(dim) if isinstance(dim, str) else dim for dim in dims_of(info)]
+    dims = [sizes.get(dim) if isinstance(dim, str) else dim for dim in sizes_or_symbols(info)]
     tensor = info.type and info.type.tensor
     is_last = len(dims) > 2 and dims[-1] in _FORMATS and dims[-3] not in _FORMATS
     if not tensor or len(dims) < 3 or (channels := dims[-1 if is_last else -3] or 3) not in _FORMATS:

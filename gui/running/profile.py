@@ -18,7 +18,7 @@ from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.tensors.plots import Plot
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.analysis.summary import bytes_text, count_text
+from onnxgraft.model.graph.words import bytes_text, count_text
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import profiling
 from onnxgraft.model.trials.profiling import Profile, Row

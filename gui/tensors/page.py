@@ -20,14 +20,13 @@ from onnxgraft.gui.tensors.subject import Subject, selected_subjects, subjects_o
 from onnxgraft.gui.tensors.view import ArrayView
 from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import FileError, OnnxgraftError
-from onnxgraft.model.analysis.summary import bytes_text
 from onnxgraft.model.analysis.tensors import Holding
 from onnxgraft.model.edits.parts.weights import SetTensor
 from onnxgraft.model.files.arrays import Array, converted, read_arrays, to_array, write_arrays
 from onnxgraft.model.files.literals import array_text, parse_array, parse_elements
 from onnxgraft.model.graph.records import SparseTensor, Weight
 from onnxgraft.model.graph.sites import site_of
-from onnxgraft.model.graph.words import counted, listed
+from onnxgraft.model.graph.words import bytes_text, counted, listed
 
 _MAX_LITERAL = 32  # elements
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from onnxgraft.gui.document import Document
 from onnxgraft.model import EditError, Model
-from onnxgraft.model.analysis.tensors import Holding, find_tensor, tensors_in
+from onnxgraft.model.analysis.tensors import Holding, find_tensor
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.records import GraphId, Node
 from onnxgraft.model.graph.sites import Site, site_of

@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.shapes import Types, infer_types
 from onnxgraft.model.graph.codec import find_all
-from onnxgraft.model.graph.constants import constant_of, find_constant
+from onnxgraft.model.graph.constants import constant_of, fed_inputs, find_constant
 from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.types import tensor_type

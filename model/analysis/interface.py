@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Model, ValueInfo, domain_key
 
 

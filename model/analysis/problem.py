@@ -26,7 +26,3 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.message}{'' if self.site.is_main else f' (In {self.scope}.)'}"
-
-
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."

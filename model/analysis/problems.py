@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxgraft.model.analysis.problem import Problem, sentence
+from onnxgraft.model.analysis.problem import Problem
 from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.analysis.types.shapes import Prepared, Types, conflict, shapeless, stale_declarations
 from onnxgraft.model.files.skeleton import skeleton
@@ -10,7 +10,7 @@ from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import all_sites, main_site
-from onnxgraft.model.graph.words import listed
+from onnxgraft.model.graph.words import listed, sentence
 from onnxgraft.model.runtime import checking, children
 
 _WARNINGS = {"unportable-operator", "empty-input", "off-standard"}

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from onnxgraft.model.analysis.problem import Problem, sentence
+from onnxgraft.model.analysis.problem import Problem
 from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.names import kept_even_unread, pinned_names
@@ -11,7 +11,7 @@ from onnxgraft.model.graph.order import cycles, dependencies
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.slices import unused
-from onnxgraft.model.graph.words import counted, joined, listed
+from onnxgraft.model.graph.words import counted, joined, listed, sentence
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node, find_value, unknown
@@ -34,11 +35,6 @@ def readers_of(site: Site, name: str) -> Iterator[tuple[Site, Node]]:
         for body in site.bodies(node):
             if not body.index.defines(name):
                 yield from readers_of(body, name)
-
-
-def tensors_in(attribute: Attribute) -> list[Weight]:
-    held = (attribute.t, attribute.sparse_tensor, *attribute.tensors, *attribute.sparse_tensors)
-    return [each for each in held if each]
 
 
 def find_tensor(

@@ -37,6 +37,7 @@ from onnxgraft.model.graph.types import Type
 from onnxgraft.model.runtime import children, operators
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
 
+FUNCTIONS_FROM, DEFAULTS_FROM, FUNCTION_NOTES_FROM = 8, 9, 10  # IR versions
 # The opsets at which a node that is valid both before and after changes its meaning.
 _CHANGES_MEANING = {
     "DFT": 20, "GridSample": 20, "GroupNormalization": 21, "Hardmax": 13, "LogSoftmax": 13,

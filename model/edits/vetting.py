@@ -1,15 +1,17 @@
-"""Checking new nodes on their own, as a small model whose inputs are what they read."""
+"""What edits check before they go ahead: the nodes that they add, and the graph that they start from."""
 
 from collections.abc import Mapping, Sequence
 
 from onnxgraft.model.analysis.problems import node_problems
+from onnxgraft.model.analysis.structure import obstacles_to_order
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.shapes import Prepared
 from onnxgraft.model.graph.constants import constant_node, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.records import Graph, Model, Node, Opset, ValueInfo, Weight
-from onnxgraft.model.graph.sites import Site, main_site
+from onnxgraft.model.graph.sites import Site, all_sites, main_site
 from onnxgraft.model.graph.types import Type
 
 _SHOWN = 3
@@ -18,7 +20,7 @@ _SHOWN = 3
 def vetted(
     site: Site, nodes: Sequence[Node], new_weights: Mapping[str, Weight], opsets: tuple[Opset, ...]
 ) -> dict[str, Type]:
-    """The types of the nodes' outputs, or an error that says which node does not fit its schema."""
+    """The types of the nodes' outputs, or an error for one that does not fit its schema."""
     made = {name for node in nodes for name in writes(node)}
     given = [
         name for name in dict.fromkeys(name for node in nodes for name in reads(node)) if name not in made
@@ -36,3 +38,20 @@ def vetted(
     if faults := [each.message for each in problems if each.is_error and each.nodes[0].id in checked]:
         raise EditError(" ".join(faults[:_SHOWN]))
     return {name: found for name in made if (found := types.of(main_site(small), name))}
+
+
+def refuse_broken(model: Model) -> None:
+    """With a value missing, all that fed it looks unused."""
+    for site in all_sites(model):
+        for problem in obstacles_to_order(site):
+            if problem.is_error:
+                raise EditError(f"The graph has to be mended first. {problem}")
+
+
+def refuse_misspelt(operators: Sequence[str], present: set[str]) -> None:
+    """A real operator that this model lacks is fine: one script may serve many models."""
+    if absent := set(operators) - present:
+        import onnx
+
+        if unheard_of := sorted(absent - {schema.name for schema in onnx.defs.get_all_schemas()}):
+            raise unknown("operator", unheard_of[0], present)

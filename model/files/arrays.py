@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnxgraft.model.files.atomic import replacing
-from onnxgraft.model.files.reading import LARGE
-from onnxgraft.model.files.sources import CHUNK
+from onnxgraft.model.files.sources import CHUNK, LARGE
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import decode, updated

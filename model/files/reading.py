@@ -11,7 +11,7 @@ from onnxgraft.model.files import text
 from onnxgraft.model.files.diagnosis import diagnose
 from onnxgraft.model.files.newer import newer_than_onnx
 from onnxgraft.model.files.sides import SideFiles
-from onnxgraft.model.files.sources import Source, Span
+from onnxgraft.model.files.sources import LARGE, Source, Span
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import MAX_DEPTH, Decoder, Record, slots_leading_to
 from onnxgraft.model.graph.constants import DATA_FIELDS
@@ -20,7 +20,6 @@ from onnxgraft.model.graph.limits import MAX_ELEMENTS, MAX_ENTRIES, MAX_FILE, MA
 from onnxgraft.model.graph.records import NO_GRAPH, Attribute, Model, Node, Tensor
 from onnxgraft.model.graph.wire import WireError
 
-LARGE = 1024  # bytes; a payload of this size stays on disk
 _BLOCK = 2048  # bytes that are read at once while looking for such payloads
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.files.sources import LARGE
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import encode, find_all, rewrite
 from onnxgraft.model.graph.constants import STRING, without_data

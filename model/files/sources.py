@@ -22,6 +22,7 @@ from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.wire import Payload
 
 CHUNK = 1 << 20
+LARGE = 1024  # bytes; a payload of this size stays on disk
 Stamp = tuple[int, int, int]  # size, time and inode
 
 _live: weakref.WeakSet[Source] = weakref.WeakSet()

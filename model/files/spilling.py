@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from onnxgraft.model.files.reading import LARGE
-from onnxgraft.model.files.sources import CHUNK
+from onnxgraft.model.files.sources import CHUNK, LARGE
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Tensor
 from onnxgraft.model.graph.wire import Payload

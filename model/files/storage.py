@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxgraft.model.files.reading import LARGE
 from onnxgraft.model.files.sides import Placement, SideData, side_data
-from onnxgraft.model.files.sources import Source, Span
+from onnxgraft.model.files.sources import LARGE, Source, Span
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import encode, find_all, rewrite
 from onnxgraft.model.graph.constants import (
@@ -161,3 +160,12 @@ def _free_name(home: Path, reserved: set[str]) -> Path:
     names = (f"{home.name}{f'.{count}' if count else ''}.data" for count in itertools.count())
     paths = (home.with_name(name) for name in names if name not in reserved)
     return next(path for path in paths if not path.exists() and not path.is_symlink())
+
+
+def holding(tensor: Tensor, data: bytes | wire.Payload) -> Tensor:
+    """The tensor, with its name and notes, around other data. What was in a side file goes to one again."""
+    if isinstance(data, bytes) or data.size < LARGE:
+        return replace(without_data(tensor), raw_data=wire.whole(data))
+    if tensor.side_data:
+        return replace(without_data(tensor), side_data=data, data_location=EXTERNAL)
+    return replace(without_data(tensor), raw_data=data)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxgraft.model.graph.records import Attribute
+from onnxgraft.model.graph.records import Attribute, Weight
 
 # Indexed by AttributeProto.AttributeType: ONNX's name for each kind, and the field that holds it.
 FIELDS = {
@@ -36,3 +36,8 @@ def items_of(attribute: Attribute) -> tuple[Any, ...]:
     if held is None:
         return (_ZEROS[kind],) if kind in _ZEROS else ()
     return tuple(held) if is_list(kind) else (held,)
+
+
+def tensors_in(attribute: Attribute) -> list[Weight]:
+    held = (attribute.t, attribute.sparse_tensor, *attribute.tensors, *attribute.sparse_tensors)
+    return [each for each in held if each]

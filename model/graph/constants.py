@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, updated
-from onnxgraft.model.graph.records import Attribute, Node, Tensor, Weight
+from onnxgraft.model.graph.records import Attribute, Model, Node, Tensor, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import element
 
@@ -107,3 +107,9 @@ def elements(weight: Weight, limit: int) -> list[Scalar] | None:
                 return None
             found += (struct.unpack_from(f"<{letter}", each)[0] for each in bits)
     return found if len(found) == weight.count else None
+
+
+def fed_inputs(model: Model) -> list[ValueInfo]:
+    """The inputs that a caller must feed: those without a weight as their default."""
+    weights = {each.name for each in model.graph.weights}
+    return [each for each in model.graph.inputs if each.name not in weights]

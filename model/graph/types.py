@@ -196,3 +196,19 @@ def _parse_dim(word: str, text: str) -> Dim:
 
 def shape_text(dims: Iterable[Dim | int]) -> str:
     return " × ".join(map(str, dims)) or "scalar"
+
+
+def dims_of(type_: Type | None) -> tuple[Dim, ...] | None:
+    tensor = type_ and type_.tensor
+    return tensor.shape.dims if tensor and tensor.shape else None
+
+
+def fixed_size(dim: Dim) -> int | None:
+    """Some exporters write -1 for a size that is not fixed."""
+    return dim.size if dim.size is not None and dim.size >= 0 else None
+
+
+def tensor_in(type_: Type | None) -> TensorType | None:
+    """The tensor that a type is, or that it holds."""
+    holder = type_ and (type_.sequence or type_.optional or type_.map)
+    return tensor_in(holder.item) if holder else type_.tensor if type_ else None

@@ -1,6 +1,6 @@
 """Phrases that messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _LISTED = 8
 
@@ -19,3 +19,24 @@ def joined(phrases: Iterable[str], most: int = _LISTED) -> str:
     phrases = list(phrases)
     *rest, last = phrases if len(phrases) <= most else [*phrases[:most], f"{len(phrases) - most:,} more"]
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def count_text(count: int) -> str:
+    return _scaled(count, ("", "K", "M", "B"))
+
+
+def bytes_text(count: int) -> str:
+    return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
+
+
+def _scaled(count: int, units: Sequence[str]) -> str:
+    power = min((len(str(count)) - 1) // 3, len(units) - 1)
+    return (
+        f"{count / 1000**power:.1f} {units[power]}"
+        if power and count < 2**100
+        else f"{count} {units[0]}".strip()
+    )

@@ -115,7 +115,7 @@ def hard_coded(skeleton: bytes, old: Inputs, free: Inputs) -> dict[Place, list[M
     """The nodes that count on sizes which are numbers in `old` and symbols in `free`."""
     import onnx
 
-    from onnxgraft.model.runtime.loosening import Loosener
+    from onnxgraft.model.runtime.hardcoding import Loosener
     from onnxgraft.model.runtime.tracer import Tracer
 
     model = onnx.ModelProto.FromString(skeleton)

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from onnxgraft.model.analysis.runs.feeds import Feeds
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.files.arrays import MAX_BYTES, Array, read_arrays, to_array
 from onnxgraft.model.files.literals import parse_array
 from onnxgraft.model.graph.codec import decode
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import EditError, FileError
 from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.records import Model, Tensor

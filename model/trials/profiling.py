@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 from onnxgraft.model.analysis.costs import costs, sized_types
 from onnxgraft.model.analysis.runs.feeds import check_names, sizes_shown
-from onnxgraft.model.analysis.summary import count_text
 from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.types import Type
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import count_text, counted
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.running import Outcome, run_model, seen_types
 

@@ -12,14 +12,14 @@ from onnxgraft.model.analysis.runs.feeds import check_names, first_run, fitted
 from onnxgraft.model.analysis.runs.hints import is_called
 from onnxgraft.model.analysis.runs.pairing import Pairing
 from onnxgraft.model.analysis.runs.seeding import seeded_alike
-from onnxgraft.model.analysis.runs.sizing import dims_of, tensor_in
-from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.analysis.runs.sizing import sizes_or_symbols
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import find_all
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, all_sites
-from onnxgraft.model.graph.types import element
+from onnxgraft.model.graph.types import element, tensor_in
 from onnxgraft.model.graph.words import listed
 from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
@@ -178,7 +178,9 @@ def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) ->
             if own in given:
                 given.setdefault(leading, given[own])
             # A size that only one of the models fixes has to be the one.
-            for dim, other in zip(dims_of(fed[lead][leading]), dims_of(fed[1 - lead][own]), strict=False):
+            for dim, other in zip(
+                sizes_or_symbols(fed[lead][leading]), sizes_or_symbols(fed[1 - lead][own]), strict=False
+            ):
                 if isinstance(dim, str) and (size := other if isinstance(other, int) else sizes.get(other)):
                     sizes.setdefault(dim, size)
         elif own in given:

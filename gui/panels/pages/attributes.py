@@ -6,13 +6,12 @@ from functools import partial
 from onnxgraft.gui.dialogs.attributes import attribute_dialog, setting
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.model import AddBody
-from onnxgraft.model.analysis import summary
 from onnxgraft.model.analysis.operators import schemas
 from onnxgraft.model.analysis.operators.choices import choices, names_element
 from onnxgraft.model.analysis.operators.entries import entry_text
 from onnxgraft.model.analysis.operators.schemas import Parameter
-from onnxgraft.model.analysis.tensors import tensors_in
-from onnxgraft.model.graph.attributes import items_of, kind_name, kind_of
+from onnxgraft.model.analysis.wording import attribute_text
+from onnxgraft.model.graph.attributes import items_of, kind_name, kind_of, tensors_in
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.records import Attribute, Node
 from onnxgraft.model.graph.sites import Site
@@ -63,7 +62,7 @@ def _row(form: Form, site: Site, nodes: list[Node], parameter: Parameter) -> Non
             _bodies(form, site, node, parameter, label, kind)
         return
     if len(nodes) == 1 and held[0] and None in texts:
-        form.row(label, summary.attribute_text(held[0]), tip)
+        form.row(label, attribute_text(held[0]), tip)
     else:
         text = next(iter(texts)) if len(texts) == 1 else None
         default = parameter.default and _text(decode(Attribute, parameter.default), is_element)

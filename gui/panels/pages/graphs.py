@@ -9,9 +9,10 @@ from onnxgraft.gui.dialogs.notes import notes_of_graph, notes_of_model
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
 from onnxgraft.model import Edit, RenameFunction, SetFunctionAttributes, SetIRVersion, SetProperties
-from onnxgraft.model.analysis import summary
 from onnxgraft.model.analysis.operators.entries import entry_text
+from onnxgraft.model.analysis.wording import attribute_text
 from onnxgraft.model.graph.codec import find_all
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Function, ValueInfo
 from onnxgraft.model.graph.sites import Site, calls_of
 from onnxgraft.model.graph.types import Dim
@@ -29,7 +30,7 @@ def model(form: Form) -> None:
             form.text(), lambda: f"As in the file: {why}" if (why := facts.types.failure) else "Inferred"
         ),
     )
-    inputs = summary.fed_inputs(model)
+    inputs = fed_inputs(model)
     _interface(form, [each.name for each in inputs])
     _dimensions(form, [*inputs, *graph.outputs])
     _imports(form, site)
@@ -119,5 +120,5 @@ def _signature(form: Form, site: Site, function: Function) -> None:
     ):
         form.field("Name", name, partial(renaming, name), "empty, to remove it")
         text = entry_text(default) if default else ""
-        hint = summary.attribute_text(default) if default and text is None else "no default"
+        hint = attribute_text(default) if default and text is None else "no default"
         form.field(f"{name} =", text or "", partial(defaulting, name), hint)

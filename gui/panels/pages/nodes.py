@@ -14,14 +14,13 @@ from onnxgraft.model import AddWeight, Connect, Edit, Rename, SetNodeOutput
 from onnxgraft.model.analysis.hierarchy import Module, modules_of, weight_count
 from onnxgraft.model.analysis.operators import schemas
 from onnxgraft.model.analysis.operators.entries import is_literal
-from onnxgraft.model.analysis.operators.feeding import constant_for
 from onnxgraft.model.analysis.operators.schemas import Schema, Slot
-from onnxgraft.model.analysis.summary import count_text
+from onnxgraft.model.analysis.operators.slots import constant_for
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import count_text, counted
 
 _ANY = (Slot("", "variadic"),)  # the slots of a custom operator
 _GROUP_ACTIONS = "Extract…", "Make all like this one function…", "Delete and reconnect"

@@ -12,7 +12,7 @@ from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.glance import Glance, is_worth_a_glance
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link
-from onnxgraft.model.analysis import summary
+from onnxgraft.model.analysis.wording import weight_text
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
@@ -22,7 +22,7 @@ _NOTE_LENGTH = 80  # characters, until it is unfolded
 
 def description(form: Form, site: Site, name: str) -> str:
     if constant := find_constant(site, name):
-        return summary.weight_text(constant, limit=6)
+        return weight_text(constant, limit=6)
     return str(form.document.facts.types.of(site, name) or "type unknown") if site.owner(name) else "missing"
 
 

@@ -8,11 +8,11 @@ from onnxgraft.gui.dialogs.notes import notes_of_value
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
 from onnxgraft.model import ConnectOutput, Rename
-from onnxgraft.model.analysis import summary
+from onnxgraft.model.analysis.wording import contents_text
 from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Function, Tensor, Weight
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import bytes_text, counted
 
 
 def one(form: Form, name: str) -> None:
@@ -77,9 +77,9 @@ def _contents(form: Form, name: str, constant: Weight) -> None:
         if tab := form.host.tab:
             view_tensor(tab, name)
 
-    size = f", {summary.bytes_text(constant.byte_size)}" if constant.byte_size else ""
+    size = f", {bytes_text(constant.byte_size)}" if constant.byte_size else ""
     form.row("Size", counted(constant.count, "element") + size)
-    if contents := summary.contents_text(constant, limit=1024):
+    if contents := contents_text(constant, limit=1024):
         form.row("Values", contents)
     if isinstance(constant, Tensor) and isinstance(data := constant.side_data, SideData):
         form.row("Side file", form.text(data.fault or data.location, "error" if data.fault else ""))

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Hashable, Iterator
 
-from onnxgraft.model.analysis.summary import contents_text
-from onnxgraft.model.analysis.tensors import tensors_in
+from onnxgraft.model.analysis.wording import contents_text
 from onnxgraft.model.files.arrays import Array, sparse_elements, to_array, unpacked, widened
 from onnxgraft.model.files.literals import element_text
 from onnxgraft.model.files.patches import blocks, overlaid
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.constants import STRING, data_fields
 from onnxgraft.model.graph.records import Attribute, SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.types import element

@@ -13,10 +13,10 @@ from onnxgraft.model.analysis.diffing.contents import contents_change, outline
 from onnxgraft.model.analysis.diffing.correspondence import Match, matches
 from onnxgraft.model.analysis.diffing.difference import Difference, Place
 from onnxgraft.model.analysis.diffing.vertices import INPUT, OUTER, OUTPUT, Vertex
-from onnxgraft.model.analysis.summary import attribute_text, operator_name, weight_text
-from onnxgraft.model.analysis.tensors import tensors_in
+from onnxgraft.model.analysis.summary import operator_name
+from onnxgraft.model.analysis.wording import attribute_text, weight_text
 from onnxgraft.model.graph import progress, wire
-from onnxgraft.model.graph.attributes import kind_of
+from onnxgraft.model.graph.attributes import kind_of, tensors_in
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Opset, Weight

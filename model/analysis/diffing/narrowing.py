@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from onnxgraft.model.analysis.diffing.contents import contents_change, outline
-from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.records import Attribute, FunctionKey, Graph, GraphId, Node, Weight

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from onnxgraft.model.analysis.diffing.contents import outline
-from onnxgraft.model.analysis.tensors import tensors_in
 from onnxgraft.model.files.storage import raw_data
 from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.constants import constant_of, data_fields
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import captures, index_of

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from onnxgraft.model.analysis.runs.hints import Hints
-from onnxgraft.model.analysis.runs.sizing import RATE, SCALES, Sizing, dims_of, symbols
-from onnxgraft.model.analysis.summary import bytes_text, fed_inputs
+from onnxgraft.model.analysis.runs.sizing import RATE, SCALES, Sizing, sizes_or_symbols, symbols
 from onnxgraft.model.files.arrays import MAX_BYTES, Array, converted, dtype_of
-from onnxgraft.model.graph.constants import STRING
+from onnxgraft.model.graph.constants import STRING, fed_inputs
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.lookup import unknown
@@ -19,7 +18,7 @@ from onnxgraft.model.graph.records import Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import all_sites, main_site
 from onnxgraft.model.graph.slices import upstream
 from onnxgraft.model.graph.types import Type, element, shape_text
-from onnxgraft.model.graph.words import joined
+from onnxgraft.model.graph.words import bytes_text, joined
 from onnxgraft.model.runtime.runner import RefusedInputsError, Result, RunError, Runner
 from onnxgraft.model.runtime.settings import RunSettings
 
@@ -44,7 +43,7 @@ def fitted(info: ValueInfo, value: Any) -> Any:
         array = converted(np.asarray(value), tensor.element)
     except (EditError, ValueError) as error:
         raise RunError(f"The input {info.name!r} is {info.type}. {error}") from error
-    dims = dims_of(info) if tensor.shape else list(array.shape)
+    dims = sizes_or_symbols(info) if tensor.shape else list(array.shape)
     if array.size == 1 and array.ndim != len(dims):
         array = array.reshape((1,) * len(dims))
     if array.ndim != len(dims) or any(
@@ -65,7 +64,7 @@ def check_names(settings: RunSettings, *models: Model) -> None:
 
 def sizes_shown(model: Model, feeds: Mapping[str, Any]) -> dict[str, int]:
     """The sizes that these values give to symbols."""
-    shapes = ((dims_of(it), getattr(feeds.get(it.name), "shape", ())) for it in model.graph.inputs)
+    shapes = ((sizes_or_symbols(it), getattr(feeds.get(it.name), "shape", ())) for it in model.graph.inputs)
     pairs = (
         pair for dims, shape in shapes if len(dims) == len(shape) for pair in zip(dims, shape, strict=True)
     )

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.diffing.correspondence import corresponding_values
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.shapes import conflict
-from onnxgraft.model.analysis.types.traces import dims_of, size_of
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.records import Model, ValueInfo
+from onnxgraft.model.graph.types import dims_of, fixed_size
 
 Pair = tuple[str, str]
 
@@ -24,7 +24,7 @@ def _layout(model: Model, name: str) -> _Layout:
     dims = dims_of(index.inputs[name].type) or () if name in index.inputs else ()
     axes, readers = range(len(dims)), list(index.readers.get(name, ()))
     perm = readers[0].attribute("perm") if len(readers) == 1 and readers[0].is_op("Transpose") else None
-    return _Layout([*map(size_of, dims)], perm.ints if perm and sorted(perm.ints) == [*axes] else axes)
+    return _Layout([*map(fixed_size, dims)], perm.ints if perm and sorted(perm.ints) == [*axes] else axes)
 
 
 class Pairing:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.runs.hints import Hints, is_called
-from onnxgraft.model.analysis.summary import fed_inputs
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Model, ValueInfo
 from onnxgraft.model.graph.sites import main_site
-from onnxgraft.model.graph.types import Dim, TensorType, Type
+from onnxgraft.model.graph.types import Dim, tensor_in
 
 CACHE = "past|cache|kv|key values?"
 RATE = "sr|(sample|sampling) ?rate"
@@ -37,13 +37,7 @@ SCALES = (
 )
 
 
-def tensor_in(type_: Type | None) -> TensorType | None:
-    """The tensor that a type is, or that it holds."""
-    holder = type_ and (type_.sequence or type_.optional or type_.map)
-    return tensor_in(holder.item) if holder else type_.tensor if type_ else None
-
-
-def dims_of(info: ValueInfo) -> list[int | str]:
+def sizes_or_symbols(info: ValueInfo) -> list[int | str]:
     """Each dimension's fixed size, or else the name by which it can be given one."""
     tensor = tensor_in(info.type)
     dims = tensor.shape.dims if tensor and tensor.shape else (Dim(),)
@@ -59,7 +53,9 @@ def _symbol(dim: Dim) -> str | None:
 
 def symbols(model: Model) -> list[str]:
     return list(
-        dict.fromkeys(it for info in fed_inputs(model) for it in dims_of(info) if isinstance(it, str))
+        dict.fromkeys(
+            it for info in fed_inputs(model) for it in sizes_or_symbols(info) if isinstance(it, str)
+        )
     )
 
 
@@ -68,20 +64,24 @@ class Sizing:
 
     def __init__(self, model: Model, given: Mapping[str, int], scale: Scale) -> None:
         # The first input to have a symbol says what it is, and masks and lists say the least.
-        inputs = sorted(fed_inputs(model), key=lambda it: (len(dims_of(it)) < 2, is_called(it.name, "mask")))
+        inputs = sorted(
+            fed_inputs(model), key=lambda it: (len(sizes_or_symbols(it)) < 2, is_called(it.name, "mask"))
+        )
         has_sound = any(is_called(info.name, RATE) for info in inputs)
         roles: dict[str, str | int] = {}
         for info in inputs:
-            for symbol, role in _roles(Hints(main_site(model), info.name), dims_of(info), has_sound):
+            for symbol, role in _roles(Hints(main_site(model), info.name), sizes_or_symbols(info), has_sound):
                 if symbol not in roles or isinstance(role, int):
                     roles[symbol] = role
         # A dimension without a name follows the others of its kind.
         usual = scale._asdict() | {str(roles[it]): given[it] for it in reversed(roles) if it in given}
-        tokens = (dims_of(info) for info in inputs if is_called(info.name, "ids|tokens?|embeds"))
+        tokens = (sizes_or_symbols(info) for info in inputs if is_called(info.name, "ids|tokens?|embeds"))
         length = next((dims[1] for dims in tokens if len(dims) > 1), None)
         self.length = length if isinstance(length, int) else usual["length"]
         self.past = usual["past"] if "past" in roles.values() else 0
-        if self.past and any(is_called(it.name, "mask") and dims_of(it)[-1:] == [length] for it in inputs):
+        if self.past and any(
+            is_called(it.name, "mask") and sizes_or_symbols(it)[-1:] == [length] for it in inputs
+        ):
             self.past = usual["past"] = 0  # the mask has no room for one
         usual["total"] = self.past + self.length
         self.sizes = {
@@ -92,7 +92,7 @@ class Sizing:
                 self.sizes[symbol] = size
 
     def shape(self, info: ValueInfo) -> list[int]:
-        return [dim if isinstance(dim, int) else self.sizes[dim] for dim in dims_of(info)]
+        return [dim if isinstance(dim, int) else self.sizes[dim] for dim in sizes_or_symbols(info)]
 
 
 def _roles(hints: Hints, dims: list[int | str], has_sound: bool) -> Iterator[tuple[str, str | int]]:

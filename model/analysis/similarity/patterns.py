@@ -8,9 +8,9 @@ from typing import NamedTuple
 from onnxgraft.model.analysis.operators.schemas import schema_of
 from onnxgraft.model.analysis.parts import around
 from onnxgraft.model.analysis.similarity.likeness import SHORT, constant_at, operands, results
-from onnxgraft.model.analysis.summary import attribute_text, contents_text, fed_inputs
+from onnxgraft.model.analysis.wording import attribute_text, contents_text
 from onnxgraft.model.graph.codec import find_all
-from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant
+from onnxgraft.model.graph.constants import constant_node, constant_of, fed_inputs, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.lookup import find_node, unknown

@@ -18,7 +18,7 @@ from onnxgraft.model.analysis.similarity.likeness import (
     same_constant,
 )
 from onnxgraft.model.analysis.similarity.patterns import Pattern, Term
-from onnxgraft.model.analysis.summary import attribute_text, weight_text
+from onnxgraft.model.analysis.wording import attribute_text, weight_text
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, writes

@@ -10,7 +10,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.names import kept_even_unread, training_names
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import Site, main_site
-from onnxgraft.model.graph.types import Dim, Type
+from onnxgraft.model.graph.types import Dim, dims_of, fixed_size
 from onnxgraft.model.runtime import children, tracing
 from onnxgraft.model.runtime.inference import encoded
 from onnxgraft.model.runtime.tracing import Finding, Mend
@@ -51,20 +51,10 @@ def fixed_elements(site: Site, name: str, limit: int) -> list[Scalar] | None:
     return elements(weight, limit) if owner and weight and name not in kept_even_unread(owner) else None
 
 
-def dims_of(type_: Type | None) -> tuple[Dim, ...] | None:
-    tensor = type_ and type_.tensor
-    return tensor.shape.dims if tensor and tensor.shape else None
-
-
-def size_of(dim: Dim) -> int | None:
-    """Some exporters write -1 for a size that is not fixed."""
-    return dim.size if dim.size is not None and dim.size >= 0 else None
-
-
 def _inputs(model: Model, shapes: Shapes, trust_symbols: bool = True) -> tracing.Inputs:
     def entry(dim: Dim) -> int | str | None:
         is_named = trust_symbols and dim.symbol not in ("", "?", "None", "-1")
-        return dim.symbol if dim.size is None and is_named else size_of(dim)
+        return dim.symbol if dim.size is None and is_named else fixed_size(dim)
 
     def variables() -> Iterator[tuple[str, tuple[Dim, ...] | None]]:
         weights = main_site(model).index.weights

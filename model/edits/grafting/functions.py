@@ -7,7 +7,7 @@ from onnxgraft.model.analysis.parts import around, cut, detour, site_of_cut
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.grafting.inline import inlined
-from onnxgraft.model.edits.versions import with_ir_version
+from onnxgraft.model.edits.versions import FUNCTION_NOTES_FROM, FUNCTIONS_FROM, with_ir_version
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import find_all, kept, updated
 from onnxgraft.model.graph.constants import constant_of
@@ -19,8 +19,6 @@ from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, ValueInfo, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites
-
-FUNCTIONS_FROM, _FUNCTION_NOTES_FROM = 8, 10  # IR versions
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ class ExtractFunction(Edit):
         if not outputs:
             raise EditError("A function needs an output, and these nodes make none.")
         domains = {domain_key(each.domain) for node in part.nodes for each in find_all(node, Node)}
-        has_notes = site.model.ir_version >= _FUNCTION_NOTES_FROM
+        has_notes = site.model.ir_version >= FUNCTION_NOTES_FROM
         function = Function(
             name,
             part.nodes,

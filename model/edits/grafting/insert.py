@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from onnxgraft.model.analysis.parts import site_of_cut
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.shapes import conflict, shapeless
 from onnxgraft.model.edits.draft import Draft
@@ -15,6 +14,7 @@ from onnxgraft.model.edits.sharing import shared_weights, with_functions
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed, with_ir_version
 from onnxgraft.model.graph.codec import find_all, kept, mapped, rewrite, updated
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.names import FreshNames, rename_values, undescribed

@@ -7,7 +7,7 @@ from typing import Any
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.edits.pruning import without_imports
-from onnxgraft.model.edits.versions import with_ir_version
+from onnxgraft.model.edits.versions import DEFAULTS_FROM, with_ir_version
 from onnxgraft.model.graph.attributes import kind_name
 from onnxgraft.model.graph.calls import arguments, bound, references
 from onnxgraft.model.graph.codec import encode, find_all, kept, mapped, rewrite, updated
@@ -18,8 +18,6 @@ from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, calls_of, main_site
 from onnxgraft.model.graph.words import joined
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS
-
-_DEFAULTS_FROM = 9  # IR version
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class SetFunctionAttributes(Edit):
                 updated(it, attributes=self._followed(it.attributes)) if it.key == function.key else it
             ),
         )
-        return with_ir_version(model, _DEFAULTS_FROM) if self.defaults and function.defaults else model
+        return with_ir_version(model, DEFAULTS_FROM) if self.defaults and function.defaults else model
 
     def _followed(self, attributes: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
         staying = kept(attributes, lambda each: each.name not in self.remove)

@@ -17,7 +17,7 @@ from onnxgraft.model.edits.interface.inputs import (
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.edits.versions import with_ir_version
 from onnxgraft.model.files.arrays import converted, from_array, frozen
-from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.files.sources import LARGE
 from onnxgraft.model.graph.codec import kept, updated
 from onnxgraft.model.graph.constants import find_constant, named_weight
 from onnxgraft.model.graph.errors import EditError

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from onnxgraft.model.analysis.types.shapes import Prepared, conflict, merged
 from onnxgraft.model.analysis.types.traces import trace
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.versions import FUNCTION_NOTES_FROM
 from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.records import Function, Graph, Model, ValueInfo
 from onnxgraft.model.graph.sites import all_sites, with_graphs
 from onnxgraft.model.graph.types import Type
 from onnxgraft.model.graph.words import counted
-
-_FUNCTION_NOTES_FROM = 10  # IR version
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class WriteShapes(Edit):
 
         def change(graph: Graph) -> Graph:
             found = types.get(graph.id, {})
-            if isinstance(graph, Function) and model.ir_version < _FUNCTION_NOTES_FROM:
+            if isinstance(graph, Function) and model.ir_version < FUNCTION_NOTES_FROM:
                 return graph
 
             def declared(info: ValueInfo) -> ValueInfo:
@@ -45,7 +44,7 @@ class WriteShapes(Edit):
         return with_graphs(model, change)
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        sites = [it for it in all_sites(after) if it.root.is_main or after.ir_version >= _FUNCTION_NOTES_FROM]
+        sites = [it for it in all_sites(after) if it.root.is_main or after.ir_version >= FUNCTION_NOTES_FROM]
         types = [site.index.declared.get(name) for site in sites for name in site.index.producers]
         vague = sum(not (each and each.is_complete) for each in types)
         return [f"No shape could be inferred for {vague:,} of {counted(len(types), 'value')}."] * bool(vague)

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
-from onnxgraft.model.analysis.problem import sentence
-from onnxgraft.model.analysis.structure import obstacles_to_order
-from onnxgraft.model.analysis.summary import bytes_text, summarize
+from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.pruning import without_uncalled, without_unread_constants, without_unused
 from onnxgraft.model.edits.sharing import equal_tensors
+from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import constant_of
-from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.names import kept_even_unread, pinned_names
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Model, Node, Tensor
 from onnxgraft.model.graph.sites import Site, all_sites, site_of
+from onnxgraft.model.graph.words import bytes_text, sentence
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,6 @@ class Clean(Edit):
 
     def describe(self) -> str:
         return "Clean up"
-
-
-def refuse_broken(model: Model) -> None:
-    """With a value missing, all that fed it looks unused."""
-    for site in all_sites(model):
-        for problem in obstacles_to_order(site):
-            if problem.is_error:
-                raise EditError(f"The graph has to be mended first. {problem}")
 
 
 def savings(before: Model, after: Model) -> list[str]:

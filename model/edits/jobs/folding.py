@@ -12,8 +12,9 @@ from onnxgraft.model.analysis.types.traces import Trace, fixed_elements, trace
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.grafting.inline import InlineBranch
-from onnxgraft.model.edits.jobs.cleaning import bypassed, cleaned, in_every_graph, refuse_broken, savings
+from onnxgraft.model.edits.jobs.cleaning import bypassed, cleaned, in_every_graph, savings
 from onnxgraft.model.edits.pruning import without_newly_unused
+from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.files.arrays import from_array
 from onnxgraft.model.files.spilling import Spill
 from onnxgraft.model.files.storage import embedded

@@ -9,12 +9,11 @@ from functools import partial
 from onnxgraft.model.analysis.types.overflow import LARGEST, Value, floats, is_beyond, overflowing, tensors
 from onnxgraft.model.analysis.types.precision import HALF, Plan, Slots
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.jobs.cleaning import refuse_broken
 from onnxgraft.model.edits.parts.attributes import make_attribute
-from onnxgraft.model.edits.parts.sort import refuse_misspelt
-from onnxgraft.model.edits.parts.weights import holding
+from onnxgraft.model.edits.vetting import refuse_broken, refuse_misspelt
 from onnxgraft.model.files.arrays import raw_elements
-from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.files.sources import LARGE
+from onnxgraft.model.files.storage import holding
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import mapped, rewrite, updated
 from onnxgraft.model.graph.constants import FLOAT, constant_node, constant_of, find_constant

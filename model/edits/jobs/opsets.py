@@ -5,20 +5,28 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from onnxgraft.model.analysis.types.shapes import Types
-from onnxgraft.model.analysis.types.traces import dims_of, trace
+from onnxgraft.model.analysis.types.traces import trace
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.grafting.expand import InlineOperators
-from onnxgraft.model.edits.jobs.cleaning import refuse_broken
 from onnxgraft.model.edits.jobs.lowering import NoOlderFormError, lower
 from onnxgraft.model.edits.pruning import without_newly_unused
-from onnxgraft.model.edits.versions import at_opset, faults, importing, refusal, with_ir_version
+from onnxgraft.model.edits.versions import (
+    DEFAULTS_FROM,
+    FUNCTIONS_FROM,
+    at_opset,
+    faults,
+    importing,
+    refusal,
+    with_ir_version,
+)
+from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph.codec import find_all, mapped, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
-from onnxgraft.model.graph.types import Dim, TensorType, Type, element
+from onnxgraft.model.graph.types import Dim, TensorType, Type, dims_of, element
 from onnxgraft.model.graph.words import joined
 from onnxgraft.model.runtime import checking, children, operators
 
@@ -202,9 +210,9 @@ def _features(model: Model) -> Iterator[tuple[str, int]]:
         ("quantization annotations", 5, any(it.annotations for it in graphs)),
         ("sparse tensors", 6, any(find_all(model, SparseTensor))),
         ("training graphs", 7, model.training),
-        ("functions", 8, model.functions),
+        ("functions", FUNCTIONS_FROM, model.functions),
         ("optional or sparse types", 8, any(it.optional or it.sparse for it in types)),
-        ("defaults for functions' attributes", 9, any(it.defaults for it in model.functions)),
+        ("defaults for functions' attributes", DEFAULTS_FROM, any(it.defaults for it in model.functions)),
         ("overloaded functions", 10, any(it.overload for it in model.functions)),
         ("device configurations", 11, any(it.devices for it in nodes)),
     )

@@ -6,21 +6,20 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
-from onnxgraft.model.analysis.problem import sentence
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.shapes import Types, conflict
-from onnxgraft.model.analysis.types.traces import Shapes, Trace, dims_of, hard_coded, size_of, trace
+from onnxgraft.model.analysis.types.traces import Shapes, Trace, hard_coded, trace
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.jobs.loosening import loosened, usable
+from onnxgraft.model.edits.jobs.mending import loosened, usable
 from onnxgraft.model.graph.codec import mapped, rewrite, updated
+from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
 from onnxgraft.model.graph.sites import all_sites, main_site, with_graphs
 from onnxgraft.model.graph.slices import downstream
-from onnxgraft.model.graph.types import Dim, Shape, parse_shape, shape_text
-from onnxgraft.model.graph.words import counted, joined
+from onnxgraft.model.graph.types import Dim, Shape, dims_of, fixed_size, parse_shape, shape_text
+from onnxgraft.model.graph.words import counted, joined, sentence
 from onnxgraft.model.runtime.tracing import Mend
 
 _SHOWN = 2  # nodes in a note
@@ -157,7 +156,7 @@ def batch_axes(model: Model) -> dict[str, int]:
     for name, dims in shapes.items():
         reach = len(dims) if batch and batch.symbol else 2 if len(dims) > 2 else 1
         if matches := [at for at in range(reach) if str(dims[at]) == str(batch)]:
-            is_state = bool(axes) and len(dims) == 3 and size_of(dims[2]) and not dims[0].symbol
+            is_state = bool(axes) and len(dims) == 3 and fixed_size(dims[2]) and not dims[0].symbol
             axes[name] = matches[-1 if is_state else 0]
     return axes
 
@@ -216,13 +215,13 @@ class _Change:
             for axis, (was, new) in enumerate(zip(dims, shapes[name], strict=True))
             if str(was) != str(new)
         }
-        self._sizes = {was.size for was, _ in self._moves.values() if size_of(was)}
+        self._sizes = {was.size for was, _ in self._moves.values() if fixed_size(was)}
         batch = batch_axes(model)
         self.batch_axes = {name: axis for name, axis in batch.items() if (name, axis) in self._moves}
-        olds = (size_of(old[name][axis]) for name, axis in self.batch_axes.items() if len(old[name]) > 1)
+        olds = (fixed_size(old[name][axis]) for name, axis in self.batch_axes.items() if len(old[name]) > 1)
         self.old_batch = next(olds, None)
         self.is_batch_only = len(self._old) == len(shapes) and all(
-            batch.get(name) == axis for (name, axis), (was, _) in self._moves.items() if size_of(was)
+            batch.get(name) == axis for (name, axis), (was, _) in self._moves.items() if fixed_size(was)
         )
         # A symbol that has left the inputs means its successor, if it has just one.
         staying = {dim.symbol for dims in {**old, **shapes}.values() for dim in dims}
@@ -237,7 +236,7 @@ class _Change:
         old = {name: list(dims) for name, dims in self._old.items()}
         free = {name: list(dims) for name, dims in self._old.items()}
         for (name, axis), (was, new) in self._moves.items():
-            if size := presumed * (self.batch_axes.get(name) == axis) or size_of(was):
+            if size := presumed * (self.batch_axes.get(name) == axis) or fixed_size(was):
                 old[name][axis], free[name][axis] = Dim(size), Dim(symbol=f"{axis}: {size} to {new}")
         if old == free:
             return {}
@@ -281,4 +280,4 @@ class _Change:
             return self._heirs.get(declared.symbol, declared)
         # Nothing is known of this size, so it stays only if the change is unlikely to have reached it.
         is_suspect = not self.is_batch_only or (self._sizes and (axis == 0 or declared.size in self._sizes))
-        return Dim() if is_suspect and size_of(declared) is not None else declared
+        return Dim() if is_suspect and fixed_size(declared) is not None else declared

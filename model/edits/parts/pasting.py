@@ -7,18 +7,16 @@ from itertools import count
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.analysis.parts import around
 from onnxgraft.model.analysis.paths import SCOPES, stated_path
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.grafting.functions import FUNCTIONS_FROM
 from onnxgraft.model.edits.pruning import without_uncalled
 from onnxgraft.model.edits.sharing import with_functions
 from onnxgraft.model.edits.transplant import Transplant, graft
-from onnxgraft.model.edits.versions import agreed, with_ir_version
+from onnxgraft.model.edits.versions import FUNCTIONS_FROM, agreed, with_ir_version
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import kept
-from onnxgraft.model.graph.constants import find_constant, named_weight
+from onnxgraft.model.graph.constants import fed_inputs, find_constant, named_weight
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import captures, reads, writes
 from onnxgraft.model.graph.lookup import find_site

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from onnxgraft.model.analysis.structure import obstacles_to_order
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.shadowing import unshadowed
+from onnxgraft.model.edits.vetting import refuse_misspelt
 from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_site, unknown
+from onnxgraft.model.graph.lookup import find_site
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Graph, Model
 from onnxgraft.model.graph.references import Scope
@@ -40,12 +41,3 @@ class Sort(Edit):
 
     def describe(self) -> str:
         return f"Sort with {joined(self.last)} last" if self.last else "Sort"
-
-
-def refuse_misspelt(operators: Sequence[str], present: set[str]) -> None:
-    """A real operator that this model lacks is fine: one script may serve many models."""
-    if absent := set(operators) - present:
-        import onnx
-
-        if unheard_of := sorted(absent - {schema.name for schema in onnx.defs.get_all_schemas()}):
-            raise unknown("operator", unheard_of[0], present)

@@ -22,7 +22,8 @@ from onnxgraft.model.files.arrays import (
     widened,
 )
 from onnxgraft.model.files.patches import overlaid, patched
-from onnxgraft.model.files.reading import LARGE
+from onnxgraft.model.files.sources import LARGE
+from onnxgraft.model.files.storage import holding
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, mapped, updated
 from onnxgraft.model.graph.constants import (
@@ -38,7 +39,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.lookup import find_node, find_site
 from onnxgraft.model.graph.names import FreshNames, renamed_node
-from onnxgraft.model.graph.records import EXTERNAL, Attribute, Model, Node, SparseTensor, Tensor, Weight
+from onnxgraft.model.graph.records import Attribute, Model, Node, SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import shape_text
@@ -197,15 +198,6 @@ def _patched(old: Weight, positions: Array, values: Array) -> Weight:
     texts = to_array(old).copy()
     texts.flat[positions] = values
     return _replaced(old, texts)
-
-
-def holding(tensor: Tensor, data: bytes | wire.Payload) -> Tensor:
-    """The tensor, with its name and notes, around other data. What was in a side file goes to one again."""
-    if isinstance(data, bytes) or data.size < LARGE:
-        return replace(without_data(tensor), raw_data=wire.whole(data))
-    if tensor.side_data:
-        return replace(without_data(tensor), side_data=data, data_location=EXTERNAL)
-    return replace(without_data(tensor), raw_data=data)
 
 
 def _sparse(old: SparseTensor, positions: Array, values: Array) -> SparseTensor:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from onnxgraft.model.analysis.similarity.patterns import Pattern
 from onnxgraft.model.analysis.similarity.similar import LEFT_OUT, Occurrence, nearest_miss, search
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.grafting.functions import FUNCTIONS_FROM, free_function_name
+from onnxgraft.model.edits.grafting.functions import free_function_name
 from onnxgraft.model.edits.replacing.finding import reconciled
 from onnxgraft.model.edits.replacing.substitution import Substitution
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.edits.sharing import with_functions
 from onnxgraft.model.edits.transplant import Shortened
-from onnxgraft.model.edits.versions import agreed, with_ir_version
+from onnxgraft.model.edits.versions import FUNCTIONS_FROM, agreed, with_ir_version
 from onnxgraft.model.graph.calls import reachable, references
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError

@@ -13,7 +13,6 @@ from onnxgraft.model.analysis.problems import node_problems
 from onnxgraft.model.analysis.similarity.likeness import SHORT, constant_at, same_attribute, same_constant
 from onnxgraft.model.analysis.similarity.patterns import Pattern, label
 from onnxgraft.model.analysis.similarity.similar import Occurrence, obstructed
-from onnxgraft.model.analysis.summary import fed_inputs
 from onnxgraft.model.analysis.types.shapes import Prepared
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.pruning import without_newly_unused
@@ -21,7 +20,13 @@ from onnxgraft.model.edits.transplant import Transplant
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.calls import bound
 from onnxgraft.model.graph.codec import find_all
-from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant, named_weight
+from onnxgraft.model.graph.constants import (
+    constant_node,
+    constant_of,
+    fed_inputs,
+    find_constant,
+    named_weight,
+)
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, writes
 from onnxgraft.model.graph.names import FreshNames
