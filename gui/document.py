@@ -72,7 +72,8 @@ class _Swap(QUndoCommand):
 def _indexed(model: Model) -> Model:
     """Build the indexes on the worker, before the window's thread asks for them."""
     for site in all_sites(model):
-        _ = site.index.free, site.index.nodes, site.index.positions, site.index.is_sorted
+        index = site.index
+        _ = index.free, index.nodes, index.is_sorted, index.named, index.gradients
     modules_of(model.graph)
     return model
 

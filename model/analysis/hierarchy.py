@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from weakref import WeakKeyDictionary
 
@@ -68,7 +68,7 @@ def modules_of(graph: Graph) -> Module:
     """
     index = index_of(graph)
     if index not in _built:
-        earlier = next((each for each in graph.id.indexes if each in _built), None)
+        earlier = next((each for each in index.relatives() if each in _built), None)
         _built[index] = _Tree(index, earlier)
     return _built[index].root
 
@@ -89,23 +89,21 @@ class _Tree:
 
     def __init__(self, index: Index, before: Index | None) -> None:
         earlier = _built[before] if before else None
-        self._stated: dict[Node, Path | None] = earlier._stated.copy() if earlier else {}  # but for Constants
+        self._stated = cache(_stated)
         self._paths: dict[Node, Path] = earlier._paths.copy() if earlier else {}
         self._own: dict[Path, dict[Node, None]] = earlier._own.copy() if earlier else {(): {}}
         self._children: dict[Path, tuple[Path, ...]] = earlier._children.copy() if earlier else {}
         self._modules: dict[Path, Module] = earlier._modules.copy() if earlier else {}
         self._calls: dict[Path, Path] = earlier._calls.copy() if earlier else {}
-        gone, added = index.changes_since(before)
+        gone, added, _ = index.changes_since(before)
         self._move(dict.fromkeys(gone) | self._placed(index, gone, added if before else index.graph.nodes))
         top = self._module(index, ())
         self.root = top if not top.path else Module((), "", top.children, top.own)
+        self._stated.cache_clear()
 
-    def _placed(self, index: Index, gone: set[Node], added: Sequence[Node]) -> dict[Node, Path | None]:
+    def _placed(self, index: Index, gone: Set[Node], added: Sequence[Node]) -> dict[Node, Path | None]:
         """A node without a path joins the module of its neighbours, and a Constant that of its readers."""
-        for node in gone:
-            self._stated.pop(node, None)
-        stated = {node: stated_path(node) for node in added if node.op_type != "Constant"}
-        self._stated |= stated
+        stated = {node: self._stated(node) for node in added}
         fresh = {path for path in stated.values() if path is not None} - self._calls.keys()
         self._calls |= dict.fromkeys(fresh, ())
         self._calls |= {path: in_its_call(path, self._calls) for path in fresh}
@@ -116,7 +114,7 @@ class _Tree:
         }
         near = [it for node in (*gone, *added) for it in _neighbours(index, node)] if self._paths else []
         for node in (*added, *near):
-            if node not in found and node.op_type != "Constant" and self._stated[node] is None:
+            if node not in found and node.op_type != "Constant" and self._stated(node) is None:
                 found |= self._adopted(index, node)
         for node in (*added, *near):
             if node.op_type == "Constant":
@@ -129,10 +127,10 @@ class _Tree:
         members, seen, around, is_read = [start], {start}, set[Path](), False
         for node in members:
             for other in _neighbours(index, node):
-                if (path := self._stated.get(other)) is not None:
+                if (path := self._stated(other)) is not None:
                     around.add(self._calls[path])
                     is_read = is_read or not set(node.outputs).isdisjoint(reads(other))
-                elif other not in seen and other in self._stated:
+                elif other not in seen and other.op_type != "Constant":
                     seen.add(other)
                     members.append(other)
         return dict.fromkeys(members, shared(around) if is_read else ())
@@ -183,12 +181,16 @@ class _Tree:
         found: dict[Node, None] = {}
         for node in own:
             before = (
-                it for name in reads(node) for it in index.producers.get(name, ()) if it in self._stated
+                it for name in reads(node) for it in index.producers.get(name, ()) if it.op_type != "Constant"
             )
-            is_placed = self._stated.get(node) is not None or (path and node in self._stated)
+            is_placed = self._stated(node) is not None or (path and node.op_type != "Constant")
             if is_placed and all(it in found or self._paths[it][: len(path)] != path for it in before):
                 found[node] = None
         return found
+
+
+def _stated(node: Node) -> Path | None:
+    return None if node.op_type == "Constant" else stated_path(node)
 
 
 def _neighbours(index: Index, node: Node) -> Iterator[Node]:

@@ -80,9 +80,8 @@ def _repeated_node_names(site: Site) -> Iterator[Problem]:
         if len(nodes) > 1:
             message = f"{len(nodes)} nodes are named {name!r}, which onnxruntime refuses."
             is_error = not isinstance(site.root.graph, Function)  # inlining renames them
-            yield Problem(
-                "repeated-node-name", message, site, tuple(nodes), is_error=is_error, is_repairable=True
-            )
+            nodes = tuple(sorted(nodes, key=lambda node: site.index.positions[node.id]))
+            yield Problem("repeated-node-name", message, site, nodes, is_error=is_error, is_repairable=True)
 
 
 def _outer_names(site: Site) -> Iterator[Problem]:

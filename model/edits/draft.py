@@ -6,7 +6,6 @@ to their producers, and a sorted graph stays sorted.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.index import index_of, reads, writes
+from onnxgraft.model.graph.index import index_of, reads, spliced, writes
 from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed, renamed_node, undescribed
 from onnxgraft.model.graph.order import cycles, is_sorted, sorted_graph
 from onnxgraft.model.graph.records import (
@@ -181,7 +180,7 @@ class Draft:
                 entered.pop(node, None)
                 done.add(stack.pop())
                 self._cursor = self._added[node] if node in self._added else self._positions[node.id]
-                progress.report(len(done), len(self._positions) + len(self._added))
+                progress.report(len(done), len(self.site.graph.nodes) + len(self._added))
                 yield node
 
     def _producers_for(self, node: Node) -> Iterator[Node]:
@@ -228,7 +227,8 @@ class Draft:
         takeovers, identities = self._hand_over(promised, aside)
         self._vet(identities, promised)
 
-        graph = self._assembled({old: new for old, new in standins.items() if self._defines(old)})
+        is_final = not (takeovers or aside or identities)  # one pass over the nodes then does it all
+        graph = self._assembled({old: new for old, new in standins.items() if is_final or self._defines(old)})
         if aside:
             graph = updated(renamed(graph, {}, {graph.id: aside}), outputs=graph.outputs)
         lost = {name for node in self._removed for name in writes(node) if not self._defines(name)}
@@ -294,15 +294,13 @@ class Draft:
         """The graph with its new nodes and weights, and with its old readers pointed at the stand-ins."""
         graph = self.site.graph
         readers = {node for old in repointed for node in self.site.index.readers.get(old, ())}
-        if self._added or self._removed or readers:
-            old, nodes, done = list(graph.nodes), list[Node](), 0
-            for node in readers - self._removed:
-                old[self._positions[node.id]] = _reading(node, repointed)
-            for node, at in sorted(self._added.items(), key=lambda pair: pair[1]):
-                nodes += (*old[done:at], node)
-                done = at
-            nodes += old[done:]
-            graph = updated(graph, nodes=tuple(itertools.filterfalse(self._removed.__contains__, nodes)))
+        swaps: dict[Node, Node | None] = {it: _reading(it, repointed) for it in readers - self._removed}
+        swaps |= {it: None for it in self._removed if self.site.index.nodes.get(it.id) is it}
+        before: dict[int, list[Node]] = {}
+        for node, at in self._added.items():
+            if node not in self._removed:
+                before.setdefault(at, []).append(node)
+        graph = spliced(graph, swaps, before)
         dense = [each for each in self._weights.values() if isinstance(each, Tensor)]
         return _extended(
             graph,

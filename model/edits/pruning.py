@@ -6,7 +6,7 @@ from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.graph.calls import reachable, training_graphs
 from onnxgraft.model.graph.codec import find_all, kept, updated
 from onnxgraft.model.graph.constants import find_constant
-from onnxgraft.model.graph.index import reads
+from onnxgraft.model.graph.index import reads, spliced
 from onnxgraft.model.graph.names import kept_even_unread, pinned_names, undescribed
 from onnxgraft.model.graph.records import FunctionKey, Model, Node, domain_key
 from onnxgraft.model.graph.sites import Site
@@ -24,10 +24,8 @@ def without_unread_constants(site: Site, candidates: Iterable[str]) -> Model:
     model = site.model
     if unread:
         graph = undescribed(site.graph, unread)
-        constants = {node for name in unread for node in index.producers.get(name, ())}
         graph = updated(
-            graph,
-            nodes=kept(graph.nodes, lambda node: node not in constants) if constants else graph.nodes,
+            spliced(graph, {node: None for name in unread for node in index.producers.get(name, ())}),
             inputs=kept(graph.inputs, lambda each: each.name not in unread),
             initializers=kept(graph.initializers, lambda each: each.name not in unread),
             sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name not in unread),

@@ -6,31 +6,32 @@ nothing that uses an index has to think about nesting.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress, count, filterfalse
-from operator import attrgetter, is_not
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary, ref
 
+from onnxgraft.model.graph.changes import Change, Nodes, Positions, by_id, change_between
 from onnxgraft.model.graph.records import Graph, Node, ValueInfo, Weight
 from onnxgraft.model.graph.types import Type
 
-Nodes = tuple[Node, ...]
 NodesByValue = dict[str, Nodes]
 
 G = TypeVar("G", bound=Graph)
 
-_KEPT = 4  # versions; the window asks about the old one while an edit makes the new
+_KEPT = 3  # versions that stay indexed when nothing else holds them
+_ANCESTORS, _SMALL = 12, 500  # versions, and nodes: how far back an index knows what has changed
 _MADE_FROM = {
     "inputs": ("inputs",),
     "outputs": ("outputs",),
     "weights": ("initializers", "sparse_initializers"),
     "declared": ("inputs", "outputs", "value_info"),
+    "described": ("value_info",),
     "free": ("nodes", "inputs", "outputs", "initializers", "sparse_initializers"),
-    **dict.fromkeys(("nodes", "positions", "named", "holders", "is_sorted"), ("nodes",)),
+    **dict.fromkeys(("nodes", "positions", "named", "holders", "gradients", "is_sorted"), ("nodes",)),
 }
-_by_id = attrgetter("id")
+_living: WeakValueDictionary[int, Index] = WeakValueDictionary()  # by `id` of the graph, which each holds
 
 
 def index_of(graph: Graph) -> Index:
@@ -38,22 +39,43 @@ def index_of(graph: Graph) -> Index:
     recent: tuple[Index, ...] = graph.id.indexes
     if recent and recent[0].graph is graph:
         return recent[0]
-    index = next((it for it in recent if it.graph is graph), None) or Index(
-        graph, recent[0] if recent else None
-    )
-    graph.id.indexes = (index, *(it for it in recent if it is not index))[:_KEPT]
+    return _remembered(_living.get(id(graph)) or Index(graph, recent[0] if recent else None))
+
+
+def _remembered(index: Index) -> Index:
+    graph = index.graph
+    _living[id(graph)] = index
+    graph.id.indexes = (index, *(it for it in graph.id.indexes if it is not index))[:_KEPT]
     return index
+
+
+def spliced(graph: G, swaps: Mapping[Node, Node | None], before: Mapping[int, Sequence[Node]] = {}) -> G:
+    """The graph with nodes swapped or taken away, and with new ones `before` the given positions."""
+    index, old = index_of(graph), graph.nodes
+    swapped = {index.positions[node.id]: later for node, later in swaps.items()}
+    if not swapped and not before:
+        return graph
+    nodes: list[Node] = []
+    places: dict[Node, int] = {}
+    done = 0
+    for at in sorted({*swapped, *before}):
+        nodes += old[done:at]
+        for node in filter(None, (*before.get(at, ()), swapped.get(at))):
+            places[node] = len(nodes)
+            nodes.append(node)
+        done = at + (at in swapped)
+    nodes += old[done:]
+    changed = replace(graph, nodes=tuple(nodes))
+    if len(swaps) + len(places) <= _SMALL < len(old):  # now, while nobody has to search for what changed
+        change = Change(set(swaps), []).then(Change(set(), list(places)))
+        _remembered(Index(changed, index, change, {node.id: at for node, at in places.items()}))
+    return changed
 
 
 def with_nodes(graph: G, nodes: Iterable[Node]) -> G:
     """The graph with later versions of some of its nodes: the very same graph if none has changed."""
     index = index_of(graph)
-    if not (changed := [node for node in nodes if index.nodes[node.id] is not node]):
-        return graph
-    listed = list(graph.nodes)
-    for node in changed:
-        listed[index.positions[node.id]] = node
-    return replace(graph, nodes=tuple(listed))
+    return spliced(graph, {old: node for node in nodes if (old := index.nodes[node.id]) is not node})
 
 
 def captures(node: Node) -> tuple[str, ...]:
@@ -74,33 +96,63 @@ def writes(node: Node) -> Iterable[str]:
     return filter(None, node.outputs)
 
 
+def is_gradient(node: Node) -> bool:
+    """It is the one operator whose attributes name values."""
+    return node.op_type == "Gradient" and node.domain == "ai.onnx.preview.training"
+
+
+def _has_bodies(node: Node) -> bool:
+    return bool(node.attributes) and any(node.bodies())
+
+
+def _name(node: Node) -> Iterable[str]:
+    return (node.name,) if node.name else ()
+
+
 class Index:
     """Read-only. Nodes are listed by id, so that a patched index equals one built afresh."""
 
     producers: NodesByValue
     readers: NodesByValue
 
-    def __init__(self, graph: Graph, earlier: Index | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        earlier: Index | None = None,
+        change: Change | None = None,
+        places: Mapping[int, int] = {},
+    ) -> None:
+        """The `change` since the earlier version and the `places` of its new nodes, if they are known."""
         self.graph = graph
-        old, new = _differing(earlier.graph.nodes if earlier else (), graph.nodes)
-        gone, added = _changes(old, new)
-        self.producers = _patched(earlier.producers if earlier else {}, gone, added, writes)
-        self.readers = _patched(earlier.readers if earlier else {}, gone, added, reads)
-        if earlier:
-            known = dict(vars(earlier))
-            for name, fields in _MADE_FROM.items():
-                if name in known and all(getattr(graph, it) is getattr(earlier.graph, it) for it in fields):
-                    vars(self)[name] = known[name]
-            if (gone or added) and len(gone) + len(added) <= max(8, len(graph.nodes) // 4):
-                self._take_over(earlier, known, old, new)
+        change = change or change_between(earlier.graph.nodes if earlier else (), graph.nodes)
+        self.producers = _patched(earlier.producers if earlier else {}, change, writes)
+        self.readers = _patched(earlier.readers if earlier else {}, change, reads)
+        self.positions: Positions = Positions(graph.nodes, earlier.positions if earlier else None, places)
+        self._since: list[tuple[ref[Index], Change]] = []
+        if not earlier:
+            return
+        if change.size <= _SMALL:
+            older = [(it, before.then(change)) for it, before in earlier._since if it()]
+            self._since = [(ref(earlier), change), *older][:_ANCESTORS]
+        known = dict(vars(earlier))
+        for name, fields in _MADE_FROM.items():
+            if name in known and all(getattr(graph, it) is getattr(earlier.graph, it) for it in fields):
+                vars(self)[name] = known[name]
+        if change.size <= max(8, len(graph.nodes) // 4):
+            self._take_over(earlier, {name: known[name] for name in known.keys() - vars(self)}, change)
 
-    def changes_since(self, earlier: Index | None) -> tuple[set[Node], list[Node]]:
-        """The nodes that have gone, and those that have come. A changed node is in both."""
-        return _changes(*_differing(earlier.graph.nodes if earlier else (), self.graph.nodes))
+    def relatives(self) -> Iterator[Index]:
+        """The indexes of other versions that are still at hand, the closest first."""
+        yield from filter(None, (index() for index, _ in self._since))
+        yield from self.graph.id.indexes
+
+    def changes_since(self, earlier: Index | None) -> Change:
+        known = next((change for index, change in self._since if earlier and index() is earlier), None)
+        return known or change_between(earlier.graph.nodes if earlier else (), self.graph.nodes)
 
     def names_touched_since(self, earlier: Index) -> set[str]:
         """The values that may be made, read or declared differently."""
-        gone, added = self.changes_since(earlier)
+        gone, added, _ = self.changes_since(earlier)
         names = {name for node in (*gone, *added) for name in (*reads(node), *writes(node))}
         for now, then in (
             (self.inputs, earlier.inputs),
@@ -108,30 +160,30 @@ class Index:
             (self.weights, earlier.weights),
         ):
             if now is not then:
-                names.update(name for name, _ in now.items() ^ then.items())
+                names.update(name for name, it in now.items() if then.get(name) is not it)
+                names.update(then.keys() - now.keys())
         return names
 
-    def _take_over(self, earlier: Index, known: dict[str, Any], old: Nodes, new: Nodes) -> None:
-        """Fill in the cached properties that `earlier` has, given the stretch of nodes that differs."""
-        own, (gone, added) = vars(self), _changes(old, new)
-        if "positions" in known and list(map(_by_id, old)) == list(map(_by_id, new)):
-            own["positions"] = known["positions"]
+    def _take_over(self, earlier: Index, known: dict[str, Any], change: Change) -> None:
+        """Fill in the cached properties that `earlier` has and that the change has outdated."""
+        own, (gone, added, keeps_order) = vars(self), change
         if "nodes" in known:
             own["nodes"] = nodes = known["nodes"].copy()
             for node in gone:
                 del nodes[node.id]
             nodes.update((node.id, node) for node in added)
-        if "holders" in known:
-            holders = [it for it in known["holders"] if it not in gone] + [
-                it for it in added if any(it.bodies())
-            ]
-            own["holders"] = tuple(sorted(holders, key=lambda node: self.positions[node.id]))
+        if "named" in known:
+            own["named"] = _patched(known["named"], change, _name)
+        for name, passes in (("holders", _has_bodies), ("gradients", is_gradient)):
+            if name in known:
+                found = [it for it in known[name] if it not in gone] + list(filter(passes, added))
+                own[name] = tuple(sorted(found, key=lambda node: self.positions[node.id]))
         if "free" in known:
             names = self.names_touched_since(earlier).union(known["free"])
             own["free"] = tuple(
                 sorted(it for it in names if it and self.is_read(it) and not self.defines(it))
             )
-        if known.get("is_sorted") and _without(old, gone) == _without(new, set(added)):
+        if known.get("is_sorted") and keeps_order:
             own["is_sorted"] = all(map(self._is_in_place, added))
 
     def _is_in_place(self, node: Node) -> bool:
@@ -175,22 +227,21 @@ class Index:
         return {node.id: node for node in self.graph.nodes}
 
     @cached_property
-    def positions(self) -> dict[int, int]:
-        """Each node's place in the graph, by id."""
-        return dict(zip(map(_by_id, self.graph.nodes), count()))
+    def described(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.graph.value_info)
 
     @cached_property
-    def named(self) -> dict[str, list[Node]]:
-        named: dict[str, list[Node]] = {}
-        for node in self.graph.nodes:
-            if node.name:
-                named.setdefault(node.name, []).append(node)
-        return named
+    def named(self) -> NodesByValue:
+        return _built(sorted(self.graph.nodes, key=by_id), _name)
 
     @cached_property
-    def holders(self) -> tuple[Node, ...]:
+    def holders(self) -> Nodes:
         """The nodes that hold bodies."""
-        return tuple(node for node in self.graph.nodes if node.attributes and any(node.bodies()))
+        return tuple(filter(_has_bodies, self.graph.nodes))
+
+    @cached_property
+    def gradients(self) -> Nodes:
+        return tuple(filter(is_gradient, self.graph.nodes))
 
     @cached_property
     def free(self) -> tuple[str, ...]:
@@ -204,26 +255,12 @@ class Index:
     def is_read(self, name: str) -> bool:
         return name in self.readers or name in self.outputs
 
+    def mentions(self, name: str) -> bool:
+        """Whether a value or a node has this name here."""
+        return self.defines(name) or self.is_read(name) or name in self.named or name in self.described
+
     def defined(self) -> Iterable[str]:
         return dict.fromkeys(filter(None, (*self.inputs, *self.weights, *self.producers)))
-
-
-def _differing(old: Nodes, new: Nodes) -> tuple[Nodes, Nodes]:
-    """The two without the start and the end that they share."""
-    if old is new:
-        return (), ()
-    most = min(len(old), len(new))
-    start = next(compress(count(), map(is_not, old, new)), most)
-    end = min(most - start, next(compress(count(), map(is_not, reversed(old), reversed(new))), most))
-    return old[start : len(old) - end], new[start : len(new) - end]
-
-
-def _changes(old: Nodes, new: Nodes) -> tuple[set[Node], list[Node]]:
-    return set(old).difference(new), sorted(_without(new, set(old)), key=_by_id)
-
-
-def _without(nodes: Nodes, others: set[Node]) -> Nodes:
-    return tuple(filterfalse(others.__contains__, nodes)) if others else nodes
 
 
 def _built(nodes: list[Node], names: Callable[[Node], Iterable[str]]) -> NodesByValue:
@@ -241,10 +278,9 @@ def _built(nodes: list[Node], names: Callable[[Node], Iterable[str]]) -> NodesBy
     return table
 
 
-def _patched(
-    table: NodesByValue, gone: set[Node], added: list[Node], names: Callable[[Node], Iterable[str]]
-) -> NodesByValue:
-    if not gone and not added:
+def _patched(table: NodesByValue, change: Change, names: Callable[[Node], Iterable[str]]) -> NodesByValue:
+    gone, added, _ = change
+    if not change.size:
         return table
     if not table:
         return _built(added, names)
@@ -255,7 +291,7 @@ def _patched(
     table = table.copy()
     for name, nodes in touched.items():
         if name in table:
-            nodes = sorted([node for node in table.pop(name) if node not in gone] + nodes, key=_by_id)
+            nodes = sorted([node for node in table.pop(name) if node not in gone] + nodes, key=by_id)
         if nodes:
             table[name] = tuple(nodes)
     return table

@@ -89,7 +89,7 @@ def find_functions(model: Model, name: str) -> list[Function]:
 
 
 def _called(site: Site, name: str) -> list[Node]:
-    return site.index.named.get(name) or list(dict.fromkeys(site.index.producers.get(name, ())))
+    return list(dict.fromkeys(site.index.named.get(name) or site.index.producers.get(name, ())))
 
 
 def _referenced(site: Site, ref: NodeRef) -> Node:
@@ -99,7 +99,7 @@ def _referenced(site: Site, ref: NodeRef) -> Node:
         if not nodes:
             raise unknown("node that makes", ref.output, index.producers)
     elif ref.name:
-        nodes = index.named.get(ref.name, [])
+        nodes = list(index.named.get(ref.name, ()))
         if not nodes:
             raise unknown("node", ref.name, index.named)
     else:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from onnxgraft.model.graph.codec import find_all, kept, mapped, updated
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.index import index_of, with_nodes
+from onnxgraft.model.graph.index import index_of, is_gradient, with_nodes
 from onnxgraft.model.graph.records import (
     Annotation,
     Attribute,
@@ -51,9 +51,7 @@ def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
     affected = {
         node for name in names for table in (index.producers, index.readers) for node in table.get(name, ())
     }
-    affected.update(
-        index.holders, [node for node in graph.nodes if node.op_type == "Gradient"] if names else ()
-    )
+    affected.update(index.holders, index.gradients if names else ())
     if not names and not affected:
         return graph
 
@@ -73,14 +71,14 @@ def renamed(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) -> G:
         sparse_initializers=mapped(
             graph.sparse_initializers, lambda each: updated(each, values=each.values and named(each.values))
         ),
-        value_info=mapped(graph.value_info, named),
+        value_info=graph.value_info if index.described.isdisjoint(names) else mapped(graph.value_info, named),
         annotations=mapped(graph.annotations, annotation),
     )
 
 
 def renamed_node(node: Node, names: Renames, plans: Mapping[GraphId, Renames]) -> Node:
     node = node.with_bodies(lambda body: renamed(body, names, plans))
-    if node.op_type == "Gradient" and node.domain == "ai.onnx.preview.training":
+    if is_gradient(node):
         node = updated(node, attributes=mapped(node.attributes, lambda each: _renamed_text(each, names)))
 
     def device(each: DeviceConfiguration) -> DeviceConfiguration:
@@ -99,7 +97,6 @@ def _named(record: Named, names: Renames) -> Named:
 
 
 def _renamed_text(attribute: Attribute, names: Renames) -> Attribute:
-    """Gradient is the one operator whose attributes name values."""
     texts = {_encoded(old): _encoded(new) for old, new in names.items()}
     strings = mapped(attribute.strings, lambda text: texts.get(text, text))
     return updated(attribute, s=attribute.s and texts.get(attribute.s, attribute.s), strings=strings)
@@ -135,9 +132,13 @@ def undescribed(graph: G, names: Collection[str]) -> G:
     def body(body: Graph) -> Graph:
         return undescribed(body, {name for name in names if not index_of(body).defines(name)})
 
+    index = index_of(graph)
+    is_described = not index.described.isdisjoint(names)
     return updated(
-        with_nodes(graph, [node.with_bodies(body) for node in index_of(graph).holders]),
-        value_info=kept(graph.value_info, lambda each: each.name not in names),
+        with_nodes(graph, [node.with_bodies(body) for node in index.holders]),
+        value_info=kept(graph.value_info, lambda it: it.name not in names)
+        if is_described
+        else graph.value_info,
         annotations=kept(graph.annotations, lambda each: each.name not in names),
     )
 
@@ -173,27 +174,29 @@ class FreshNames:
     def __init__(self, model: Model) -> None:
         self._taken = set(training_names(model))
         self._counts: dict[str, int] = {}
-        for site in all_sites(model):
-            index = site.index
-            self._taken.update(index.defined(), index.free, index.named)
-            self._taken.update(each.name for each in site.graph.value_info)
+        # Nearly all of a model is usually in one graph. That one is asked, not copied.
+        *others, self._largest = sorted(
+            (it.index for it in all_sites(model)), key=lambda it: len(it.graph.nodes)
+        )
+        for index in others:
+            self._taken.update(index.defined(), index.free, index.named, index.described)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._taken
+        return name in self._taken or self._largest.mentions(name)
 
     def reserve(self, names: Iterable[str]) -> None:
         self._taken.update(names)
 
     def like(self, wanted: str) -> str:
         """The name itself if it is free, else with a counter."""
-        if not wanted or wanted in self._taken:
+        if not wanted or wanted in self:
             return self.numbered(wanted)
         self._taken.add(wanted)
         return wanted
 
     def numbered(self, stem: str) -> str:
         count = self._counts.get(stem, 0) + 1
-        while f"{stem}_{count}" in self._taken:
+        while f"{stem}_{count}" in self:
             count += 1
         self._counts[stem] = count
         return self.like(f"{stem}_{count}")

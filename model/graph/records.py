@@ -206,12 +206,13 @@ class Annotation(Record):
 
 
 class GraphId:
-    """The identity that all versions of one graph share. It carries the latest few indexes."""
+    """The identity that all versions of one graph share. It carries what was last worked out about them."""
 
-    __slots__ = ("indexes",)
+    __slots__ = ("indexes", "inferred")
 
     def __init__(self) -> None:
         self.indexes: tuple[Any, ...] = ()
+        self.inferred: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -2,33 +2,41 @@
 
 from dataclasses import replace
 
-from onnxgraft.model.analysis.types.shapes import Prepared, inferred_lately
+from onnxgraft.model.analysis.types.shapes import Inferred, Prepared, inferred_lately
 from onnxgraft.model.graph.constants import constant_node, find_constant
+from onnxgraft.model.graph.index import Index
 from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, main_site
 from onnxgraft.model.graph.types import Type, element
 
 _MOST_NODES, _MOST_INFERRED = 200, 3
-_DECLARATIONS = ("inputs", "initializers", "sparse_initializers")
 
 
 def keeps_types(before: Model, after: Model) -> bool:
-    """True only if that is certain. Inference follows the contents of integers, so only floats may differ."""
-    old, new, known = main_site(before), main_site(after), inferred_lately(before)
-    if not known or before.functions is not after.functions or before.opsets is not after.opsets:
+    """True only if that is certain: both have the types of one version that was inferred.
+
+    That need not be `before`, so a run of small edits does not wait for a huge model's inference.
+    """
+    return any(_has_types(after, it) and _has_types(before, it) for it in inferred_lately(before))
+
+
+def _has_types(model: Model, known: Inferred) -> bool:
+    """Inference follows the contents of integers, so only floats may differ."""
+    old, new = main_site(known.model), main_site(model)
+    if model is known.model:
+        return True
+    if model.functions is not old.model.functions or model.opsets is not old.model.opsets:
         return False
-    if old.graph.id is not new.graph.id or any(
-        getattr(old.graph, it) is not getattr(new.graph, it) for it in _DECLARATIONS
-    ):
+    if old.graph.id is not new.graph.id or not _has_same_sources(old.index, new.index):
         return False
-    _, added = new.index.changes_since(old.index)
+    added = new.index.changes_since(old.index).added
     if len(added) > _MOST_NODES or not new.index.is_sorted:
         return False
     made: dict[str, Type | None] = {}
 
     def was(name: str) -> Type | None:
         given = old.index.inputs.get(name) or find_constant(old, name)
-        return given.type if given else known.inferred.get(old.graph.id, {}).get(name)
+        return given.type if given else known.types.inferred.get(old.graph.id, {}).get(name)
 
     def now(name: str) -> Type | None:
         return made[name] if name in made else was(name)
@@ -60,6 +68,16 @@ def keeps_types(before: Model, after: Model) -> bool:
         is_alike(name, name) and _is_float(type_)
         for name, type_ in made.items()
         if name in new.index.declared or not changed.issuperset(new.index.readers.get(name, ()))
+    )
+
+
+def _has_same_sources(old: Index, new: Index) -> bool:
+    """Whether inputs and weights are as they were, but for weights that went with their readers."""
+    if old.graph.inputs is not new.graph.inputs:
+        return False
+    return old.weights is new.weights or (
+        new.weights.items() <= old.weights.items()
+        and not any(map(new.mentions, old.weights.keys() - new.weights.keys()))
     )
 
 

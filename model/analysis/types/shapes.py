@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TypeVar, cast
-from weakref import WeakKeyDictionary
+from typing import NamedTuple, TypeVar, cast
 
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
@@ -24,6 +23,7 @@ from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
 T = TypeVar("T")
 _MAX_SYMBOLIC_BYTES = 8 << 20  # of skeleton; past this, the second opinion takes too long to be of use
 _SYMBOLIC_TIME_LIMIT = 20.0  # seconds
+_KEPT = 2  # inferred versions
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,10 @@ class Types:
         return merged(inferred, declared)
 
 
-_latest: WeakKeyDictionary[Index, tuple[object, object, Types]] = WeakKeyDictionary()
+class Inferred(NamedTuple):
+    model: Model
+    held: Index  # so that it stays at hand
+    types: Types
 
 
 def merged(first: Type | None, second: Type | None) -> Type | None:
@@ -103,10 +106,9 @@ def _asked(function: Callable[..., object], arguments: tuple[Hashable, ...], tim
     return children.call(function, *arguments, time_limit=time_limit)
 
 
-def inferred_lately(model: Model) -> Types | None:
-    """What `Prepared.infer` gave for this model, if that is still at hand."""
-    functions, opsets, types = _latest.get(index_of(model.graph), (None, None, None))
-    return types if functions is model.functions and opsets is model.opsets else None
+def inferred_lately(model: Model) -> tuple[Inferred, ...]:
+    """What `Prepared.infer` last gave for versions of this model, the newest first."""
+    return model.graph.id.inferred
 
 
 class Prepared:
@@ -159,7 +161,9 @@ class Prepared:
             types = self.decoded(self.ask(inference.infer))
         except children.ChildError as error:
             return Types(failure=str(error))
-        _latest[index_of(self.model.graph)] = self.model.functions, self.model.opsets, types
+        graph = self.model.graph
+        others = (each for each in inferred_lately(self.model) if each.model is not self.model)
+        graph.id.inferred = (Inferred(self.model, index_of(graph), types), *others)[:_KEPT]
         return types
 
     def refine(self, types: Types, *, sizes: bool = False) -> Types:

@@ -10,7 +10,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, with_nodes
 from onnxgraft.model.graph.lookup import find_node, find_value
 from onnxgraft.model.graph.names import rename_values, training_names, undescribed
-from onnxgraft.model.graph.records import Graph, GraphId, Model
+from onnxgraft.model.graph.records import Graph, GraphId, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, with_graphs
 from onnxgraft.model.graph.words import counted
@@ -44,17 +44,17 @@ class Rename(Edit):
 
     def _node_names(self, model: Model) -> dict[int, str]:
         names: dict[int, str] = {}
-        found = []
+        found: dict[Node, Site] = {}
         for wanted, new in self.nodes.items():
             site, node = find_node(model, wanted, self.scope)
             if names.setdefault(node.id, new) != new:
                 raise EditError(f"Cannot give {node} two names, {names[node.id]!r} and {new!r}.")
-            found.append((site, node))
-        taken = {site.graph: site for site, _ in found}
-        uses = {graph: Counter(names.get(node.id, node.name) for node in graph.nodes) for graph in taken}
-        for site, node in found:
+            found[node] = site
+        given = Counter((site.graph, names[node.id]) for node, site in found.items())
+        for node, site in found.items():
             new = names[node.id]
-            if new and new != node.name and uses[site.graph][new] > 1:
+            is_kept = any(it.id not in names for it in site.index.named.get(new, ()))
+            if new and new != node.name and (is_kept or given[site.graph, new] > 1):
                 raise EditError(f"Cannot rename {node} to {new!r}: another node{site.where} has that name.")
         return names
 

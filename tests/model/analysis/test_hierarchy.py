@@ -58,5 +58,36 @@ def test_the_tree_and_the_index_after_edits_equal_those_built_afresh():
             continue
         assert tree(model.graph) == tree(parse(saved(model)).graph)
         patched, fresh = main_site(model).index, Index(model.graph)
-        for name in ("nodes", "positions", "holders", "free", "is_sorted"):
+        assert [patched.positions[node.id] for node in model.graph.nodes[::-1]][::-1] == list(
+            range(len(fresh.nodes))
+        )
+        for name in ("nodes", "named", "holders", "free", "is_sorted"):
+            assert getattr(patched, name) == getattr(fresh, name)
+
+
+def test_a_large_graph_s_index_follows_edits_without_searching_and_stays_right():
+    chance = random.Random(0)
+    text = "".join(f"[n{at}] v{at + 1} = Relu(v{at})\n" for at in range(700))
+    versions = [main_site(parse(f"g (float[2] v0) => (float[2] v700) {{ {text} }}"))]
+    held = [versions[0].index]
+    for step in range(60):
+        site = chance.choice(versions[-2:])
+        nodes = chance.sample(site.graph.nodes[:-1], chance.choice([1, 1, 3, 40]) if step < 25 else 1)
+        edits = (
+            Delete(list(map(site.reference, nodes)), reconnect=True),
+            AddNode("Neg", nodes[0].outputs),
+            Rename(values={it.outputs[0]: f"w{step}_{it.id}" for it in nodes}),
+        )
+        versions.append(main_site(chance.choice(edits).apply(site.model)))
+        patched, now, earlier = versions[-1].index, versions[-1].graph.nodes, chance.choice(held[-6:])
+        held.append(patched)
+        for at in chance.sample(range(len(now)), 5):
+            assert patched.positions[now[at].id] == at
+        gone, added, _ = patched.changes_since(earlier)
+        assert (gone, set(added)) == (
+            set(earlier.graph.nodes) - set(now),
+            set(now) - set(earlier.graph.nodes),
+        )
+        fresh = Index(patched.graph)
+        for name in ("producers", "readers", "nodes", "named", "free", "is_sorted"):
             assert getattr(patched, name) == getattr(fresh, name)

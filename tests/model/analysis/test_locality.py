@@ -2,7 +2,7 @@ import random
 
 from onnxgraft.model import AddNode, ChangeOperator, Connect, Delete, EditError, SetAttributes
 from onnxgraft.model.analysis.types.locality import keeps_types
-from onnxgraft.model.analysis.types.shapes import infer_types, stale_declarations
+from onnxgraft.model.analysis.types.shapes import infer_types, inferred_lately, stale_declarations
 from support.models import parse
 
 TEXT = """g (float[2, 3] x, float[6] z) => (float[3, 2] y, float[2, 3] w) <int64[2] other = {6, 1}> {
@@ -31,3 +31,14 @@ def test_a_small_edit_is_judged_by_its_own_nodes_and_never_leaves_a_stale_type()
         verdicts.add(keeps_types(model, after))
         assert not list(stale_declarations(after, infer_types(after, thorough=False)))
     assert verdicts == {True, False}
+
+
+def test_a_run_of_small_edits_is_judged_against_the_last_inference():
+    first = parse(TEXT)
+    infer_types(first, thorough=False)
+    second = AddNode("Neg", ["h"], splice=True).apply(first)
+    third = AddNode("Abs", ["m"], splice=True).apply(second)
+    assert [each.model for each in inferred_lately(third)] == [first]
+    assert keeps_types(second, third)
+    turned = AddNode("Transpose", ["w"], splice=True).apply(third)
+    assert str(turned.graph.outputs[1].type) == "float32[3 × 2]"
