@@ -57,6 +57,11 @@ class Text(QLabel):
             self.setMinimumWidth(40)
         self.setText(text)
 
+    def set_role(self, role: str) -> None:
+        if role != self.property("role"):
+            self.setProperty("role", role)
+            self.style().polish(self)
+
     def setText(self, text: str) -> None:
         text = text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
         # Qt wraps only between words, and names can be longer than a panel is wide.

@@ -16,7 +16,10 @@ from onnxgraft.model import Edit
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
-_PLOTS = "onnxgraft.gui.tensors.plots"
+_PLOTTING = [
+    f"onnxgraft.gui.{name}"
+    for name in ("tensors.page", "running.profile", "running.values", "running.verdict")
+]
 MENUS = ("File", "Edit", "Select", "View", "Graph", "Interface", "Model", "Run", "Help")
 
 
@@ -56,10 +59,10 @@ def with_plots(run: Callable[[Tab], object]) -> Callable[[Window], object]:
         def loaded(_: object) -> None:
             run(tab)
 
-        if _PLOTS in sys.modules:
+        if _PLOTTING[-1] in sys.modules:
             run(tab)
         else:
-            tab.document.run("Loading", lambda: import_module(_PLOTS), loaded, tab.banner.say)
+            tab.document.run("Loading", lambda: list(map(import_module, _PLOTTING)), loaded, tab.banner.say)
 
     return on_tab(start)
 

@@ -8,9 +8,11 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import Form
-from onnxgraft.gui.panels.later import Later
+from onnxgraft.gui.panels.later import PATIENCE, Later
 from onnxgraft.gui.panels.pages import graphs, nodes, values
 from onnxgraft.model.analysis.operators import schemas
+
+_FIRST_PATIENCE = 1500  # milliseconds
 
 
 class Inspector(QScrollArea):
@@ -36,7 +38,8 @@ class Inspector(QScrollArea):
         return self._fetching is not None or self.later.isActive()
 
     def _follow(self) -> None:
-        self.later.request()
+        # The first page makes its widgets, which takes three times as long beside a running layout.
+        self.later.request(_FIRST_PATIENCE if self.isVisible() and not self.form.controls else PATIENCE)
         if self.isAncestorOf(self.window().focusWidget()):  # the next key must find the page up to date
             self.later.finish()
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, QTimer
 
-_PATIENCE = 120  # milliseconds
+PATIENCE = 120  # milliseconds
 
 
 class Later(QTimer):
@@ -15,9 +15,9 @@ class Later(QTimer):
         self._work = work
         self.timeout.connect(work)
 
-    def request(self) -> None:
+    def request(self, patience: int = PATIENCE) -> None:
         if not self.isActive():
-            self.start(_PATIENCE)
+            self.start(patience)
 
     def hurry(self) -> None:
         """After the events that are waiting: this can be called while painting."""

@@ -119,8 +119,7 @@ class Page(QWidget):
         self.headline.setText(text)
         self.detail.setText(detail)
         self.detail.setVisible(bool(detail))
-        self.headline.setProperty("role", role)
-        self.headline.style().polish(self.headline)
+        self.headline.set_role(role)
 
     def go_to(self, node: Node | None) -> None:
         for site in all_sites(self.document.model) if node else ():

@@ -88,11 +88,11 @@ class _Table(QAbstractTableModel):
 
 class _Bars(Plot):
     def __init__(self) -> None:
-        super().__init__("Share by operator")
+        super().__init__("Share by operator", "left")
         self.bars: list[tuple[str, float, str]] = []  # a name, a share and a caption
-        self.setMouseEnabled(False, False)
-        self.hideAxis("bottom")
-        self.invertY()
+        self.box.invertY()
+        self.axis.linkToView(self.box)
+        self.axis.setWidth(110)
         self.restyle()
 
     def show_bars(self, bars: list[tuple[str, float, str]]) -> None:
@@ -101,23 +101,21 @@ class _Bars(Plot):
 
     def restyle(self) -> None:
         super().restyle()
-        self.getPlotItem().clear()
+        self.box.clear()
         colours, shares = theme.current(), [share for _, share, _ in self.bars]
         places = list(range(len(shares)))
-        self.addItem(
+        self.box.addItem(
             pg.BarGraphItem(
                 x0=0, y=places, width=shares, height=0.6, brush=colours.accent, pen=pg.mkPen(None)
             )
         )
         for at, (_, share, caption) in enumerate(self.bars):
-            self.addItem(label := pg.TextItem(caption, colours.muted, anchor=(0, 0.5)))
+            self.box.addItem(label := pg.TextItem(caption, colours.muted, anchor=(0, 0.5)))
             label.setFont(theme.font(11))
             label.setPos(share, at)
-        axis = self.getAxis("left")
-        axis.setTicks([[(at, printable(name)[:18]) for at, (name, _, _) in enumerate(self.bars)]])
-        axis.setStyle(tickFont=theme.font(11), tickLength=0)
-        axis.setWidth(110)
-        self.setRange(xRange=(0, 2.2 * max(shares, default=1)), yRange=(-0.6, _BARS - 0.4), padding=0)
+        self.axis.setTicks([[(at, printable(name)[:18]) for at, (name, _, _) in enumerate(self.bars)]])
+        self.axis.setStyle(tickFont=theme.font(11), tickLength=0)
+        self.box.setRange(xRange=(0, 2.2 * max(shares, default=1)), yRange=(-0.6, _BARS - 0.4), padding=0)
 
 
 class ProfilePage(Page):
@@ -135,9 +133,6 @@ class ProfilePage(Page):
         self.rows, self.table = _Table(), QTreeView(rootIsDecorated=False, uniformRowHeights=True)
         self.table.setModel(self.rows)
         self.table.setSortingEnabled(True)
-        self.table.setStyleSheet(
-            "QHeaderView::section { padding-right: 16px; } ::item { padding-right: 12px; }"
-        )
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.table.header().setStretchLastSection(False)
         self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)

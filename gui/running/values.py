@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QSplitter
+from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QSplitter, QStackedWidget
 
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.running.page import Page
@@ -58,10 +58,9 @@ class RunPage(Page):
         super().__init__(tab)
         self.rows: list[Row] = []
         self._again: Callable[[], None] = self.run
-        self.list, self.view = QListWidget(), ArrayView()
+        self.list, self._view_place = QListWidget(), QStackedWidget()
         self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.list.setStyleSheet("QListView { margin: 0 6px; }")
         self.list.currentItemChanged.connect(lambda: self._look())
         self.list.itemActivated.connect(lambda: self._reveal())
         self._saves = Link("Save .npy…", self._save), Link("Save all…", lambda: self._save(everything=True))
@@ -69,11 +68,17 @@ class RunPage(Page):
             self.links.addWidget(link)
         splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
         splitter.addWidget(self.list)
-        splitter.addWidget(self.view)
+        splitter.addWidget(self._view_place)
         splitter.setSizes([230, 700])
         self.column.addWidget(splitter, 1)
         self.clear()
         self.say("Nothing has been run yet.", "muted")
+
+    @cached_property
+    def view(self) -> ArrayView:
+        """Made only once there is something to show, so that the page opens sooner."""
+        self._view_place.addWidget(view := ArrayView())
+        return view
 
     def again(self) -> None:
         self._again()
@@ -148,7 +153,7 @@ class RunPage(Page):
             item = QListWidgetItem(f"{printable(row.name)}\n{row.role} · {described(row.array)}", self.list)
             item.setToolTip(tooltip(row.name, described(row.array)))
         self.list.setCurrentRow(0)
-        for widget in (self.view, *self._saves):
+        for widget in (self._view_place, *self._saves):
             widget.setVisible(bool(rows))
 
     @property

@@ -42,7 +42,6 @@ class VerifyPage(Page):
         self.list = table(["Value", "", "Largest error", "Relative", "Cosine", ""], [180, 104, 100, 90, 90])
         self.list.itemClicked.connect(self._reveal)
         self.list.itemActivated.connect(self._reveal)
-        self.list.setStyleSheet("QTreeView { margin: 0 8px; }")
         self.column.addWidget(self.list, 1)
         self.clear()
 

@@ -16,22 +16,32 @@ from onnxgraft.model.files.arrays import Array
 
 _BAD = (255, 0, 255, 255)  # NaN and Inf, in a colour that no scale has
 _DRAWABLE = 1e150  # pyqtgraph squares its ranges
+_PLACES = {"left": (0, 0), "bottom": (1, 1), "right": (0, 4)}  # of the axis, as a row and a column
 
 
-class Plot(pg.PlotWidget):  # type: ignore[misc]
-    """A plot in the colours of the theme, which it follows."""
+class Plot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
+    """A box and one axis, in the colours of the theme, which it follows.
 
-    def __init__(self, name: str) -> None:
-        super().__init__(enableMenu=False)
+    A PlotItem would take 40 ms to make three more axes and the widgets of a menu.
+    """
+
+    def __init__(self, name: str, side: str, *, zooms: bool = False) -> None:
+        super().__init__()
         self.setAccessibleName(name)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.hideButtons()
+        self.ci.setContentsMargins(0, 0, 0, 0)
+        self.ci.setSpacing(0)
+        self.box = pg.ViewBox(enableMenu=False, enableMouse=zooms)
+        self.axis = pg.AxisItem(side)
+        self.addItem(self.box, 0, 1)
+        self.addItem(self.axis, *_PLACES[side])
 
     def restyle(self) -> None:
         colours = theme.current()
         self.setBackground(colours.panel)
-        for side in ("left", "bottom", "top"):
-            _style_axis(self.getAxis(side))
+        self.axis.setPen(colours.border)
+        self.axis.setTextPen(colours.muted)
+        self.axis.setStyle(tickFont=theme.font(10), tickLength=3, maxTickLevel=0)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
@@ -39,20 +49,13 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             self.restyle()
 
 
-def _style_axis(axis: Any) -> None:
-    axis.setPen(theme.current().border)
-    axis.setTextPen(theme.current().muted)
-    axis.setStyle(tickFont=theme.font(10), tickLength=3, maxTickLevel=0)
-
-
 class Histogram(Plot):
     def __init__(self) -> None:
-        super().__init__("Histogram")
-        self.setMouseEnabled(False, False)
-        self.hideAxis("left")
+        super().__init__("Histogram", "bottom")
+        self.axis.linkToView(self.box)
         self.setToolTip("Bars are as high as the square root of their counts, so that rare values show.")
-        self.addItem(bars := pg.BarGraphItem(x0=[], width=1, height=[], pen=pg.mkPen(None)))
-        self.bars = bars
+        self.bars = pg.BarGraphItem(x0=[], width=1, height=[], pen=pg.mkPen(None))
+        self.box.addItem(self.bars)
         self.restyle()
 
     def restyle(self) -> None:
@@ -65,8 +68,8 @@ class Histogram(Plot):
         top = heights.max() or 1
         heights = np.where(heights, np.maximum(heights, top / 40), 0)
         self.bars.setOpts(x0=edges[:-1] + np.diff(edges) * 0.075, width=np.diff(edges) * 0.85, height=heights)
-        self.setXRange(edges[0], edges[-1], padding=max(0.06, (8 / len(heights) - 1) / 2))
-        self.setYRange(0, top * 1.05, padding=0)
+        self.box.setXRange(edges[0], edges[-1], padding=max(0.06, (8 / len(heights) - 1) / 2))
+        self.box.setYRange(0, top * 1.05, padding=0)
 
 
 class Heatmap(Plot):
@@ -76,29 +79,28 @@ class Heatmap(Plot):
     picked = Signal(int, int)
 
     def __init__(self) -> None:
-        super().__init__("Heatmap")
+        super().__init__("Heatmap", "right", zooms=True)
         self.drawing = Latest()
         self._sheet = Sheet(np.zeros(0), [None])
         self._levels = 0.0, 1.0
-        self.invertY()
-        self.getPlotItem().setContentsMargins(8, 6, 0, 6)
-        self.hideAxis("bottom")
-        self.hideAxis("left")
-        self.whole, self.detail = (pg.ImageItem(axisOrder="row-major") for _ in range(2))
-        self.addItem(self.whole)
-        self.addItem(self.detail)
-        self._scale = pg.ColorBarItem(width=8, interactive=False, colorMapMenu=False, pen=None)
-        self._scale.setImageItem([], insert_in=self.getPlotItem())
-        self._scale.axis.setWidth(44)
-        self.getViewBox().sigRangeChangedManually.connect(lambda: self._draw(self.detail))
-        self.getViewBox().sigResized.connect(lambda: self._draw(self.whole))
+        self.ci.setContentsMargins(8, 6, 0, 6)
+        self.box.invertY()
+        self.whole, self.detail, self._scale = (pg.ImageItem(axisOrder="row-major") for _ in range(3))
+        self.box.addItem(self.whole)
+        self.box.addItem(self.detail)
+        self.addItem(strip := pg.ViewBox(enableMenu=False, enableMouse=False, defaultPadding=0), 0, 3)
+        strip.addItem(self._scale)
+        strip.setFixedWidth(8)
+        self.ci.layout.setColumnFixedWidth(2, 6)
+        self.axis.setWidth(44)
+        self.box.sigRangeChangedManually.connect(lambda: self._draw(self.detail))
+        self.box.sigResized.connect(lambda: self._draw(self.whole))
         self.scene().sigMouseMoved.connect(lambda point: self._tell(self.pointed, point))
         self.scene().sigMouseClicked.connect(self._clicked)
         self.restyle()
 
     def restyle(self) -> None:
         super().restyle()
-        _style_axis(self._scale.axis)
         self._recolour()
 
     def show_sheet(self, sheet: Sheet, found: Statistics) -> None:
@@ -112,14 +114,14 @@ class Heatmap(Plot):
         self._levels = max(low, -_DRAWABLE), min(high, _DRAWABLE)
         if not is_alike:
             self.whole.clear()
-            self.setLimits(
+            self.box.setLimits(
                 xMin=0, xMax=sheet.columns or 1, yMin=0, yMax=sheet.rows or 1, minXRange=1, minYRange=1
             )
             self._fit()
         self._recolour()
 
     def _fit(self) -> None:
-        self.setRange(QRectF(0, 0, self._sheet.columns or 1, self._sheet.rows or 1), padding=0)
+        self.box.setRange(QRectF(0, 0, self._sheet.columns or 1, self._sheet.rows or 1), padding=0)
 
     def _recolour(self) -> None:
         colours, (low, high) = theme.current(), self._levels
@@ -128,26 +130,26 @@ class Heatmap(Plot):
             if low < 0 < high
             else [colours.field, colours.accent]
         )
-        self._colours = pg.ColorMap(None, [QColor(each) for each in (stops[::-1] if high <= 0 else stops)])
-        self._scale.setColorMap(self._colours)
-        self._scale.setLevels(self._levels)
+        scale = pg.ColorMap(None, [QColor(each) for each in (stops[::-1] if high <= 0 else stops)])
+        self._lookup = scale.getLookupTable(nPts=255, alpha=True)
+        self._scale.setImage(self._lookup[:, None], autoLevels=False)
+        self.axis.setRange(low, high)
         self.detail.clear()
         self._draw(self.whole)
 
     def _draw(self, item: Any) -> None:
-        sheet, levels = self._sheet, self._levels
-        lookup = self._colours.getLookupTable(nPts=255, alpha=True)
+        sheet, levels, lookup = self._sheet, self._levels, self._lookup
         everything = (0, sheet.columns), (0, sheet.rows)
-        across, down = everything if item is self.whole else self.viewRange()
-        columns = _stepped(across, sheet.columns, self.getViewBox().width())
-        rows = _stepped(down, sheet.rows, self.getViewBox().height())
+        across, down = everything if item is self.whole else self.box.viewRange()
+        columns = _stepped(across, sheet.columns, self.box.width())
+        rows = _stepped(down, sheet.rows, self.box.height())
 
         def done(picture: Array) -> None:
             item.setImage(picture, autoLevels=False)
             item.setRect(
                 QRectF(columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start)
             )
-            if item is self.whole and tuple(map(tuple, self.viewRange())) != everything:
+            if item is self.whole and tuple(map(tuple, self.box.viewRange())) != everything:
                 self._draw(self.detail)
 
         if rows and columns:
@@ -163,7 +165,7 @@ class Heatmap(Plot):
             self._tell(self.picked, click.scenePos())
 
     def _tell(self, signal: Any, point: QPointF) -> None:
-        cell = self.getViewBox().mapSceneToView(point)
+        cell = self.box.mapSceneToView(point)
         if self._sheet.has(row := math.floor(cell.y()), column := math.floor(cell.x())):
             signal.emit(row, column)
 

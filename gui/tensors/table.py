@@ -90,6 +90,9 @@ class Table(QTableView):
             # Asking whether a whole row is selected visits each of its cells.
             header.setSelectionModel(type(self.selectionModel())(self._cells, self))
             header.setHighlightSections(False)
+        self.horizontalHeader().setFixedHeight(
+            self.fontMetrics().height() + 10
+        )  # or it measures 200 headings
         self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
 
@@ -104,12 +107,13 @@ class Table(QTableView):
             for view in (self, self.horizontalHeader(), self.verticalHeader()):
                 view.viewport().update()
             return
+        self.horizontalHeader().setDefaultSectionSize(
+            self.fontMetrics().horizontalAdvance(_widest(sheet)) + 20
+        )
         self._cells.beginResetModel()
         self._cells.sheet = sheet
         self._cells.endResetModel()
         self.setCurrentIndex(self._cells.index(0, 0))
-        digits = self.fontMetrics().horizontalAdvance("0" * _characters(sheet))
-        self.horizontalHeader().setDefaultSectionSize(digits + 16)
 
     def go_to(self, row: int, column: int) -> None:
         self.setCurrentIndex(index := self._cells.index(row, column))
@@ -185,9 +189,10 @@ def _layout(sheet: Sheet) -> object:
     return sheet.shape, sheet.rows, sheet.columns, sheet.flat.dtype
 
 
-def _characters(sheet: Sheet) -> int:
-    """How many a column needs, going by the type, the first values and the last heading."""
+def _widest(sheet: Sheet) -> str:
+    """What a column must hold, going by the type, the first values and the last heading."""
     dtype = sheet.flat.dtype
     texts = [sheet.column_label(sheet.columns - 1)] if sheet.columns else []
     texts += map(str, sheet.flat[:1000].tolist()) if dtype.kind in "iu" else ()
-    return max([22 if dtype.kind in "Oc" else 8 if "float" in dtype.name else 5, *map(len, texts)])
+    texts.append("0" * 22 if dtype.kind in "Oc" else "-0.0000000" if "float" in dtype.name else "00000")
+    return max(texts, key=len)

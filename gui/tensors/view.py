@@ -1,6 +1,9 @@
 """An array at a glance and in detail: statistics, histogram, heatmap and table, for any slice of it."""
 
+import time
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
@@ -23,7 +26,9 @@ from onnxgraft.model.analysis.statistics import FIGURES, Statistics, statistics
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import element_text
 
+T = TypeVar("T")
 _MAX_UNPLOTTED = 8  # elements
+_BREATH = 0.01  # seconds
 _MEASURES = {"O": "Figures are for the lengths.", "c": "Figures are for the magnitudes."}
 
 
@@ -123,6 +128,15 @@ class ArrayView(QWidget):
             self._axis_row.addWidget(label)
             self._axis_row.addWidget(box)
 
+    def _then(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        """The next step, once the window has had the time to paint the last."""
+
+        def rested() -> T:
+            time.sleep(_BREATH)
+            return work()
+
+        self._slicing.request(rested, done)
+
     def _slice(self) -> None:
         array = self.array
         assert array is not None
@@ -132,20 +146,19 @@ class ArrayView(QWidget):
             self.table.show_sheet(sheet)
             self.reading.setText(_MEASURES.get(array.dtype.kind, ""))
             self._read(self.table.currentIndex().row(), self.table.currentIndex().column())
-            self._slicing.request(lambda: statistics(sheet.flat), lambda found: self._measured(sheet, found))
+            self._then(lambda: statistics(sheet.flat), lambda found: self._measured(sheet, found))
 
-        self._slicing.request(lambda: Sheet(array, list(map(chosen.get, range(array.ndim)))), cut)
+        self._then(lambda: Sheet(array, list(map(chosen.get, range(array.ndim)))), cut)
 
     def _measured(self, sheet: Sheet, found: Statistics) -> None:
         self.statistics = found
         for name, text in found.figures().items():
             figure = self.figures[name]
             figure.setText(text)
-            figure.setProperty("role", "error" if name in found.alarming else "")
-            figure.style().polish(figure)
+            figure.set_role("error" if name in found.alarming else "")
         self._to_bad.setVisible(found.first_bad is not None)
         self.histogram.show_statistics(found)
-        self._slicing.request(lambda: None, lambda _: self.heatmap.show_sheet(sheet, found))
+        self._then(lambda: None, lambda _: self.heatmap.show_sheet(sheet, found))
 
     def _go_to_bad(self) -> None:
         if self.statistics and self.statistics.first_bad is not None:

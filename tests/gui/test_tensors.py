@@ -207,7 +207,7 @@ def test_a_lone_nan_in_a_large_tensor_is_drawn_and_found(user, written, monkeypa
     heatmap, view = page.view.heatmap, page.view.table
     assert page.chooser.currentText() == "<b>w</b>" and "1" in texts(page)
     assert (heatmap.whole.image == (255, 0, 255, 255)).all(axis=2).sum() == 1
-    point = heatmap.mapFromScene(heatmap.getViewBox().mapViewToScene(QPointF(500, 1500)))
+    point = heatmap.mapFromScene(heatmap.box.mapViewToScene(QPointF(500, 1500)))
     QTest.mouseMove(heatmap.viewport(), point + QPoint(1, 0))
     QTest.mouseClick(heatmap.viewport(), LEFT, PLAIN, point)
     assert abs(view.currentIndex().row() - 1500) < 50
