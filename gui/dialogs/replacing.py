@@ -12,7 +12,6 @@ from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import Edit, EditError, Model, save
 from onnxgraft.model.analysis.operators import schemas
 from onnxgraft.model.analysis.operators.entries import entry_text, guessed_kind, parse_entry
-from onnxgraft.model.analysis.similarity.likeness import trimmed
 from onnxgraft.model.analysis.similarity.patterns import WEIGHT
 from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.edits.replacing.replace import operators_text
@@ -21,6 +20,7 @@ from onnxgraft.model.graph.attributes import kind_name
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.lookup import unknown
+from onnxgraft.model.graph.nodes import trimmed
 from onnxgraft.model.graph.records import Attribute
 from onnxgraft.model.graph.words import counted
 

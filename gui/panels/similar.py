@@ -18,10 +18,11 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
 from onnxgraft.model import Edit, Model, OnnxgraftError, Replace, ReplaceWithFunction
-from onnxgraft.model.analysis.similarity.patterns import label, pattern_at
+from onnxgraft.model.analysis.similarity.patterns import pattern_at
 from onnxgraft.model.analysis.similarity.similar import LEFT_OUT, Occurrence
 from onnxgraft.model.edits.replacing.replace import operators_text
 from onnxgraft.model.edits.replacing.surveys import Query, Survey, survey_of_edits
+from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.graph.words import counted
 

@@ -12,7 +12,7 @@ from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import constant_of, fed_inputs, find_constant
 from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, all_sites
-from onnxgraft.model.graph.types import tensor_type
+from onnxgraft.model.graph.types import fixed_shape, tensor_type
 
 Dims = tuple[int, ...]
 
@@ -75,12 +75,8 @@ def _multiply_adds(site: Site, node: Node, types: Types) -> int | None:
         owner = site.owner(name) or site
         type_ = types.inferred.get(owner.graph.id, {}).get(name)
         for each in (type_, types.of(site, name)):
-            if each and each.tensor and each.tensor.shape:
-                sizes = tuple(
-                    dim.size for dim in each.tensor.shape.dims if dim.size is not None and dim.size >= 0
-                )
-                if len(sizes) == len(each.tensor.shape.dims):
-                    return sizes
+            if (sizes := fixed_shape(each)) is not None:
+                return sizes
         raise _UnknownError
 
     try:

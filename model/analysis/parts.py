@@ -3,15 +3,19 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from onnxgraft.model.graph.calls import called_functions
+from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import Index, reads, writes
-from onnxgraft.model.graph.lookup import find_site, find_value, unknown
+from onnxgraft.model.graph.lookup import find_site, find_value, require_visible
 from onnxgraft.model.graph.names import pinned_names
-from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.nodes import is_effect
+from onnxgraft.model.graph.order import sorted_graph
+from onnxgraft.model.graph.records import Graph, Model, Node, Opset, domain_key
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.slices import downstream, is_effect, upstream
+from onnxgraft.model.graph.slices import downstream, upstream
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,10 @@ def site_of_cut(model: Model, names: Sequence[str], scope: Scope | str | None) -
             key=lambda each: len(list(each.outward())) + (not each.is_main),
         )
     for name in names:
-        if not site.owner(name) and not site.index.is_read(name):
-            if scope is None:
-                raise EditError(
-                    f"{name!r} cannot be seen from {site.label}, where another of the cut points is."
-                )
-            raise unknown("value", name, (other for each in site.outward() for other in each.index.defined()))
+        if scope is not None:
+            require_visible(site, name)
+        elif not site.owner(name) and not site.index.is_read(name):
+            raise EditError(f"{name!r} cannot be seen from {site.label}, where another of the cut points is.")
     return site
 
 
@@ -115,3 +117,16 @@ def detour(site: Site, chosen: Collection[Node]) -> list[Node]:
 
 def _in_order(site: Site, nodes: Collection[Node]) -> tuple[Node, ...]:
     return tuple(sorted(nodes, key=lambda node: site.index.positions[node.id]))
+
+
+def opsets_at(site: Site) -> tuple[Opset, ...]:
+    """What nodes from here need as a model of their own: a function's imports, over the model's."""
+    return tuple({domain_key(each.domain): each for each in (*site.model.opsets, *site.opsets)}.values())
+
+
+def standing_alone(site: Site, graph: Graph, *, with_functions: bool = False) -> Model:
+    """A model of nodes from this site, with the opsets that they need."""
+    functions = called_functions(site.model, graph) if with_functions else ()
+    domains = {domain_key(node.domain) for each in (graph, *functions) for node in find_all(each, Node)}
+    opsets = tuple(each for each in opsets_at(site) if domain_key(each.domain) in domains)
+    return Model(sorted_graph(graph), max(site.model.ir_version, 4), opsets, functions)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxgraft.model.analysis.summary import operator_name
 from onnxgraft.model.analysis.types.shapes import infer_types
 from onnxgraft.model.files.arrays import Array, to_array
 from onnxgraft.model.graph.attributes import is_list, items_of, kind_of
 from onnxgraft.model.graph.constants import fed_inputs, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_site, find_value
+from onnxgraft.model.graph.nodes import operator_name
 from onnxgraft.model.graph.records import Attribute, Model, Node, SparseTensor, Tensor, ValueInfo
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.constants import constant_of
-from onnxgraft.model.graph.records import Model, Node, Weight, domain_key
+from onnxgraft.model.graph.nodes import operator_name
+from onnxgraft.model.graph.records import Model, Weight
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.wire import size_of
 from onnxgraft.model.graph.words import bytes_text, count_text, counted
@@ -40,10 +41,6 @@ def summarize(model: Model) -> Summary:
         weights += filter(None, map(constant_of, site.graph.nodes))
     sizes = (each.byte_size or (size_of(encode(each)) if each.count else 0) for each in weights)
     return Summary(operators, len(weights), sum(max(0, each.count) for each in weights), sum(sizes))
-
-
-def operator_name(node: Node) -> str:
-    return f"{node.domain}::{node.op_type}" if domain_key(node.domain) else node.op_type
 
 
 def opsets_text(model: Model) -> str:

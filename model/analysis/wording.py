@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.constants import Scalar, elements
 from onnxgraft.model.graph.records import Attribute, Tensor, Weight
 from onnxgraft.model.graph.words import bytes_text, counted
@@ -43,13 +44,7 @@ def attribute_text(attribute: Attribute) -> str:
         return f"@{attribute.reference}"
     if attribute.bodies:
         return ", ".join(f"graph of {counted(len(body.nodes), 'node')}" for body in attribute.bodies)
-    held: list[Weight | None] = [
-        attribute.t,
-        attribute.sparse_tensor,
-        *attribute.tensors,
-        *attribute.sparse_tensors,
-    ]
-    if weights := list(filter(None, held)):
+    if weights := tensors_in(attribute):
         return "; ".join(map(weight_text, weights[:_LISTED]))
     if types := (attribute.tp,) if attribute.tp else attribute.type_protos:
         return "; ".join(map(str, types))

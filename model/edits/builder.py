@@ -12,7 +12,7 @@ from onnxgraft.model.files.arrays import from_array
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.constants import constant_node
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_node, find_site, unknown
+from onnxgraft.model.graph.lookup import find_node, find_site, require_new, require_visible
 from onnxgraft.model.graph.records import Attribute, Model, Node
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.types import parse_type
@@ -90,8 +90,8 @@ class Builder:
 
     def replace(self, old: str, new: str) -> None:
         """Make what read `old`, outputs included, read `new`. Nodes added here still read `old`."""
-        if old not in self._own and not self._site.owner(old) and not self._site.index.is_read(old):
-            raise unknown("value", old, self._site.index.defined())
+        if old not in self._own:
+            require_visible(self._site, old)
         self._open().replace(old, new)
 
     def remove(self, node: Node | str) -> None:
@@ -152,9 +152,7 @@ class Builder:
     def _claim(self, name: str) -> None:
         """A name that the user chose must be new, unless it is missing, or its producer was removed."""
         if name in self._draft.names and name not in self._own:
-            related = (*self._site.outward(), *self._site.inward())
-            if any(site.index.defines(name) for site in related):
-                raise EditError(f"There already is a value {name!r}.")
+            require_new(self._site, name)
         self._draft.names.reserve([name])
         self._own.add(name)
 

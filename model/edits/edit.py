@@ -4,7 +4,9 @@ import dataclasses
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.references import NodeRef
 
@@ -60,4 +62,8 @@ class Batch(Edit):
         return self.title or ", ".join(edit.describe() for edit in self.edits) or "Do nothing"
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        return [note for edit in self.edits for note in edit.notes(before, after)]
+        notes = []
+        for edit in self.edits:
+            with suppress(EditError):  # a later step need not fit the model before them all
+                notes += edit.notes(before, after)
+        return notes

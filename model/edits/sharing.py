@@ -10,7 +10,7 @@ from onnxgraft.model.files.storage import embedded, raw_data
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.calls import reachable
 from onnxgraft.model.graph.codec import encode, mapped, rewrite, updated
-from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.constants import feedable, own_constants
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.names import pinned_names
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor
@@ -21,11 +21,9 @@ _GLANCE = 1024  # bytes
 
 def shared_weights(site: Site, guest: Model, taken: set[str]) -> dict[str, str]:
     """Guest weight to the host's equal one. `taken` are host values that are about to mean something else."""
-    index, theirs = site.index, main_site(guest)
-    fed = index.inputs.keys() if not site.model.lists_weights_as_inputs else set()
+    theirs, fed = main_site(guest), feedable(site)
     candidates: dict[tuple[int, tuple[int, ...]], list[tuple[str, Tensor]]] = {}
-    constants = ((node.outputs[0], weight) for node in site.graph.nodes if (weight := constant_of(node)))
-    for name, weight in (*index.weights.items(), *constants):
+    for name, weight in own_constants(site):
         if isinstance(weight, Tensor) and weight.byte_size and name not in fed and name not in taken:
             candidates.setdefault((weight.element, weight.dims), []).append((name, weight))
     own = {*theirs.index.outputs, *pinned_names(theirs), *(each.name for each in guest.graph.annotations)}

@@ -17,7 +17,7 @@ from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import decode, kept, mapped, updated
-from onnxgraft.model.graph.constants import elements, find_constant
+from onnxgraft.model.graph.constants import elements, feedable, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.records import (
@@ -32,7 +32,7 @@ from onnxgraft.model.graph.records import (
     ValueInfo,
     domain_key,
 )
-from onnxgraft.model.graph.sites import Site, all_sites, root_sites
+from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.types import Type
 from onnxgraft.model.runtime import children, operators
 from onnxgraft.model.runtime.checking import ONNX_DOMAINS, RUNTIME_ONLY
@@ -52,12 +52,9 @@ _STRING_ATTRIBUTE = 3
 def with_ir_version(model: Model, least: int) -> Model:
     if model.ir_version >= least:
         return model
-    graph = model.graph
-    if (
-        model.lists_weights_as_inputs and least >= 4
-    ):  # weights that stayed listed as inputs would stop being constants
-        weights = {each.name for each in graph.weights}
-        graph = updated(graph, inputs=kept(graph.inputs, lambda each: each.name not in weights))
+    graph, fed = model.graph, feedable(main_site(model))
+    if least >= 4:  # weights that stayed listed as inputs would stop being constants
+        graph = updated(graph, inputs=kept(graph.inputs, lambda each: each.name in fed))
     return replace(model, graph=graph, ir_version=least)
 
 
@@ -69,7 +66,7 @@ def agreed(host: Model, guest: Model, roots: Sequence[GraphId] | None = None) ->
     local = {each.key[0] for each in (*host.functions, *guest.functions)} - set(ONNX_DOMAINS)
     for root in [site for site in root_sites(guest) if roots is None or site.graph.id in roots]:
         for domain in sorted(root.domains - local):
-            own, wanted = root.within(guest).opset(domain), root_sites(host)[0].opset(domain)
+            own, wanted = root.within(guest).opset(domain), main_site(host).opset(domain)
             if own is None or wanted is None or own == wanted:
                 continue
             try:

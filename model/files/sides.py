@@ -25,8 +25,11 @@ class Placement:
 
     @property
     def entries(self) -> tuple[Entry, ...]:
-        offset, length = str(self.span.offset), str(self.span.size)
-        return Entry("location", self.location), Entry("offset", offset), Entry("length", length)
+        return location_entries(self.location, self.span.offset, self.span.size)
+
+
+def location_entries(location: str, offset: int, size: int) -> tuple[Entry, ...]:
+    return Entry("location", location), Entry("offset", str(offset)), Entry("length", str(size))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxgraft.model.files.sides import Placement, SideData, side_data
+from onnxgraft.model.files.sides import Placement, SideData, location_entries, side_data
 from onnxgraft.model.files.sources import LARGE, Source, Span
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import encode, find_all, rewrite
@@ -135,11 +135,7 @@ class SidePlan:
         if data not in self._offsets:
             self._offsets[data] = self.size + -self.size % (_PAGE if size >= 256 * _PAGE else 16)
             self.size = self._offsets[data] + size
-        return (
-            Entry("location", self.path.name),
-            Entry("offset", str(self._offsets[data])),
-            Entry("length", str(size)),
-        )
+        return location_entries(self.path.name, self._offsets[data], size)
 
     def chunks(self) -> Iterator[bytes]:
         end = 0

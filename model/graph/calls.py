@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from onnxgraft.model.graph.codec import R, find_all, rewrite, updated
+from onnxgraft.model.graph.codec import R, encode, find_all, rewrite, updated
 from onnxgraft.model.graph.limits import MAX_CALL_DEPTH, MAX_NODES
 from onnxgraft.model.graph.records import Attribute, Function, FunctionKey, Graph, Model, Node
 
@@ -85,3 +85,15 @@ def bound(
         return updated(node, attributes=tuple(attributes))
 
     return rewrite(record, Node, bind)
+
+
+def called_functions(model: Model, graph: Graph) -> tuple[Function, ...]:
+    called = reachable(model, [graph])
+    return tuple(each for each in model.functions if each.key in called)
+
+
+def agreed_argument(function: Function, calls: Iterable[Node], name: str) -> tuple[bool, Attribute | None]:
+    """Whether all calls give an attribute one value that is no reference, and that of the first."""
+    first, *others = (arguments(function, call).get(name) for call in [*calls] or [Node()])
+    is_shared = all((it and encode(it)) == (first and encode(first)) for it in others)
+    return is_shared and not (first and first.reference), first

@@ -1,11 +1,12 @@
 """Values that are known without running: initializers, and the outputs of Constant nodes."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, updated
-from onnxgraft.model.graph.records import Attribute, Model, Node, Tensor, ValueInfo, Weight
+from onnxgraft.model.graph.index import G
+from onnxgraft.model.graph.records import Attribute, Model, Node, SparseTensor, Tensor, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import element
 
@@ -113,3 +114,27 @@ def fed_inputs(model: Model) -> list[ValueInfo]:
     """The inputs that a caller must feed: those without a weight as their default."""
     weights = {each.name for each in model.graph.weights}
     return [each for each in model.graph.inputs if each.name not in weights]
+
+
+def feedable(site: Site) -> Set[str]:
+    """The inputs that callers may feed. Before IR 4 a weight is listed among them, and yet is a constant."""
+    index = site.index
+    are_listed = site.is_main and site.model.lists_weights_as_inputs
+    return index.inputs.keys() - index.weights.keys() if are_listed else index.inputs.keys()
+
+
+def own_constants(site: Site) -> Iterator[tuple[str, Weight]]:
+    """The graph's weights, then what its Constant nodes hold, each with its name."""
+    yield from site.index.weights.items()
+    yield from ((node.outputs[0], weight) for node in site.graph.nodes if (weight := constant_of(node)))
+
+
+def with_weights(graph: G, weights: Sequence[Weight]) -> G:
+    """The graph with just these. ONNX lists the dense and the sparse ones apart."""
+    dense = tuple(each for each in weights if isinstance(each, Tensor))
+    sparse = tuple(each for each in weights if isinstance(each, SparseTensor))
+    return updated(
+        graph,
+        initializers=graph.initializers if dense == graph.initializers else dense,
+        sparse_initializers=graph.sparse_initializers if sparse == graph.sparse_initializers else sparse,
+    )

@@ -127,3 +127,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> EditError:
     nearest = nearest or [each for each in names if folded and folded in each.casefold()][:3]
     hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
     return EditError(f"There is no {kind} {name!r}.{hint}")
+
+
+def require_visible(site: Site, value: str) -> None:
+    if not site.owner(value) and not site.index.is_read(value):
+        raise unknown("value", value, (name for each in site.outward() for name in each.index.defined()))
+
+
+def require_new(site: Site, value: str) -> None:
+    if user := next((it for it in (*site.outward(), *site.inward()) if it.index.defines(value)), None):
+        raise EditError(f"There already is a value {value!r}{user.where}.")

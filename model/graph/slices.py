@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from onnxgraft.model.graph.index import Index, reads, writes
+from onnxgraft.model.graph.nodes import is_effect
 from onnxgraft.model.graph.records import Node
 
 
@@ -29,11 +30,6 @@ def downstream(index: Index, values: Iterable[str]) -> set[Node]:
                 found.add(node)
                 todo += writes(node)
     return found
-
-
-def is_effect(node: Node) -> bool:
-    """A node without outputs exists for what it does."""
-    return not any(node.outputs)
 
 
 def unused(index: Index, pinned: Iterable[str]) -> list[Node]:

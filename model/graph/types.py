@@ -212,3 +212,15 @@ def tensor_in(type_: Type | None) -> TensorType | None:
     """The tensor that a type is, or that it holds."""
     holder = type_ and (type_.sequence or type_.optional or type_.map)
     return tensor_in(holder.item) if holder else type_.tensor if type_ else None
+
+
+def symbol_of(dim: Dim) -> str | None:
+    """Some exporters write a placeholder, which does not say that two sizes are equal."""
+    return None if dim.symbol in ("", "?", "None", "-1") else dim.symbol
+
+
+def fixed_shape(type_: Type | None) -> tuple[int, ...] | None:
+    """A tensor's sizes, if all are known."""
+    dims = dims_of(type_)
+    sizes = tuple(size for size in map(fixed_size, dims or ()) if size is not None)
+    return sizes if dims is not None and len(sizes) == len(dims) else None

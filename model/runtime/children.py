@@ -35,6 +35,10 @@ class ChildError(OnnxgraftError):
     """The function raised, crashed or ran out of time."""
 
 
+class TooSlowError(ChildError):
+    """The function ran out of time."""
+
+
 class Child:
     """One process, and the thread that talks to it, so that callers can stop waiting at any moment."""
 
@@ -107,7 +111,7 @@ class Child:
             if reply is None:
                 raise ChildError(f"{who} crashed")
             return reply
-        raise ChildError(f"{who} took over {time_limit:g} s")
+        raise TooSlowError(f"{who} took over {time_limit:g} s")
 
     def finishes_soon(self) -> bool:
         """Wait a little for the reply to a call that was cancelled, and drop it."""

@@ -111,7 +111,7 @@ class Runner:
         except children.ChildError as error:
             advice = (
                 "It was stopped. Look for a loop that does not end, or raise the time limit."
-                if "took over" in str(error)
+                if isinstance(error, children.TooSlowError)
                 else "Look at the model's problems for the cause; an empty input name is a usual one."
             )
             raise RunError(f"{error}. {advice}") from error

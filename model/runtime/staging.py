@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from onnxgraft.model.files.sides import SideData
+from onnxgraft.model.files.sides import SideData, location_entries
 from onnxgraft.model.files.sources import Span
 from onnxgraft.model.files.storage import movable, raw_data
 from onnxgraft.model.files.writing import save
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode, kept, rewrite
-from onnxgraft.model.graph.constants import FLOAT, constant_node, without_data
+from onnxgraft.model.graph.constants import FLOAT, constant_node, with_weights, without_data
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import index_of, reads
 from onnxgraft.model.graph.limits import MAX_FILE
-from onnxgraft.model.graph.records import EXTERNAL, Entry, Graph, GraphId, Model, Node, Tensor, ValueInfo
+from onnxgraft.model.graph.records import EXTERNAL, Graph, GraphId, Model, Node, Tensor, ValueInfo
 from onnxgraft.model.graph.slices import upstream
 
 # Nodes are named after their ids, so that errors and timings lead back to nameless and inlined ones too.
@@ -35,11 +35,9 @@ def head(model: Model, names: Sequence[str]) -> Model:
     nodes = upstream(index_of(graph), names)
     needed = {*names, *(name for node in nodes for name in reads(node))}
     part = replace(
-        graph,
+        with_weights(graph, [each for each in graph.weights if each.name in needed]),
         nodes=kept(graph.nodes, nodes.__contains__),
         inputs=kept(graph.inputs, lambda each: each.name in needed),
-        initializers=kept(graph.initializers, lambda each: each.name in needed),
-        sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name in needed),
         outputs=tuple(map(ValueInfo, names)),
         id=GraphId(),
     )
@@ -86,7 +84,6 @@ def _placed(tensor: Tensor, root: Path, is_large: bool) -> Tensor:
         return tensor
     for span in spans:
         if span.source.is_in_place() and span.source.path.is_relative_to(root):
-            place = span.source.path.relative_to(root).as_posix(), str(span.offset), str(span.size)
-            entries = tuple(map(Entry, ("location", "offset", "length"), place))
+            entries = location_entries(span.source.path.relative_to(root).as_posix(), span.offset, span.size)
             return replace(without_data(tensor), external_data=entries, data_location=EXTERNAL)
     return replace(without_data(tensor), raw_data=side) if side else tensor

@@ -13,10 +13,15 @@ if TYPE_CHECKING:
 Place = tuple[str, int]  # a graph's tag, and a node's position in it
 Inputs = tuple[tuple[bytes, tuple[int | str | None, ...] | None], ...]  # names and shapes
 
-NEVER_FOLDED = {
-    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
-    "RandomUniformLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear",
-}  # fmt: skip
+DRAWING = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+NEVER_FOLDED = {*DRAWING, "Dropout", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
 
 
 class Finding(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from onnxgraft.model.analysis.costs import costs, sized_types
 from onnxgraft.model.analysis.runs.feeds import check_names, sizes_shown
 from onnxgraft.model.analysis.types.shapes import Types
+from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.types import Type
@@ -78,7 +79,7 @@ def _rows(model: Model, types: Types, seconds: dict[int, float]) -> list[Row]:
         Row(
             node,
             node.op_type,
-            node.name or next(filter(None, node.outputs), ""),
+            label(node),
             0 if any(node.bodies()) else seconds.get(node.id, 0),
             found[node.id].weight_bytes,
             found[node.id].multiply_adds if node.id in seconds or not seconds else 0,

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnxgraft.model.analysis.parts import opsets_at
 from onnxgraft.model.analysis.runs.feeds import Feeds
 from onnxgraft.model.files.arrays import element_of, to_array
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.calls import arguments, bound, references
 from onnxgraft.model.graph.constants import FLOAT, constant_node, find_constant
 from onnxgraft.model.graph.index import writes
-from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, ValueInfo, domain_key
+from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, main_site
 from onnxgraft.model.graph.types import ItemType, TensorType, Type, tensor_type
 from onnxgraft.model.runtime.runner import Runner
@@ -89,8 +90,7 @@ class Trial:
                 replace(each, inputs=tuple("" if it in omitted else it for it in each.inputs))
                 for each in graph.nodes
             )
-            opsets = {domain_key(each.domain): each for each in (*model.opsets, *graph.opsets)}
-            model = replace(model, opsets=tuple(opsets.values()))
+            model = replace(model, opsets=opsets_at(inner))
             graph = Graph(graph.name, tuple(bound(each, values) for each in nodes), outputs=graph.outputs)
         weights = {name: find_constant(self.site, it) for name, it in outer.items() if self._constant(it)}
         feeds = {name: value for name, value in passed.items() if value is not None}

@@ -13,12 +13,12 @@ from onnxgraft.model.analysis.diffing.contents import contents_change, outline
 from onnxgraft.model.analysis.diffing.correspondence import Match, matches
 from onnxgraft.model.analysis.diffing.difference import Difference, Place
 from onnxgraft.model.analysis.diffing.vertices import INPUT, OUTER, OUTPUT, Vertex
-from onnxgraft.model.analysis.summary import operator_name
 from onnxgraft.model.analysis.wording import attribute_text, weight_text
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.attributes import kind_of, tensors_in
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import FileError
+from onnxgraft.model.graph.nodes import label, operator_name
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Opset, Weight
 from onnxgraft.model.graph.sites import Site, root_sites
 from onnxgraft.model.graph.words import listed
@@ -86,7 +86,7 @@ def _told(was: str | None, now: str | None) -> tuple[str, str]:
 
 def _name(vertex: Vertex) -> str:
     if vertex.node and not vertex.weight:
-        return vertex.node.name or next(filter(None, vertex.names), "")
+        return label(vertex.node)
     return vertex.info.name if vertex.info else vertex.names[0]
 
 
@@ -162,25 +162,22 @@ class _Comparison:
         old, new = match.old.graph, match.new.graph
         if not isinstance(old, Function) or not isinstance(new, Function):
             return
-        places, label = (Place(old.name, match.old), Place(new.name, match.new)), match.new.label
+        places, scope = (Place(old.name, match.old), Place(new.name, match.new)), match.new.label
         if old.key != new.key:
-            yield Difference("renamed", "function", f"The function {label} was {match.old.label}.", *places)
+            yield Difference("renamed", "function", f"The function {scope} was {match.old.label}.", *places)
         yield from _entries(
-            "opset", f"The opset {{}} of {label}", _versions(old.opsets), _versions(new.opsets)
+            "opset", f"The opset {{}} of {scope}", _versions(old.opsets), _versions(new.opsets)
         )
         if set(old.parameters) != set(new.parameters):
             text = _told(*(listed(each.parameters) if each.parameters else "none" for each in (old, new)))[1]
-            yield Difference("changed", "function", f"The list of attributes of {label} {text}.", *places)
-        for change, text in self._attributes(old.defaults, new.defaults, label):
-            yield Difference(change, "attribute", f"The function {label}: the default for {text}.", *places)
+            yield Difference("changed", "function", f"The list of attributes of {scope} {text}.", *places)
+        for change, text in self._attributes(old.defaults, new.defaults, scope):
+            yield Difference(change, "attribute", f"The function {scope}: the default for {text}.", *places)
 
     def _pair(self, chain: list[Match], old: Vertex, new: Vertex) -> Iterator[tuple[str, str, str]]:
         """The change, the subject and the rest of a sentence, for each difference between twins."""
-        subject, is_main = _subject(new), chain[0].new.is_main
-        # From IR 4 on, a weight that is listed as an input can be fed by name.
-        is_interface = (
-            is_main and new.info and (not new.weight or not chain[0].new.model.lists_weights_as_inputs)
-        )
+        subject, site = _subject(new), chain[0].new
+        is_interface = site.is_main and new.info and not (new.weight and site.model.lists_weights_as_inputs)
         if _name(old) != _name(new):
             yield "changed" if is_interface else "renamed", subject, f"was called {_name(old)!r}"
         if old.weight and new.weight:

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from onnxgraft.model.analysis.diffing.contents import contents_change, outline
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.attributes import tensors_in
+from onnxgraft.model.graph.constants import with_weights
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.records import Attribute, FunctionKey, Graph, GraphId, Node, Weight
@@ -84,10 +85,5 @@ def _is_same_weight(one: Weight, other: Weight) -> bool:
 
 
 def _without(graph: Graph, aside: Collection[Node | Weight]) -> Graph:
-    return replace(
-        graph,
-        nodes=tuple(each for each in graph.nodes if each not in aside),
-        initializers=tuple(each for each in graph.initializers if each not in aside),
-        sparse_initializers=tuple(each for each in graph.sparse_initializers if each not in aside),
-        id=GraphId(),
-    )
+    graph = replace(graph, nodes=tuple(each for each in graph.nodes if each not in aside), id=GraphId())
+    return with_weights(graph, [each for each in graph.weights if each not in aside])

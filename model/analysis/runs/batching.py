@@ -10,6 +10,7 @@ from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.words import listed
+from onnxgraft.model.runtime.children import TooSlowError
 from onnxgraft.model.runtime.runner import RunError, runner
 from onnxgraft.model.runtime.settings import RunSettings
 
@@ -35,7 +36,7 @@ def batch_fault(single: Model, double: Model, axes: Mapping[str, int]) -> str | 
         try:
             together = running.run(double, shared | both).values
         except RunError as error:
-            return None if "took over" in str(error) else str(error)
+            return None if isinstance(error.__cause__, TooSlowError) else str(error)
     wrong = [
         name
         for name, value in together.items()

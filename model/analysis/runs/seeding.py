@@ -10,15 +10,8 @@ from onnxgraft.model.graph.constants import elements, find_constant
 from onnxgraft.model.graph.records import Attribute, Model, Node
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.words import counted, joined
+from onnxgraft.model.runtime.tracing import DRAWING
 
-_DRAWING = {
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-    "Multinomial",
-    "Bernoulli",
-}
 _TRAINING_SLOTS = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
 _FLOAT, _INT = 1, 2  # kinds of attribute
 
@@ -43,7 +36,7 @@ def _is_random(site: Site, node: Node) -> bool:
     if (slot := _TRAINING_SLOTS.get(node.op_type)) and (mode := "".join(node.inputs[slot : slot + 1])):
         weight = find_constant(site, mode)
         return not weight or elements(weight, 1) != [False]
-    return node.op_type in _DRAWING
+    return node.op_type in DRAWING
 
 
 def seeded(model: Model, seed: int) -> Model:
@@ -99,7 +92,7 @@ def _with_seeds(model: Model, seeds: dict[int, float]) -> Model:
         seed = seeds[node.id]
         held = (
             Attribute("seed", _FLOAT, f=float(seed))
-            if node.op_type in _DRAWING
+            if node.op_type in DRAWING
             else Attribute("seed", _INT, i=int(seed))
         )
         return replace(node, attributes=(*node.attributes, held))

@@ -9,7 +9,7 @@ from onnxgraft.model.analysis.runs.hints import Hints, is_called
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Model, ValueInfo
 from onnxgraft.model.graph.sites import main_site
-from onnxgraft.model.graph.types import Dim, tensor_in
+from onnxgraft.model.graph.types import Dim, fixed_size, symbol_of, tensor_in
 
 CACHE = "past|cache|kv|key values?"
 RATE = "sr|(sample|sampling) ?rate"
@@ -42,13 +42,9 @@ def sizes_or_symbols(info: ValueInfo) -> list[int | str]:
     tensor = tensor_in(info.type)
     dims = tensor.shape.dims if tensor and tensor.shape else (Dim(),)
     return [
-        dim.size if dim.size is not None and dim.size >= 0 else _symbol(dim) or f"{info.name}[{axis}]"
+        size if (size := fixed_size(dim)) is not None else symbol_of(dim) or f"{info.name}[{axis}]"
         for axis, dim in enumerate(dims)
     ]
-
-
-def _symbol(dim: Dim) -> str | None:
-    return None if dim.symbol in ("?", "None", "-1") else dim.symbol
 
 
 def symbols(model: Model) -> list[str]:

@@ -53,10 +53,7 @@ def save_values(path: Path, values: Mapping[str, Any]) -> None:
     arrays = as_arrays(values)
     if len(arrays) > 1 and path.suffix.lower() != ".npz":
         raise FileError(f"Several arrays are saved as .npz, so {path} has to end with that.")
-    try:
-        write_arrays(path, arrays)
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+    write_arrays(path, arrays)
 
 
 def glance(value: Any) -> str:

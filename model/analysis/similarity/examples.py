@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from onnxgraft.model.analysis.parts import standing_alone
 from onnxgraft.model.analysis.similarity.likeness import constant_at, same_constant
-from onnxgraft.model.analysis.similarity.patterns import WEIGHT, Pattern, is_setting, label, standing_alone
+from onnxgraft.model.analysis.similarity.patterns import WEIGHT, Pattern, is_setting
 from onnxgraft.model.analysis.similarity.similar import Occurrence
-from onnxgraft.model.graph.calls import reachable
-from onnxgraft.model.graph.constants import constant_of, named_weight
+from onnxgraft.model.graph.constants import constant_of, named_weight, with_weights
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed_node
-from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, Weight
+from onnxgraft.model.graph.nodes import label
+from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.slices import unused
 
@@ -137,12 +138,8 @@ class Example:
             tuple(renamed_node(node, renames, {}) for node in copies),
             tuple(map(ValueInfo, pattern.inputs)),
             tuple(ValueInfo(renames[name]) for name in outputs),
-            tuple(each for each in weights if isinstance(each, Tensor)),
-            tuple(each for each in weights if isinstance(each, SparseTensor)),
         )
-        called = reachable(self.site.model, [graph])
-        functions = tuple(each for each in self.site.model.functions if each.key in called)
-        return replace(standing_alone(self.site, graph), functions=functions), nodes
+        return standing_alone(self.site, with_weights(graph, weights), with_functions=True), nodes
 
     def _as_in_pattern(self, node: Node, own: Node) -> Node:
         """Where a loosened attribute was left alone, the pattern's value says so."""

@@ -6,10 +6,12 @@ from typing import Any
 
 from onnxgraft.model.analysis.operators.schemas import schema_of
 from onnxgraft.model.files.arrays import to_array, widened
+from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.constants import constant_of, elements, find_constant
 from onnxgraft.model.graph.errors import EditError, FileError
 from onnxgraft.model.graph.index import index_of, writes
+from onnxgraft.model.graph.nodes import trimmed
 from onnxgraft.model.graph.records import Attribute, Graph, Node, Tensor, Weight
 from onnxgraft.model.graph.sites import Site
 
@@ -69,7 +71,7 @@ def same_attribute(first: Attribute | None, second: Attribute | None, tolerance:
 
 def _parts(it: Attribute) -> tuple[object, tuple[float, ...], list[Weight]]:
     """What must be equal, and what must be close. Some writers leave out a zero or an empty string."""
-    weights: list[Any] = [each for each in (it.t, it.sparse_tensor, *it.tensors, *it.sparse_tensors) if each]
+    weights = tensors_in(it)
     types = list(map(str, (it.tp, *it.type_protos)))
     plain = it.reference, it.i or 0, it.s or b"", it.ints, it.strings, types, len(weights), len(it.bodies)
     return plain, (it.f or 0.0, *it.floats), weights
@@ -100,13 +102,6 @@ def operands(node: Node) -> tuple[str, ...]:
         if name in index_of(body).free
     )
     return (*trimmed(node.inputs), *dict.fromkeys(captured))
-
-
-def trimmed(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Without the omitted slots at the end."""
-    while names and not names[-1]:
-        names = names[:-1]
-    return names
 
 
 def results(site: Site, node: Node) -> tuple[str, ...]:

@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.operators.schemas import schema_of
-from onnxgraft.model.analysis.parts import around
+from onnxgraft.model.analysis.parts import around, standing_alone
 from onnxgraft.model.analysis.similarity.likeness import SHORT, constant_at, operands, results
 from onnxgraft.model.analysis.wording import attribute_text, contents_text
-from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import constant_node, constant_of, fed_inputs, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import writes
 from onnxgraft.model.graph.lookup import find_node, unknown
+from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.order import cycles, sorted_graph
-from onnxgraft.model.graph.records import Attribute, Graph, Model, Node, ValueInfo, Weight, domain_key
+from onnxgraft.model.graph.records import Attribute, Graph, Model, Node, ValueInfo, Weight
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
 from onnxgraft.model.graph.types import element
@@ -31,11 +31,6 @@ def is_setting(weight: Weight, readers: Iterable[Node] = ()) -> bool:
         node.op_type in _STEERED for node in readers
     )
     return weight.count <= (SHORT if is_list else 1)
-
-
-def label(node: Node) -> str:
-    """What a pattern and its replacement call a node."""
-    return node.name or next(iter(writes(node)), "")
 
 
 def pattern_of(model: Model, nodes: Sequence[NodeRef | str], *, scope: Scope | str | None = None) -> Model:
@@ -61,13 +56,6 @@ def pattern_at(site: Site, chosen: Collection[Node]) -> Model:
     nodes = (it if len(site.index.named.get(it.name, ())) == 1 else replace(it, name="") for it in part.nodes)
     graph = Graph("pattern", (*settings, *nodes), (*inputs, *weights), tuple(map(ValueInfo, part.outputs)))
     return standing_alone(site, graph)
-
-
-def standing_alone(site: Site, graph: Graph) -> Model:
-    """A model of nodes from this site, with the opsets that they need."""
-    domains = {domain_key(node.domain) for node in find_all(graph, Node)}
-    opsets = tuple(each for each in site.opsets if domain_key(each.domain) in domains)
-    return Model(sorted_graph(graph), max(site.model.ir_version, 4), opsets)
 
 
 class Term(NamedTuple):

@@ -20,6 +20,7 @@ from onnxgraft.model.analysis.similarity.likeness import (
 from onnxgraft.model.analysis.similarity.patterns import Pattern, Term
 from onnxgraft.model.analysis.wording import attribute_text, weight_text
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.constants import feedable
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, writes
 from onnxgraft.model.graph.names import pinned_names
@@ -237,9 +238,7 @@ class _Search:
     @cached_property
     def _fed(self) -> set[str]:
         root = self._site.root
-        return (
-            root.index.inputs.keys() & root.index.weights if not root.model.lists_weights_as_inputs else set()
-        )
+        return root.index.weights.keys() & feedable(root)
 
     @cached_property
     def _ranks(self) -> dict[int, int]:

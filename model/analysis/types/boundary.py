@@ -7,7 +7,7 @@ from onnxgraft.model.analysis.types.shapes import Prepared, Types, merged
 from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import Dim, Type
+from onnxgraft.model.graph.types import Dim, Type, dims_of
 
 
 def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> dict[str, Type]:
@@ -52,5 +52,4 @@ def _is_given(site: Site, name: str) -> bool:
 def _is_exact(type_: Type | None) -> bool:
     if not type_ or not type_.is_complete:
         return False
-    dims = type_.tensor.shape.dims if type_.tensor and type_.tensor.shape else ()
-    return all(dim.size is not None or dim.symbol for dim in dims)
+    return all(dim.size is not None or dim.symbol for dim in dims_of(type_) or ())

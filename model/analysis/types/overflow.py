@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxgraft.model.files.arrays import Array, raw_elements
+from onnxgraft.model.files.patches import blocks
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.constants import FLOAT, constant_of
 from onnxgraft.model.graph.records import GraphId, Model, Tensor
@@ -43,11 +44,7 @@ def tensors(model: Model) -> Iterator[tuple[Value, Tensor]]:
 def floats(data: bytes | wire.Payload) -> Iterator[Array]:
     import numpy as np
 
-    rest = b""
-    for chunk in wire.chunks(data):
-        chunk = rest + chunk
-        yield np.frombuffer(chunk, "<f4", len(chunk) // 4)
-        rest = chunk[len(chunk) // 4 * 4 :]
+    return (np.frombuffer(block, "<f4") for block in blocks(data))
 
 
 def is_beyond(values: Array) -> Array:

@@ -1,16 +1,16 @@
 """What follows for certain from a model's input shapes and constants. `runtime/tracer.py` works it out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from onnxgraft.model.analysis.types.shapes import Prepared, Types
-from onnxgraft.model.graph.constants import Scalar, elements, find_constant
+from onnxgraft.model.graph.constants import Scalar, elements, feedable, find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.names import kept_even_unread, training_names
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import Site, main_site
-from onnxgraft.model.graph.types import Dim, dims_of, fixed_size
+from onnxgraft.model.graph.types import Dim, dims_of, fixed_size, symbol_of
 from onnxgraft.model.runtime import children, tracing
 from onnxgraft.model.runtime.inference import encoded
 from onnxgraft.model.runtime.tracing import Finding, Mend
@@ -28,21 +28,14 @@ class Trace:
 def trace(model: Model, *, trust_symbols: bool = True) -> Trace:
     """Without `trust_symbols`, two dimensions of inputs are not taken to be equal for having one name."""
     prepared = Prepared(model)
-    try:
-        types, findings = prepared.ask(tracing.trace, _inputs(model, {}, trust_symbols))
-    except children.ChildError as error:
-        raise _failure(error) from error
+    types, findings = _asked(prepared, tracing.trace, _inputs(model, {}, trust_symbols))
     return Trace(prepared.decoded(types), _by_node(prepared, findings))
 
 
 def hard_coded(model: Model, old: Shapes, free: Shapes) -> dict[int, list[Mend]]:
     """By node id, what counts on the sizes that are numbers in `old` and symbols in `free`."""
     prepared = Prepared(model)
-    try:
-        found = prepared.ask(tracing.hard_coded, _inputs(model, old), _inputs(model, free))
-    except children.ChildError as error:
-        raise _failure(error) from error
-    return _by_node(prepared, found)
+    return _by_node(prepared, _asked(prepared, tracing.hard_coded, _inputs(model, old), _inputs(model, free)))
 
 
 def fixed_elements(site: Site, name: str, limit: int) -> list[Scalar] | None:
@@ -53,15 +46,14 @@ def fixed_elements(site: Site, name: str, limit: int) -> list[Scalar] | None:
 
 def _inputs(model: Model, shapes: Shapes, trust_symbols: bool = True) -> tracing.Inputs:
     def entry(dim: Dim) -> int | str | None:
-        is_named = trust_symbols and dim.symbol not in ("", "?", "None", "-1")
-        return dim.symbol if dim.size is None and is_named else fixed_size(dim)
+        return symbol_of(dim) if dim.size is None and trust_symbols else fixed_size(dim)
 
     def variables() -> Iterator[tuple[str, tuple[Dim, ...] | None]]:
-        weights = main_site(model).index.weights
+        weights, fed = main_site(model).index.weights, feedable(main_site(model))
         for name in sorted(weights.keys() & training_names(model)):
             yield name, tuple(map(Dim, weights[name].dims))
         for info in model.graph.inputs:
-            if not model.lists_weights_as_inputs or info.name not in weights:
+            if info.name in fed:
                 yield info.name, shapes.get(info.name, dims_of(info.type))
 
     return tuple((encoded(name), None if it is None else tuple(map(entry, it))) for name, it in variables())
@@ -71,5 +63,10 @@ def _by_node(prepared: Prepared, found: Mapping[tracing.Place, T]) -> dict[int, 
     return {prepared.graphs[int(tag)].nodes[at].id: each for (tag, at), each in found.items()}
 
 
-def _failure(error: Exception) -> EditError:
-    return EditError(f"The model's shapes could not be followed: {error}. Mend its problems first.")
+def _asked(prepared: Prepared, function: Callable[..., T], *inputs: tracing.Inputs) -> T:
+    try:
+        return prepared.ask(function, *inputs)
+    except children.ChildError as error:
+        raise EditError(
+            f"The model's shapes could not be followed: {error}. Mend its problems first."
+        ) from error

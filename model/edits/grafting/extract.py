@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from onnxgraft.model.analysis.parts import Part, cut, site_of_cut
+from onnxgraft.model.analysis.parts import Part, cut, opsets_at, site_of_cut
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.shapes import conflict, shapeless
 from onnxgraft.model.edits.edit import Edit
@@ -13,9 +13,9 @@ from onnxgraft.model.edits.parts.rename import Rename
 from onnxgraft.model.edits.pruning import without_imports, without_uncalled
 from onnxgraft.model.edits.retyping import with_output_types
 from onnxgraft.model.edits.shadowing import unshadowed
-from onnxgraft.model.graph.calls import arguments, bound, references
-from onnxgraft.model.graph.codec import encode, kept, mapped, updated
-from onnxgraft.model.graph.constants import find_constant, named_weight
+from onnxgraft.model.graph.calls import agreed_argument, bound, references
+from onnxgraft.model.graph.codec import kept, mapped, updated
+from onnxgraft.model.graph.constants import feedable, find_constant, named_weight, with_weights
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, reads, writes
 from onnxgraft.model.graph.lookup import unknown
@@ -26,10 +26,8 @@ from onnxgraft.model.graph.records import (
     Graph,
     Model,
     Node,
-    SparseTensor,
     Tensor,
     ValueInfo,
-    domain_key,
 )
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, calls_of
@@ -66,10 +64,9 @@ class Extract(Edit):
         graph = _graph_of(site, part, self._described(site, part))
         if self.inputs:
             graph = _with_scan_shapes(site, graph)
-        opsets = {domain_key(each.domain): each for each in (*model.opsets, *site.opsets)}
         # Training describes the whole model, so a part has none.
         model = unshadowed(model, updated(model, graph=graph, training=()))
-        model = model if site.root.is_main else updated(model, opsets=tuple(opsets.values()))
+        model = model if site.root.is_main else updated(model, opsets=opsets_at(site))
         model = without_uncalled(model, {each.key for each in model.functions})
         if not site.is_main:
             model = with_output_types(model, [it for it in model.graph.outputs if it.name not in self.types])
@@ -142,7 +139,7 @@ def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
     present = {*infos, *(name for node in nodes for name in (*reads(node), *writes(node)))}
     annotations = kept(source.annotations, lambda each: each.name in present)
     present.update(entry.value for each in annotations for entry in each.parameters)
-    defaults = index.inputs.keys() if site.is_main and not site.model.lists_weights_as_inputs else set()
+    defaults = feedable(site) if site.is_main else set()
     weights = [
         each
         for each in source.weights
@@ -152,9 +149,9 @@ def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
         (name, find_constant(site, name)) for name in index.free if name in present and name not in given
     )
     weights += (named_weight(weight, name) for name, weight in outer if weight)
-    dense = [each for each in weights if isinstance(each, Tensor)]
     inputs = [infos[name] for name in part.inputs]
     if site.model.lists_weights_as_inputs:
+        dense = (each for each in weights if isinstance(each, Tensor))
         inputs += (
             (site.is_main and index.inputs.get(it.name)) or ValueInfo(it.name, it.type) for it in dense
         )
@@ -173,13 +170,11 @@ def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
             or infos[name]
             for name in part.outputs
         ),
-        initializers=tuple(dense),
-        sparse_initializers=tuple(each for each in weights if isinstance(each, SparseTensor)),
         value_info=kept(source.value_info, lambda each: each.name in present and each.name not in infos),
         annotations=annotations,
         id=site.model.graph.id,
     )
-    return sorted_graph(graph)
+    return sorted_graph(with_weights(graph, weights))
 
 
 def _with_scan_shapes(site: Site, graph: Graph) -> Graph:
@@ -207,13 +202,10 @@ def _standing_alone(site: Site, part: Part) -> tuple[Node, ...]:
 
     nodes = mapped(part.nodes, unfed)
     if isinstance(function := site.root.graph, Function) and (wanted := references(nodes)):
-        calls = [node for _, node in calls_of(site.model, function)] or [Node()]
-        values = {name: arguments(function, calls[0]).get(name) for name in wanted}
-        for name, value in values.items():
-            others = (arguments(function, call).get(name) for call in calls)
-            if (value and value.reference) or any(
-                (it and encode(it)) != (value and encode(value)) for it in others
-            ):
+        calls, values = [node for _, node in calls_of(site.model, function)], {}
+        for name in wanted:
+            is_agreed, values[name] = agreed_argument(function, calls, name)
+            if not is_agreed:
                 raise EditError(
                     f"The part needs the attribute {name!r}, which differs between calls. Inline one first."
                 )

@@ -9,11 +9,12 @@ from onnxgraft.model.edits.pruning import without_newly_unused, without_uncalled
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed
 from onnxgraft.model.graph.calls import bound, reachable, references, runaway
-from onnxgraft.model.graph.codec import find_all, rewrite
+from onnxgraft.model.graph.codec import find_all, rewrite, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.lookup import find_functions, find_node
 from onnxgraft.model.graph.names import FreshNames
+from onnxgraft.model.graph.nodes import trimmed
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Function, FunctionKey, Graph, Model, Node, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
@@ -120,10 +121,7 @@ def _put(draft: Draft, node: Node, copy: Graph, foreign: Iterable[str]) -> None:
 
 def _without_trailing_gaps(node: Node) -> Node:
     """An omitted argument at the end of a variadic list would crash a runtime."""
-    count = len(node.inputs)
-    while count and not node.inputs[count - 1] and not node.is_op("Loop"):
-        count -= 1
-    return node if count == len(node.inputs) else replace(node, inputs=node.inputs[:count])
+    return node if node.is_op("Loop") else updated(node, inputs=trimmed(node.inputs))
 
 
 def _refuse_lost_default(site: Site, call: Node, function: Function) -> None:

@@ -14,7 +14,7 @@ from onnxgraft.model.edits.sharing import shared_weights, with_functions
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed, with_ir_version
 from onnxgraft.model.graph.codec import find_all, kept, mapped, rewrite, updated
-from onnxgraft.model.graph.constants import fed_inputs
+from onnxgraft.model.graph.constants import fed_inputs, feedable, with_weights
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.names import FreshNames, rename_values, undescribed
@@ -128,11 +128,8 @@ class Insert(Edit):
             if site.is_main
             else set()
         )
-        graph = updated(
-            site.graph,
-            inputs=kept(site.graph.inputs, lambda each: each.name not in gone),
-            initializers=kept(site.graph.initializers, lambda each: each.name not in gone),
-        )
+        graph = with_weights(site.graph, [each for each in site.graph.weights if each.name not in gone])
+        graph = updated(graph, inputs=kept(graph.inputs, lambda each: each.name not in gone))
         return site.with_graph(undescribed(graph, gone))
 
     def _making_way(
@@ -145,9 +142,7 @@ class Insert(Edit):
         ]
         names.reserve(wanted)
         for name in wanted:
-            if name in index.outputs or (
-                name in index.inputs and (name not in index.weights or not site.model.lists_weights_as_inputs)
-            ):
+            if name in index.outputs or name in feedable(site):
                 role = "output" if name in index.outputs else "input"
                 advice = (
                     "Feed it from a value of the model"

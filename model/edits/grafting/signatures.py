@@ -9,8 +9,8 @@ from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.edits.pruning import without_imports
 from onnxgraft.model.edits.versions import DEFAULTS_FROM, with_ir_version
 from onnxgraft.model.graph.attributes import kind_name
-from onnxgraft.model.graph.calls import arguments, bound, references
-from onnxgraft.model.graph.codec import encode, find_all, kept, mapped, rewrite, updated
+from onnxgraft.model.graph.calls import agreed_argument, bound, references
+from onnxgraft.model.graph.codec import find_all, kept, mapped, rewrite, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_site, unknown
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, domain_key
@@ -120,11 +120,8 @@ def _find(model: Model, scope: Scope | str) -> tuple[Site, Function]:
 
 
 def _agreed(site: Site, function: Function, name: str) -> Attribute | None:
-    calls = [call for _, call in calls_of(site.model, function)] or [Node()]
-    first, *others = (arguments(function, call).get(name) for call in calls)
-    if (first and (first.reference or first.bodies)) or any(
-        (it and encode(it)) != (first and encode(first)) for it in others
-    ):
+    is_agreed, first = agreed_argument(function, (call for _, call in calls_of(site.model, function)), name)
+    if not is_agreed or (first and first.bodies):
         raise EditError(
             f"Cannot remove {name!r}: the body uses it, and the calls do not give it one plain value."
         )

@@ -1,6 +1,5 @@
 """Turning an input into a constant, and back."""
 
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -19,13 +18,13 @@ from onnxgraft.model.edits.versions import with_ir_version
 from onnxgraft.model.files.arrays import converted, from_array, frozen
 from onnxgraft.model.files.sources import LARGE
 from onnxgraft.model.graph.codec import kept, updated
-from onnxgraft.model.graph.constants import find_constant, named_weight
+from onnxgraft.model.graph.constants import find_constant, named_weight, with_weights
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_value, unknown
-from onnxgraft.model.graph.records import Model, Tensor, ValueInfo, Weight
+from onnxgraft.model.graph.records import Model, Tensor, ValueInfo
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, all_sites
-from onnxgraft.model.graph.types import Type, shape_text
+from onnxgraft.model.graph.types import Type, dims_of, fixed_size, shape_text
 from onnxgraft.model.graph.words import counted
 
 _MAX_FILLED = 1 << 28  # elements that one number may fill
@@ -75,7 +74,7 @@ def _fitted(info: ValueInfo, values: Any) -> Tensor:
         raise EditError(f"{info.name!r} is {info.type}, and only a tensor can be a constant.")
     array = converted(np.asarray(values), tensor.element) if tensor and tensor.element else frozen(values)
     if tensor and tensor.shape:
-        sizes = [dim.size if dim.size is not None and dim.size >= 0 else None for dim in tensor.shape.dims]
+        sizes = list(map(fixed_size, tensor.shape.dims))
         if not array.ndim:
             filled = [1 if size is None else size for size in sizes]
             if np.prod(filled, dtype=float) > _MAX_FILLED:
@@ -117,7 +116,9 @@ class ConstantToInput(Edit):
             root = root.within(with_input(root, ValueInfo(self.name, weight.type)))
         model = root.model
         if self.keep_default and root.is_main:
-            model = _with_default(root, named_weight(weight, self.name))
+            model = root.with_graph(
+                with_weights(root.graph, [*root.graph.weights, named_weight(weight, self.name)])
+            )
         for outer, call in callers(root):
             draft = Draft(outer.within(model), self.name)
             draft.add_weight(named_weight(weight, passed := draft.temporary()))
@@ -125,15 +126,14 @@ class ConstantToInput(Edit):
         return model
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        with suppress(EditError):  # in a batch, it may be another step that makes the constant
-            weight = find_constant(find_value(before, self.name, self.scope), self.name)
-            # onnx's inference trusts a default, and runtimes do not.
-            freed = replace(self, keep_default=False).apply(before)
-            if weight and weight.byte_size < LARGE and (lost := _shapes_lost(before, freed)):
-                return [
-                    f"{self.name!r} decides the shape of {counted(len(lost), 'value')}, starting with "
-                    f"{lost[0]!r}. A runtime that needs those in advance may refuse the model: run it to see."
-                ]
+        weight = find_constant(find_value(before, self.name, self.scope), self.name)
+        # onnx's inference trusts a default, and runtimes do not.
+        freed = replace(self, keep_default=False).apply(before)
+        if weight and weight.byte_size < LARGE and (lost := _shapes_lost(before, freed)):
+            return [
+                f"{self.name!r} decides the shape of {counted(len(lost), 'value')}, starting with "
+                f"{lost[0]!r}. A runtime that needs those in advance may refuse the model: run it to see."
+            ]
         return []
 
     def describe(self) -> str:
@@ -144,8 +144,8 @@ def _shapes_lost(before: Model, after: Model) -> list[str]:
     """The values of whose shape inference now knows less."""
 
     def known(type_: Type | None) -> int:
-        shape = type_ and type_.tensor and type_.tensor.shape
-        return sum(dim.size is not None for dim in shape.dims) if shape else -1
+        dims = dims_of(type_)
+        return -1 if dims is None else sum(dim.size is not None for dim in dims)
 
     old, new = (infer_types(each, thorough=False) for each in (before, after))
     return [
@@ -157,17 +157,7 @@ def _shapes_lost(before: Model, after: Model) -> list[str]:
     ]
 
 
-def _with_default(site: Site, weight: Weight) -> Model:
-    field = "initializers" if isinstance(weight, Tensor) else "sparse_initializers"
-    return site.with_graph(updated(site.graph, **{field: (*getattr(site.graph, field), weight)}))
-
-
 def _without_constant(site: Site, name: str) -> Site:
-    graph = site.graph
-    graph = updated(
-        graph,
-        nodes=kept(graph.nodes, lambda node: name not in node.outputs),
-        initializers=kept(graph.initializers, lambda each: each.name != name),
-        sparse_initializers=kept(graph.sparse_initializers, lambda each: each.name != name),
-    )
+    graph = with_weights(site.graph, [each for each in site.graph.weights if each.name != name])
+    graph = updated(graph, nodes=kept(graph.nodes, lambda node: name not in node.outputs))
     return site.within(site.with_graph(graph))

@@ -15,8 +15,9 @@ from onnxgraft.model.edits.parts.bodies import sliced
 from onnxgraft.model.edits.pruning import without_newly_unused
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_site, unknown
+from onnxgraft.model.graph.lookup import find_site, require_new, unknown
 from onnxgraft.model.graph.names import FreshNames, pinned_names, undescribed
+from onnxgraft.model.graph.nodes import trimmed
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, ValueInfo
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, calls_of
@@ -180,7 +181,7 @@ def with_inputs_at(site: Site, order: list[int]) -> Model:
         for outer, call in callers(site):
             outer = outer.within(model)
             node = outer.index.nodes[call.id]
-            model = outer.with_node(replace(node, inputs=_trimmed(_picked(node.inputs, order))))
+            model = outer.with_node(replace(node, inputs=trimmed(_picked(node.inputs, order))))
         return model
     fixed, count, offset = _ties(site)
     state = [at - fixed for at in order if fixed <= at < fixed + count]
@@ -223,8 +224,7 @@ def _scanning(attribute: Attribute, scans: Sequence[int]) -> Attribute:
 def refuse_input_name(site: Site, name: str) -> None:
     if not name.strip():
         raise EditError("An input needs a name.")
-    if user := next((it for it in (*site.outward(), *site.inward()) if it.index.defines(name)), None):
-        raise EditError(f"There already is a value {name!r}{user.where}.")
+    require_new(site, name)
 
 
 def _refuse_unseen(site: Site, name: str) -> None:
@@ -255,7 +255,3 @@ def passing(site: Site, node_id: int, at: int, value: str) -> Model:
 
 def _picked(names: tuple[str, ...], order: Sequence[int]) -> tuple[str, ...]:
     return tuple(names[at] if at < len(names) else "" for at in order)
-
-
-def _trimmed(names: tuple[str, ...]) -> tuple[str, ...]:
-    return names[: max((at + 1 for at, name in enumerate(names) if name), default=0)]

@@ -10,7 +10,7 @@ from onnxgraft.model.edits.pruning import without_uncalled, without_unread_const
 from onnxgraft.model.edits.sharing import equal_tensors
 from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.graph import progress
-from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.constants import own_constants
 from onnxgraft.model.graph.names import kept_even_unread, pinned_names
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Model, Node, Tensor
@@ -119,9 +119,8 @@ def _without_twins(site: Site) -> Model:
     index = site.index
     own = {*kept_even_unread(site), *index.outputs, *(each.name for each in site.graph.annotations)}
     own.update(name for body in list(site.inward())[1:] for name in body.index.defined())
-    constants = ((node.outputs[0], weight) for node in site.graph.nodes if (weight := constant_of(node)))
     alike: dict[Hashable, dict[str, Tensor]] = {}
-    for name, weight in (*index.weights.items(), *constants):
+    for name, weight in own_constants(site):
         if isinstance(weight, Tensor) and weight.byte_size and name not in own:
             alike.setdefault((weight.element, weight.dims), {})[name] = weight
     draft, twins = Draft(site, "shared"), []

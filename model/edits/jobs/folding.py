@@ -25,6 +25,7 @@ from onnxgraft.model.graph.constants import constant_node, constant_of, find_con
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.nodes import is_effect
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import (
     EXTERNAL,
@@ -37,7 +38,7 @@ from onnxgraft.model.graph.records import (
     domain_key,
 )
 from onnxgraft.model.graph.sites import Site, all_sites, site_of
-from onnxgraft.model.graph.slices import is_effect
+from onnxgraft.model.graph.types import fixed_shape
 from onnxgraft.model.runtime import children, tracing
 
 _ROUNDS = 12  # a large weight that was folded, or a branch that was taken, can make more known
@@ -155,10 +156,9 @@ def _freed(site: Site, nodes: Sequence[Node]) -> dict[Node, int]:
 def _byte_size(traced: Trace, site: Site, name: str) -> int:
     """Of a value whose size is not known, more than there is ever room for."""
     type_ = traced.types.inferred[site.graph.id].get(name)
-    tensor = type_ and type_.tensor
-    if not tensor or not tensor.shape or any(dim.size is None for dim in tensor.shape.dims):
+    if not type_ or not type_.tensor or (dims := fixed_shape(type_)) is None:
         return 2**62
-    sized = Tensor(element=tensor.element, dims=tuple(dim.size or 0 for dim in tensor.shape.dims))
+    sized = Tensor(element=type_.tensor.element, dims=dims)
     return sized.byte_size or sized.count * _FREE  # a string has no width
 
 

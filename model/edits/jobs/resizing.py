@@ -1,7 +1,6 @@
 """Changing the shapes of inputs, and all that follows from them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
@@ -55,14 +54,13 @@ class SetShapes(Edit):
         return self._outcome(model, shapes).model if shapes else model
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        with suppress(EditError):  # as a later step of a batch, it may not fit `before`
-            if shapes := self.wanted(before):
-                outcome = self._outcome(before, shapes)
-                notes = list(self._said(before, outcome.mends))
-                is_named = any(not self.repair or it.slot is None for it in chain(*outcome.mends.values()))
-                if outcome.fault:
-                    return [*notes, f"The model cannot run with these shapes. {outcome.fault}"]
-                return notes if is_named else [*notes, *self._tried(before, outcome)]
+        if shapes := self.wanted(before):
+            outcome = self._outcome(before, shapes)
+            notes = list(self._said(before, outcome.mends))
+            is_named = any(not self.repair or it.slot is None for it in chain(*outcome.mends.values()))
+            if outcome.fault:
+                return [*notes, f"The model cannot run with these shapes. {outcome.fault}"]
+            return notes if is_named else [*notes, *self._tried(before, outcome)]
         return []
 
     def wanted(self, model: Model) -> Shapes:

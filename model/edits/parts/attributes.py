@@ -18,7 +18,7 @@ from onnxgraft.model.graph.codec import encode, mapped, rewrite, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node, unknown
 from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Node, SparseTensor
-from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import ELEMENT_NAMES, element_code, parse_type
 from onnxgraft.model.graph.words import counted, joined
@@ -101,7 +101,7 @@ class SetAttributes(Edit):
         )
         match self.nodes:
             case [node]:
-                return f"{verb} {names} of {node.op_type if isinstance(node, NodeRef) else node}"
+                return f"{verb} {names} of {spoken(node)}"
         return f"{verb} {names} of {counted(len(self.nodes), 'node')}"
 
 

@@ -15,7 +15,7 @@ from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import pinned_names
 from onnxgraft.model.graph.records import GraphId, Model, Node
-from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site, site_of
 from onnxgraft.model.graph.slices import downstream
 from onnxgraft.model.graph.words import counted
@@ -85,7 +85,7 @@ class Delete(Edit):
     def describe(self) -> str:
         match self.nodes:
             case [node]:
-                what = node.op_type if isinstance(node, NodeRef) else node
+                what = spoken(node)
             case _:
                 what = counted(len(self.nodes), "node")
         return f"Delete {what}{' and reconnect' if self.reconnect else ''}"

@@ -6,12 +6,11 @@ from dataclasses import KW_ONLY, dataclass, replace
 from onnxgraft.model.analysis.operators.schemas import Schema, available, schema_of
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.parts.wiring import require_new, require_visible
 from onnxgraft.model.edits.pruning import without_unread_constants
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.graph.calls import reachable
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_node, find_site, unknown
+from onnxgraft.model.graph.lookup import find_node, find_site, require_new, require_visible, unknown
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.records import Function, Model, Node, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope

@@ -5,18 +5,17 @@ from dataclasses import KW_ONLY, dataclass, replace
 from itertools import count
 
 from onnxgraft.model.analysis.hierarchy import modules_of
-from onnxgraft.model.analysis.parts import around
+from onnxgraft.model.analysis.parts import around, standing_alone
 from onnxgraft.model.analysis.paths import SCOPES, stated_path
 from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.pruning import without_uncalled
 from onnxgraft.model.edits.sharing import with_functions
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import FUNCTIONS_FROM, agreed, with_ir_version
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import kept
-from onnxgraft.model.graph.constants import fed_inputs, find_constant, named_weight
+from onnxgraft.model.graph.constants import fed_inputs, find_constant, named_weight, with_weights
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import captures, reads, writes
 from onnxgraft.model.graph.lookup import find_site
@@ -25,10 +24,7 @@ from onnxgraft.model.graph.records import (
     Graph,
     Model,
     Node,
-    SparseTensor,
-    Tensor,
     ValueInfo,
-    domain_key,
 )
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, main_site, root_sites
@@ -46,12 +42,8 @@ def copied(site: Site, nodes: Collection[Node], types: Types) -> Model:
         part.nodes,
         inputs=tuple(ValueInfo(name, types.of(site, name)) for name in part.inputs),
         outputs=tuple(ValueInfo(name, types.of(site, name)) for name in part.outputs),
-        initializers=tuple(each for each in weights if isinstance(each, Tensor)),
-        sparse_initializers=tuple(each for each in weights if isinstance(each, SparseTensor)),
     )
-    opsets = {domain_key(each.domain): each for each in (*site.model.opsets, *site.opsets)}
-    model = Model(graph, max(4, site.model.ir_version), tuple(opsets.values()), site.model.functions)
-    return without_uncalled(model, {each.key for each in model.functions})
+    return standing_alone(site, with_weights(graph, weights), with_functions=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Adding weights, and changing the values of tensors."""
 
 import math
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -33,14 +32,15 @@ from onnxgraft.model.graph.constants import (
     constant_node,
     data_fields,
     named_weight,
+    with_weights,
     without_data,
 )
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads
-from onnxgraft.model.graph.lookup import find_node, find_site
+from onnxgraft.model.graph.lookup import find_node, find_site, require_new
 from onnxgraft.model.graph.names import FreshNames, renamed_node
 from onnxgraft.model.graph.records import Attribute, Model, Node, SparseTensor, Tensor, Weight
-from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import shape_text
 from onnxgraft.model.graph.words import counted
@@ -72,8 +72,7 @@ class AddWeight(Edit):
         site, node = find_site(model, self.scope), None
         if self.reader is not None:
             site, node = find_node(model, self.reader, self.scope)
-        if any(each.index.defines(self.name) for each in (*site.outward(), *site.inward())):
-            raise EditError(f"There already is a value {self.name!r}.")
+        require_new(site, self.name)
         stem = f"{node.name or node.op_type}_input_{self.slot}" if node else "weight"
         weight = from_array(self.values, self.name or FreshNames(model).like(stem))
         if not node:
@@ -89,7 +88,7 @@ class AddWeight(Edit):
 
     def describe(self) -> str:
         if self.reader is not None:
-            return f"Feed a constant to input {self.slot} of {_called(self.reader)}"
+            return f"Feed a constant to input {self.slot} of {spoken(self.reader)}"
         return f"Add the weight {self.name}" if self.name else "Add a weight"
 
 
@@ -130,10 +129,9 @@ class SetTensor(Edit):
 
     def notes(self, before: Model, after: Model) -> list[str]:
         if self.at is None:
-            with suppress(EditError):  # in a batch, it may be another step that makes the tensor
-                old = find_tensor(before, self.target, self.scope, self.attribute, self.item).weight
-                if old.dims != self.values.shape and old.byte_size >= LARGE:
-                    return [f"The shape is now {shape_text(self.values.shape)}, not {shape_text(old.dims)}."]
+            old = find_tensor(before, self.target, self.scope, self.attribute, self.item).weight
+            if old.dims != self.values.shape and old.byte_size >= LARGE:
+                return [f"The shape is now {shape_text(self.values.shape)}, not {shape_text(old.dims)}."]
         return []
 
     def _changed(self, old: Weight) -> Weight:
@@ -153,13 +151,9 @@ class SetTensor(Edit):
         return _patched(old, positions, np.broadcast_to(values.ravel(), positions.shape))
 
     def describe(self) -> str:
-        what = f"{self.attribute} of " * bool(self.attribute) + _called(self.target)
+        what = f"{self.attribute} of " * bool(self.attribute) + spoken(self.target)
         part = "" if self.at is None else f"{counted(len(self.at) if self.at.ndim else 1, 'element')} of "
-        return f"Change {part}{what}{'' if self.reader is None else f' for {_called(self.reader)}'}"
-
-
-def _called(node: NodeRef | str) -> str:
-    return node.op_type if isinstance(node, NodeRef) else node
+        return f"Change {part}{what}{'' if self.reader is None else f' for {spoken(self.reader)}'}"
 
 
 def _with_weight(site: Site, weight: Weight) -> Model:
@@ -235,8 +229,7 @@ def _stored(held: Holding, new: Weight) -> Model:
             else it
         ),
     )
-    dense, sparse = mapped(graph.initializers, swap), mapped(graph.sparse_initializers, swap)
-    return site.with_graph(updated(graph, inputs=inputs, initializers=dense, sparse_initializers=sparse))
+    return site.with_graph(with_weights(updated(graph, inputs=inputs), list(map(swap, graph.weights))))
 
 
 def _plain(attribute: Attribute, old: Weight, new: Weight) -> Attribute:

@@ -9,10 +9,10 @@ from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.retyping import redeclared, retyped
 from onnxgraft.model.graph.codec import updated
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_node, find_site, unknown
+from onnxgraft.model.graph.lookup import find_node, find_site, require_new, require_visible, unknown
 from onnxgraft.model.graph.names import FreshNames, pinned_names, renamed, undescribed
 from onnxgraft.model.graph.records import Model, Node
-from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.words import counted
 
@@ -37,7 +37,7 @@ class Connect(Edit):
         return model if inputs == node.inputs else with_changed(site, replace(node, inputs=inputs))
 
     def describe(self) -> str:
-        target = self.node.op_type if isinstance(self.node, NodeRef) else self.node
+        target = spoken(self.node)
         return f"Connect {self.value} to {target}" if self.value else f"Disconnect an input of {target}"
 
 
@@ -111,16 +111,6 @@ def with_changed(site: Site, node: Node) -> Model:
     draft = Draft(site, "change")
     draft.swap(node)
     return retyped(site.model, draft.close())
-
-
-def require_visible(site: Site, value: str) -> None:
-    if not site.owner(value) and not site.index.is_read(value):
-        raise unknown("value", value, (name for each in site.outward() for name in each.index.defined()))
-
-
-def require_new(site: Site, value: str) -> None:
-    if any(each.index.defines(value) for each in (*site.outward(), *site.inward())):
-        raise EditError(f"There already is a value {value!r}.")
 
 
 def _with_slot(node: Node, schema: Schema | None, side: str, at: int, name: str) -> tuple[str, ...]:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnxgraft.model.analysis.similarity.patterns import Pattern, label
+from onnxgraft.model.analysis.similarity.patterns import Pattern
 from onnxgraft.model.analysis.similarity.similar import search
 from onnxgraft.model.edits.jobs.opsets import ConvertOpset
 from onnxgraft.model.edits.versions import agreed
 from onnxgraft.model.graph.codec import find_all, rewrite
 from onnxgraft.model.graph.constants import constant_node, constant_of
 from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.records import Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import main_site
 

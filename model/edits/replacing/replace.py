@@ -1,7 +1,6 @@
 """Find and replace, for graphs."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
@@ -105,9 +104,7 @@ class Replace(Edit):
         return plan
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        with suppress(EditError):  # as one of a batch, it may not fit the model before them all
-            return self.plan(before).notes()
-        return []
+        return self.plan(before).notes()
 
     def describe(self) -> str:
         return f"Replace all {operators_text(self.pattern)} with {operators_text(self.replacement)}"
@@ -182,9 +179,7 @@ class ReplaceWithFunction(Edit):
         return Replace(self.pattern, replacement, loose=self.loose, skip=self.skip)
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        with suppress(EditError):
-            return self.as_replace(before).notes(before, after)
-        return []
+        return self.as_replace(before).notes(before, after)
 
     def describe(self) -> str:
         return f"Make all {operators_text(self.pattern)} the function {self.name}"

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from onnxgraft.model.analysis.problems import node_problems
 from onnxgraft.model.analysis.similarity.likeness import SHORT, constant_at, same_attribute, same_constant
-from onnxgraft.model.analysis.similarity.patterns import Pattern, label
+from onnxgraft.model.analysis.similarity.patterns import Pattern
 from onnxgraft.model.analysis.similarity.similar import Occurrence, obstructed
 from onnxgraft.model.analysis.types.shapes import Prepared
 from onnxgraft.model.edits.draft import Draft
@@ -30,6 +30,7 @@ from onnxgraft.model.graph.constants import (
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, writes
 from onnxgraft.model.graph.names import FreshNames
+from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Attribute, Graph, Model, Node, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, main_site, site_of

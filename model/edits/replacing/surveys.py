@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from onnxgraft.model.analysis.operators.schemas import Schema
+from onnxgraft.model.analysis.parts import standing_alone
 from onnxgraft.model.analysis.similarity.examples import UNTOUCHED, Example, edited_nodes
-from onnxgraft.model.analysis.similarity.patterns import Pattern, Term, pattern_at, standing_alone
+from onnxgraft.model.analysis.similarity.patterns import Pattern, Term, pattern_at
 from onnxgraft.model.analysis.similarity.similar import LEFT_OUT, Occurrence, search
 from onnxgraft.model.edits.replacing.finding import reconciled
 from onnxgraft.model.edits.replacing.replace import Replace, ReplaceWithFunction, Skip
