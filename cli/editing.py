@@ -1,26 +1,85 @@
-"""The commands that write a model. Each makes an edit from its arguments, and no more."""
+"""The commands that edit parts of a model. Each makes an edit from its arguments, and no more."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable
-from typing import Any
+from pathlib import Path
 
 from onnxgraft import model as api
-from onnxgraft.cli.terminal import warn
-from onnxgraft.model import Edit, EditError, Model, Problem
-from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.cli.grammar import Grammar
+from onnxgraft.cli.writing import apply, pairs, write
+from onnxgraft.model import Edit, EditError
 from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.edits.parts.rename import by_pattern
 from onnxgraft.model.graph.lookup import find_site, unknown
-from onnxgraft.model.graph.words import counted
-
-_SHOWN = 3  # errors
 
 
-def save(arguments: Namespace) -> None:
-    write(arguments, api.load(arguments.model), structural_problems)
+def declare(grammar: Grammar) -> None:
+    grammar.writing("save", _save, "Save; the extension picks binary or a text format.", scoped=False)
+
+    rename = grammar.writing(
+        "rename", _rename, "Rename values and nodes, all at once, so two names can swap."
+    )
+    rename.add_pairs("--value", "OLD", "NEW", "rename a value")
+    rename.add_pairs("--node", "OLD", "NEW", "rename a node")
+
+    rename.add_argument(
+        "--pattern", nargs=2, metavar=("REGEX", "NEW"), help="rename every value that matches"
+    )
+    rename.add_argument("--only", choices=("inputs", "outputs"), help="limit --pattern to these")
+    rename.add_argument("--dry-run", action="store_true", help="print the renames and write nothing")
+
+    delete = grammar.writing("delete", _delete, "Delete nodes.")
+    delete.add_argument("--node", nargs="+", action="extend", required=True, help="its name, or an output's")
+    delete.add_argument("--reconnect", action="store_true", help="its readers read its data input instead")
+    delete.add_argument("--with-weights", action="store_true", help="also remove weights that only it read")
+
+    grammar.writing("repair", _repair, "Apply every repair that cannot change results.")
+
+    sort = grammar.writing("sort", _sort, "Put nodes in a stable topological order, in every scope.")
+    sort.add_list("--last", "OP", "run these operators as late as they can")
+
+    expose = grammar.writing("expose", _expose, "Make values model outputs.")
+    expose.add_list("--value", "NAME", "a value to make an output")
+    expose.add_pairs("--as", "VALUE", "NAME", "add an output of this name for the value")
+    expose.add_pairs("--type", "VALUE", "TYPE", "such as float32[1,3], where inference finds none")
+
+    outputs = grammar.writing("outputs", _outputs, "Remove or reorder outputs.")
+    outputs.add_list("--keep", "NAME", "keep just these, in this order")
+    outputs.add_list("--remove", "NAME", "remove these")
+
+    extract = grammar.writing("extract", _extract, "Keep the part between cut points, or make it a function.")
+    extract.add_list("--input", "VALUE", "stop here, and make it an input")
+    extract.add_list("--output", "VALUE", "by default, the model's outputs")
+    extract.add_argument(
+        "--keep-state", action="store_true", help="keep the outputs that the kept nodes compute"
+    )
+    extract.add_argument(
+        "--as-function", metavar="NAME", help="write the whole model, with the part as a call"
+    )
+    extract.add_pairs("--type", "VALUE", "TYPE", "such as float32[1,3], where none can be found")
+
+    inline = grammar.writing(
+        "inline", _inline, "Inline functions, operators' definitions or a branch of an If."
+    )
+    inline.add_list("--function", "NAME", "every call of it; with no option, all functions")
+    inline.add_list("--call", "NODE", "just this call")
+    inline.add_list("--expand", "OP", "replace this standard operator with its definition")
+    inline.add_pairs("--branch", "NODE", "then|else", "put this branch in place of the If")
+
+    insert = grammar.writing("insert", _insert, "Inline the model GUEST in MODEL.")
+    insert.add_argument("guest", metavar="GUEST", type=Path)
+    insert.add_pairs("--feed", "GUEST_INPUT", "HOST_VALUE", "what a guest input reads")
+    insert.add_pairs("--replace", "HOST_VALUE", "GUEST_OUTPUT", "what the value's readers read instead")
+    insert.add_argument(
+        "--prefix", default="", help="for the guest's inner names; by default, its graph's name"
+    )
 
 
-def rename(arguments: Namespace) -> None:
+def _save(arguments: Namespace) -> None:
+    model = api.load(arguments.model)
+    write(arguments, model, structural_problems(model))
+
+
+def _rename(arguments: Namespace) -> None:
     model, values, nodes = api.load(arguments.model), pairs(arguments.value), pairs(arguments.node)
     if arguments.pattern:
         index = find_site(model, arguments.scope).index
@@ -35,10 +94,10 @@ def rename(arguments: Namespace) -> None:
         print(*(f"{old} -> {new}" for old, new in (*values.items(), *nodes.items())), sep="\n")
     else:
         # No rename can make an operator wrong, and checking those would take longer than all the rest.
-        write(arguments, model, structural_problems)
+        write(arguments, model, structural_problems(model))
 
 
-def delete(arguments: Namespace) -> None:
+def _delete(arguments: Namespace) -> None:
     options = {
         "reconnect": arguments.reconnect,
         "with_weights": arguments.with_weights,
@@ -47,27 +106,25 @@ def delete(arguments: Namespace) -> None:
     apply(arguments, api.Delete(arguments.node, **options))
 
 
-def repair(arguments: Namespace) -> None:
-    model = api.load(arguments.model)
-    problems = api.check(model) if arguments.scope is None else []
-    write(arguments, api.Repair(scope=arguments.scope).apply(model))
-    for problem in problems:
-        if problem.is_repairable:
-            print(f"repaired: {problem}")
+def _repair(arguments: Namespace) -> None:
+    model, repaired, left = api.Repair(scope=arguments.scope).outcome(api.load(arguments.model))
+    write(arguments, model, left)
+    for problem in repaired:
+        print(f"repaired: {problem}")
 
 
-def sort(arguments: Namespace) -> None:
+def _sort(arguments: Namespace) -> None:
     apply(arguments, api.Sort(last=arguments.last, scope=arguments.scope))
 
 
-def expose(arguments: Namespace) -> None:
+def _expose(arguments: Namespace) -> None:
     names, types = pairs(vars(arguments)["as"]), pairs(arguments.type)
     if not (values := list(dict.fromkeys([*arguments.value, *names]))):
         raise EditError("Nothing to expose. Give --value NAME or --as VALUE NAME.")
     apply(arguments, api.Expose(values, names=names, types=types, scope=arguments.scope))
 
 
-def outputs(arguments: Namespace) -> None:
+def _outputs(arguments: Namespace) -> None:
     if not arguments.keep and not arguments.remove:
         raise EditError("Nothing to do. Give --keep NAME or --remove NAME.")
     model = api.load(arguments.model)
@@ -79,7 +136,7 @@ def outputs(arguments: Namespace) -> None:
     write(arguments, api.ArrangeOutputs(names, scope=arguments.scope).apply(model))
 
 
-def extract(arguments: Namespace) -> None:
+def _extract(arguments: Namespace) -> None:
     cut = {"inputs": arguments.input, "outputs": arguments.output, "scope": arguments.scope}
     if arguments.as_function is None:
         apply(arguments, api.Extract(**cut, keep_state=arguments.keep_state, types=pairs(arguments.type)))
@@ -87,7 +144,7 @@ def extract(arguments: Namespace) -> None:
         apply(arguments, api.ExtractFunction(arguments.as_function, **cut))
 
 
-def inline(arguments: Namespace) -> None:
+def _inline(arguments: Namespace) -> None:
     scope = arguments.scope
     edits: list[Edit] = [api.InlineBranch(node, branch, scope=scope) for node, branch in arguments.branch]
     if arguments.function or arguments.call or not (edits or arguments.expand):
@@ -97,41 +154,9 @@ def inline(arguments: Namespace) -> None:
     apply(arguments, *edits)
 
 
-def insert(arguments: Namespace) -> None:
+def _insert(arguments: Namespace) -> None:
     wiring = {"feeds": pairs(arguments.feed), "replaces": pairs(arguments.replace)}
     apply(
         arguments,
         api.Insert(api.load(arguments.guest), **wiring, prefix=arguments.prefix, scope=arguments.scope),
     )
-
-
-def pairs(given: list[list[str]]) -> dict[Any, str]:
-    found: dict[str, str] = {}
-    for key, value in given:
-        if found.setdefault(key, value) != value:
-            raise EditError(f"{key!r} is given twice, with {found[key]!r} and with {value!r}.")
-    return found
-
-
-def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] = warn) -> Model:
-    """Gives the saved model. `tell` gets the edits' notes."""
-    model = opened = api.load(arguments.model)
-    notes = []
-    for edit in edits:
-        before, model = model, edit.apply(model)
-        notes += edit.notes(before, model)
-    write(arguments, model)
-    tell(notes)
-    warn(raised_versions(opened, model))
-    return model
-
-
-def write(
-    arguments: Namespace, model: Model, check: Callable[[Model], Iterable[Problem]] = api.check
-) -> None:
-    # Saving has its own words for side files.
-    errors = [str(each) for each in check(model) if each.is_error and each.kind != "external-data"]
-    warn(api.save(model, arguments.out, external_data=arguments.external_data))
-    warn(errors[:_SHOWN])
-    if len(errors) > _SHOWN:
-        warn([f"The saved model has {counted(len(errors), 'error')}; `onnxgraft check` lists them."])

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from onnxgraft import model as api
-from onnxgraft.cli.editing import apply, pairs
 from onnxgraft.cli.grammar import Grammar
+from onnxgraft.cli.writing import apply, pairs
 from onnxgraft.model import Edit, EditError
 from onnxgraft.model.analysis.interface import interface_changes
 

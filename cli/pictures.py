@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from onnxgraft.cli.grammar import Grammar, Parser
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import FileError, OnnxgraftError, load
 from onnxgraft.model.analysis.types.shapes import Types, infer_types
@@ -13,6 +14,28 @@ from onnxgraft.model.graph.lookup import find_site
 from onnxgraft.model.runtime import children
 
 _FORMATS = (".png", ".svg", ".pdf", ".json")
+
+
+def declare(grammar: Grammar) -> None:
+    render = grammar.command(
+        "render", _render, "Draw the graph as .png, .svg or .pdf, or write geometry as .json."
+    )
+    render.add_argument("-o", dest="out", metavar="OUT", type=Path, required=True)
+    render.add_argument("--scope", help="draw this body or function instead of the main graph")
+    _add_flat(render)
+
+
+def declare_editor(editor: Parser) -> None:
+    editor.set_defaults(run=_editor)
+    editor.add_argument("models", metavar="MODEL", nargs="*", type=Path)
+    editor.add_argument(
+        "--screenshot", metavar="OUT.png", type=Path, help="save a picture of the window and quit"
+    )
+    _add_flat(editor)
+
+
+def _add_flat(parser: Parser) -> None:
+    parser.add_argument("--flat", action="store_true", help="draw every node, without groups")
 
 
 @contextmanager
@@ -25,7 +48,7 @@ def _importing_qt() -> Iterator[None]:
         raise OnnxgraftError(system.explain(str(error), needs_display=False)) from error
 
 
-def editor(arguments: Namespace) -> None:
+def _editor(arguments: Namespace) -> None:
     if arguments.screenshot and arguments.screenshot.suffix.lower() != ".png":
         raise FileError(f"Cannot write {arguments.screenshot}: a screenshot's name must end in .png.")
     children.warm_up()
@@ -46,7 +69,7 @@ def _is_model(path: Path) -> bool:
         return False
 
 
-def render(arguments: Namespace) -> None:
+def _render(arguments: Namespace) -> None:
     suffix = arguments.out.suffix.lower()
     if suffix not in _FORMATS:
         raise FileError(f"Cannot write {arguments.out}: its name must end in one of {', '.join(_FORMATS)}.")

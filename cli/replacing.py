@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from onnxgraft import model as api
-from onnxgraft.cli.editing import write as write_model
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.cli.terminal import warn
+from onnxgraft.cli.writing import write
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.graph.words import counted
 
@@ -14,7 +14,7 @@ _SHOWN = 50  # places that were skipped
 
 
 def declare(grammar: Grammar) -> None:
-    parser = grammar.writing("replace", replace, "Replace every place that is like a pattern.", scoped=False)
+    parser = grammar.writing("replace", _replace, "Replace every place that is like a pattern.", scoped=False)
     parser.add_argument("--find", metavar="PATTERN", type=Path, required=True, help="a small model")
     instead = parser.add_mutually_exclusive_group(required=True)
     instead.add_argument(
@@ -27,10 +27,10 @@ def declare(grammar: Grammar) -> None:
     instead.add_argument("--as-function", metavar="NAME", help="make the pattern a function, and call it")
     parser.add_list("--loose", "TERM", "a constant of the pattern, or NODE.ATTRIBUTE, that need not agree")
     parser.add_list("--skip", "NODE", "leave the place that has this node as it is")
-    grammar.writing("apply", apply, "Replay the edits of a recipe.", files="RECIPE MODEL", scoped=False)
+    grammar.writing("apply", _apply, "Replay the edits of a recipe.", files="RECIPE MODEL", scoped=False)
 
 
-def replace(arguments: Namespace) -> None:
+def _replace(arguments: Namespace) -> None:
     model, pattern = api.load(arguments.model), api.load(arguments.find)
     options = {"loose": arguments.loose, "skip": arguments.skip}
     if arguments.replacement:
@@ -38,13 +38,13 @@ def replace(arguments: Namespace) -> None:
     else:
         edit = api.ReplaceWithFunction(pattern, arguments.as_function, **options).as_replace(model)
     plan = edit.plan(model)
-    write_model(arguments, result := plan.carried_out())
+    write(arguments, result := plan.carried_out())
     warn([*plan.notes(_SHOWN), *raised_versions(model, result)])
     print(f"Replaced {counted(sum(not match.obstacle for match in plan.matches), 'place')}.")
 
 
-def apply(arguments: Namespace) -> None:
+def _apply(arguments: Namespace) -> None:
     recipe, model = api.load_recipe(arguments.recipe), api.load(arguments.model)
     result, notes = recipe.replay(model)
-    write_model(arguments, result)
+    write(arguments, result)
     warn([*notes, *raised_versions(model, result)])

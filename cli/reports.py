@@ -5,17 +5,27 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from onnxgraft import model as api
+from onnxgraft.cli.grammar import Grammar
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model.analysis.summary import opsets_text, summarize
 from onnxgraft.model.files.sides import side_data, side_faults
 from onnxgraft.model.graph.constants import fed_inputs
+from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.graph.sites import root_sites
-from onnxgraft.model.graph.types import element
+from onnxgraft.model.graph.types import dims_of, element
 from onnxgraft.model.graph.words import counted
 
 
-def info(arguments: Namespace) -> None:
+def declare(grammar: Grammar) -> None:
+    info = grammar.command("info", _info, "Show inputs, outputs, opsets, operator counts and weights.")
+    info.add_argument("--json", action="store_true")
+
+    check = grammar.command("check", _check, "List problems. The exit status is 1 if there are errors.")
+    check.add_argument("--json", action="store_true")
+
+
+def _info(arguments: Namespace) -> None:
     model = api.load(arguments.model)
     summary = summarize(model)
     side_files = sorted({data.location for data in side_data(model)})
@@ -61,7 +71,7 @@ def info(arguments: Namespace) -> None:
     _table("\nFunctions", [(label, "") for label in functions])
 
 
-def check(arguments: Namespace) -> int:
+def _check(arguments: Namespace) -> int:
     problems = api.check(api.load(arguments.model))
     errors = sum(problem.is_error for problem in problems)
     records = [
@@ -70,7 +80,7 @@ def check(arguments: Namespace) -> int:
             "kind": each.kind,
             "message": each.message,
             "scope": each.scope,
-            "nodes": [node.name or next(filter(None, node.outputs), "") for node in each.nodes],
+            "nodes": list(map(label, each.nodes)),
             "values": each.values,
             "repairable": each.is_repairable,
         }
@@ -91,11 +101,8 @@ def check(arguments: Namespace) -> int:
 
 def _described(value: ValueInfo) -> dict[str, object]:
     tensor = value.type and value.type.tensor
-    dims = (
-        tensor
-        and tensor.shape
-        and [dim.symbol if dim.size is None else dim.size for dim in tensor.shape.dims]
-    )
+    shape = dims_of(value.type)
+    dims = None if shape is None else [dim.symbol if dim.size is None else dim.size for dim in shape]
     kind = element(tensor.element).name if tensor else value.type and str(value.type)
     return {"name": value.name, "type": kind, "shape": dims}
 

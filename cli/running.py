@@ -19,7 +19,7 @@ _PROFILED = 15  # rows
 
 
 def declare(grammar: Grammar) -> None:
-    parser = grammar.command("run", run, "Run the model in onnxruntime.")
+    parser = grammar.command("run", _run, "Run the model in onnxruntime.")
     parser.add_argument("-o", dest="out", metavar="OUT.npz", type=Path, help="save the outputs and probes")
     parser.add_list("--probe", "VALUE", "also show this value")
     parser.add_argument("--scope", help="the body or function in which to look for names")
@@ -29,7 +29,7 @@ def declare(grammar: Grammar) -> None:
     )
     _declare_settings(parser)
     parser = grammar.command(
-        "verify", verify, "Run two models on the same inputs and compare them.", files="A B"
+        "verify", _verify, "Run two models on the same inputs and compare them.", files="A B"
     )
     parser.add_argument("--rtol", metavar="R", type=float, help="by default 1e-4; more for narrow floats")
     parser.add_argument("--atol", metavar="A", type=float, help="by default 1e-5; more for narrow floats")
@@ -71,7 +71,7 @@ def _settings(arguments: argparse.Namespace, model: Model) -> RunSettings:
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def _run(arguments: argparse.Namespace) -> None:
     from onnxgraft.model.analysis.runs.values import described, glance, save_values
     from onnxgraft.model.graph.lookup import find_value
     from onnxgraft.model.trials import nonfinite, profiling, running
@@ -107,7 +107,7 @@ def _print_profile(profile: Profile) -> None:
         _print([[heading, "Time", "Share"], *lines])
 
 
-def verify(arguments: argparse.Namespace) -> int:
+def _verify(arguments: argparse.Namespace) -> int:
     from onnxgraft.model.analysis.runs.comparing import Tolerance
     from onnxgraft.model.trials.verifying import verified
 

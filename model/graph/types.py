@@ -224,3 +224,10 @@ def fixed_shape(type_: Type | None) -> tuple[int, ...] | None:
     dims = dims_of(type_)
     sizes = tuple(size for size in map(fixed_size, dims or ()) if size is not None)
     return sizes if dims is not None and len(sizes) == len(dims) else None
+
+
+def is_exact(type_: Type | None) -> bool:
+    """Whether it is complete, with a size or a symbol for each dimension."""
+    if not type_ or not type_.is_complete:
+        return False
+    return all(dim.size is not None or dim.symbol for dim in dims_of(type_) or ())

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxgraft.model.analysis.runs.feeds import Feeds, check_names, first_run
 from onnxgraft.model.analysis.runs.seeding import seeded
-from onnxgraft.model.edits.interface.outputs import Expose
+from onnxgraft.model.edits.interface.exposing import Expose
 from onnxgraft.model.graph.codec import updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of

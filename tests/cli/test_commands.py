@@ -181,6 +181,15 @@ def test_check_then_repair(capsys):
         oracle.check("out.onnx")
 
 
+def test_repair_names_what_it_mended_once_that_is_saved(capsys):
+    broken = str(case("unsorted_nodes"))
+    assert main(["repair", broken, "-o", "absent/out.onnx"]) == 2
+    assert capsys.readouterr().out == ""
+    assert main(["repair", broken, "-o", "out.onnx", "--scope", "main"]) == 0
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith("repaired: ") and "is listed before" in line
+
+
 def test_expose_arrange_and_rename_outputs(capsys):
     assert (
         main(

@@ -7,7 +7,7 @@ from onnxgraft.model.analysis.types.shapes import Prepared, Types, merged
 from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import Dim, Type, dims_of
+from onnxgraft.model.graph.types import Dim, Type, is_exact
 
 
 def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> dict[str, Type]:
@@ -20,7 +20,7 @@ def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> 
     if not all(_is_given(site, name) for name in names):
         prepared = Prepared(site.model)
         types = prepared.infer()
-        if not quick and not all(_is_exact(_trusted(types, site, name)) for name in names):
+        if not quick and not all(is_exact(_trusted(types, site, name)) for name in names):
             types = prepared.refine(types)
     found = {name: type_ for name in names if (type_ := _trusted(types, site, name))}
     vague = [name for name in names if not (name in found and found[name].is_complete)]
@@ -47,9 +47,3 @@ def _trusted(types: Types, site: Site, name: str) -> Type | None:
 def _is_given(site: Site, name: str) -> bool:
     owner = site.owner(name)
     return not owner or (owner.is_main and name in owner.index.inputs) or bool(find_constant(site, name))
-
-
-def _is_exact(type_: Type | None) -> bool:
-    if not type_ or not type_.is_complete:
-        return False
-    return all(dim.size is not None or dim.symbol for dim in dims_of(type_) or ())

@@ -1,8 +1,9 @@
-"""Which float32 weights hold more than float16 can. They are read a chunk at a time."""
+"""Which float32 weights hold numbers too large or too small for float16. They are read a chunk at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from onnxgraft.model.files.arrays import Array, raw_elements
 from onnxgraft.model.files.patches import blocks
@@ -12,22 +13,33 @@ from onnxgraft.model.graph.records import GraphId, Model, Tensor
 from onnxgraft.model.graph.sites import all_sites
 
 LARGEST = 65504.0
+SMALLEST = 2.0**-24
 _AS_GOOD_AS_INFINITE = 1e9
+_NEGLIGIBLE = 0.001  # share of a weight's numbers; any large one has a few that are next to zero by chance
 Value = tuple[GraphId, str]
 
 
-def overflowing(model: Model) -> dict[Value, bool]:
-    """For each such weight, whether it merely has one huge number for infinity, as masks and limits do."""
+class Misfits(NamedTuple):
+    too_large: dict[Value, bool]  # whether it merely has one huge number for infinity, as masks and limits do
+    too_small: list[Value]  # more than a few of its numbers would become zero
+
+
+def misfits(model: Model) -> Misfits:
     due = {value: tensor for value, tensor in tensors(model) if tensor.element == FLOAT}
-    found = {}
+    found = Misfits({}, [])
     for done, (value, tensor) in enumerate(due.items()):
         progress.report(done, len(due))
         extremes: set[float] = set()
-        for chunk in floats(raw_elements(tensor)):
-            if len(sizes := abs(chunk[is_beyond(chunk)])):
-                extremes |= {float(sizes.min()), float(sizes.max())}
+        zeros = tiny = 0
+        for sizes in map(abs, floats(raw_elements(tensor))):
+            small = sizes[sizes <= SMALLEST / 2]
+            zeros, tiny = zeros + int((small == 0).sum()), tiny + len(small)
+            if len(huge := sizes[is_beyond(sizes)]):
+                extremes |= {float(huge.min()), float(huge.max())}
         if extremes:
-            found[value] = len(extremes) == 1 and min(extremes) >= _AS_GOOD_AS_INFINITE
+            found.too_large[value] = len(extremes) == 1 and min(extremes) >= _AS_GOOD_AS_INFINITE
+        if tensor.count > 1 and tiny - zeros > _NEGLIGIBLE * (tensor.count - zeros):
+            found.too_small.append(value)
     return found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from onnxgraft.model.analysis.types.overflow import overflowing
+from onnxgraft.model.analysis.types.overflow import misfits
 from onnxgraft.model.analysis.types.traces import trace
 from onnxgraft.model.graph.constants import FLOAT, find_constant
 from onnxgraft.model.graph.index import reads, writes
@@ -41,7 +41,9 @@ class Plan:
     ) -> None:
         self._types = trace(model).types.inferred
         self._chosen, self._keep = chosen, keep
-        self._too_large = {value for value, is_infinite in overflowing(model).items() if not is_infinite}
+        self._too_large = {
+            value for value, is_infinite in misfits(model).too_large.items() if not is_infinite
+        }
         self.slots: dict[int, Slots] = {}  # by node id
         self.graphs: set[GraphId] = set() if keep_io or chosen is not None else {model.graph.id}  # their ends
         sites = list(all_sites(model))

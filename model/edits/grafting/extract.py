@@ -8,7 +8,7 @@ from onnxgraft.model.analysis.parts import Part, cut, opsets_at, site_of_cut
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.shapes import conflict, shapeless
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.interface.outputs import Expose
+from onnxgraft.model.edits.interface.exposing import Expose
 from onnxgraft.model.edits.parts.rename import Rename
 from onnxgraft.model.edits.pruning import without_imports, without_uncalled
 from onnxgraft.model.edits.retyping import with_output_types
@@ -135,7 +135,7 @@ def _is_usable(type_: Type | None) -> bool:
 
 def _graph_of(site: Site, part: Part, infos: Mapping[str, ValueInfo]) -> Graph:
     source, index, given = site.graph, site.index, set(part.inputs)
-    nodes = _standing_alone(site, part)
+    nodes = _nodes_of(site, part)
     present = {*infos, *(name for node in nodes for name in (*reads(node), *writes(node)))}
     annotations = kept(source.annotations, lambda each: each.name in present)
     present.update(entry.value for each in annotations for entry in each.parameters)
@@ -191,7 +191,7 @@ def _same(declared: ValueInfo | None, info: ValueInfo) -> ValueInfo | None:
     return declared and updated(declared, type=info.type)
 
 
-def _standing_alone(site: Site, part: Part) -> tuple[Node, ...]:
+def _nodes_of(site: Site, part: Part) -> tuple[Node, ...]:
     """The part's nodes, neither making what is now fed nor referring to a function's attributes."""
     given, names = set(part.inputs), FreshNames(site.model)
 

@@ -16,12 +16,14 @@ from onnxgraft.model.edits.versions import agreed, with_ir_version
 from onnxgraft.model.graph.codec import find_all, kept, mapped, rewrite, updated
 from onnxgraft.model.graph.constants import fed_inputs, feedable, with_weights
 from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.names import FreshNames, rename_values, undescribed
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo, domain_key, new_id
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
+from onnxgraft.model.graph.slices import upstream
 from onnxgraft.model.graph.types import Dim
 from onnxgraft.model.graph.words import listed
 
@@ -31,7 +33,8 @@ class Insert(Edit):
     """Inline `guest` in the model.
 
     Guest inputs that are not fed become model inputs, and guest outputs that replace nothing become model
-    outputs, both under the guest's names. Host nodes and inputs that only made a replaced value go.
+    outputs, both under the guest's names. Host nodes that only made a replaced value go, and a replaced input
+    leaves its position to the guest's.
 
     Args:
         feeds: Guest input to the host value that it reads.
@@ -88,7 +91,20 @@ class Insert(Edit):
             for opset in root.opsets:
                 if domain_key(opset.domain) in root.domains:
                     draft.require(domain_key(opset.domain), opset.version)
-        return retyped(model, without_newly_unused(site, draft.close()))
+        after = without_newly_unused(site, draft.close())
+        return retyped(model, self._with_inputs_in_place(model, after) if site.is_main else after)
+
+    def _with_inputs_in_place(self, before: Model, after: Model) -> Model:
+        """A guest's input takes the position of the one that it helps to replace, as callers may go by it."""
+        theirs, old = main_site(self.guest).index, before.graph.inputs
+        places = {info.id: at for at, info in enumerate(old)}
+        heirs: dict[str, int] = {}
+        for at, info in enumerate(old):
+            if output := self.replaces.get(info.name):
+                sources = (name for node in upstream(theirs, [output]) for name in reads(node))
+                heirs = dict.fromkeys((output, *sources), at) | heirs
+        inputs = sorted(after.graph.inputs, key=lambda it: places.get(it.id, heirs.get(it.name, len(old))))
+        return updated(after, graph=updated(after.graph, inputs=tuple(inputs))) if heirs else after
 
     def _optional_inputs(self, site: Site) -> list[ValueInfo]:
         """Inputs with a default stay inputs where they can, and are plain weights elsewhere."""

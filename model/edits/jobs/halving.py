@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from onnxgraft.model.analysis.types.overflow import LARGEST, Value, floats, is_beyond, overflowing, tensors
+from onnxgraft.model.analysis.types.overflow import (
+    LARGEST,
+    SMALLEST,
+    Value,
+    floats,
+    is_beyond,
+    misfits,
+    tensors,
+)
 from onnxgraft.model.analysis.types.precision import HALF, Plan, Slots
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.parts.attributes import make_attribute
@@ -27,7 +35,6 @@ from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.types import TensorType
 from onnxgraft.model.graph.words import counted, listed
 
-_SMALLEST = 2.0**-24
 _CAST_FROM = 6  # opset
 
 
@@ -36,7 +43,7 @@ class ConvertToFloat16(Edit):
     """Compute in float16 what is computed in float32, with Casts around the operators that need float32.
 
     A weight beyond float16's range stays float32 with its readers, unless it only stands for infinity: then
-    it is clipped. `notes` names both.
+    it is clipped. `notes` names both, and the weights in which small numbers became zero.
 
     Args:
         nodes: Convert only these, and their bodies. By default, the whole model.
@@ -72,20 +79,27 @@ class ConvertToFloat16(Edit):
 
     def notes(self, before: Model, after: Model) -> list[str]:
         halves = {value for value, tensor in tensors(after) if tensor.element == HALF}
-        clipped, kept = [], []
-        for (graph, name), is_infinite in overflowing(before).items():
-            if not halves.isdisjoint({(graph, name), (graph, _other(name, HALF))}):
-                clipped.append(name)
-            elif not is_infinite and not self.nodes:
-                kept.append(name)
-        notes = []
-        if kept:
+        too_large, too_small = misfits(before)
+
+        def converted(values: Iterable[Value]) -> list[str]:
+            return [name for graph, name in values if halves & {(graph, name), (graph, _other(name, HALF))}]
+
+        clipped, notes = converted(too_large), []
+        kept = [
+            name for (_, name), is_infinite in too_large.items() if not is_infinite and name not in clipped
+        ]
+        if kept and not self.nodes:
             notes.append(
                 f"Weights that would overflow float16 stay float32, as do their readers: {listed(kept)}."
             )
         if clipped:
             notes.append(
                 f"Values that overflow float16 were clipped to ±{LARGEST:,.0f} in {listed(clipped)}."
+            )
+        if flushed := converted(too_small):
+            notes.append(
+                f"Values too small for float16 became 0 in {listed(flushed)}. "
+                "If the results suffer, keep the operators that read them in float32."
             )
         if not self.nodes and before.functions and Plan(before, None, (), False).has_general_functions:
             notes.append("Functions were not converted: their types differ between calls, or are not known.")
@@ -250,6 +264,6 @@ class _Halved(wire.Payload):
         import numpy as np
 
         for values in floats(self.source):
-            if self.size == 2 and 0 < abs(values[0]) < _SMALLEST:  # an epsilon must not vanish
-                values = np.copysign(_SMALLEST, values)
+            if self.size == 2 and 0 < abs(values[0]) < SMALLEST:  # an epsilon must not vanish
+                values = np.copysign(SMALLEST, values)
             yield np.where(is_beyond(values), np.copysign(LARGEST, values), values).astype("<f2").tobytes()

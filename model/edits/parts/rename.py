@@ -11,7 +11,7 @@ from onnxgraft.model.graph.index import index_of, with_nodes
 from onnxgraft.model.graph.lookup import find_node, find_value
 from onnxgraft.model.graph.names import rename_values, training_names, undescribed
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Node
-from onnxgraft.model.graph.references import NodeRef, Scope
+from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site, with_graphs
 from onnxgraft.model.graph.words import counted
 
@@ -61,7 +61,7 @@ class Rename(Edit):
     def describe(self) -> str:
         match [*self.values.items(), *self.nodes.items()]:
             case [(old, new)]:
-                return f"Rename {old.op_type if isinstance(old, NodeRef) else old} to {new or 'no name'}"
+                return f"Rename {spoken(old)} to {new or 'no name'}"
             case pairs:
                 return f"Rename {counted(len(pairs), 'name')}"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from onnxgraft.model.analysis.problem import Problem
 from onnxgraft.model.analysis.problems import check
@@ -22,6 +23,12 @@ from onnxgraft.model.graph.sites import Site, main_site, site_of
 _ROUNDS = 6  # one repair can uncover another
 
 
+class Outcome(NamedTuple):
+    model: Model
+    repaired: list[Problem]
+    left: list[Problem] | None  # None if the result has not been checked
+
+
 @dataclass(frozen=True, kw_only=True)
 class Repair(Edit):
     """Apply every repair that cannot change results, or just those of one kind, subject and scope."""
@@ -31,18 +38,23 @@ class Repair(Edit):
     scope: Scope | str | None = None
 
     def apply(self, model: Model) -> Model:
+        return self.outcome(model).model
+
+    def outcome(self, model: Model) -> Outcome:
         if self.kind and self.kind not in REPAIRS:
             raise EditError(f"There is no repair for {self.kind!r}. There is one for {', '.join(REPAIRS)}.")
         only = None if self.scope is None else find_site(model, self.scope).graph.id
+        repaired = []
         for _ in range(1 if self.kind else _ROUNDS):
-            before = model
-            for problem in check(model):
+            before, problems = model, check(model)
+            for problem in problems:
                 site = site_of(model, problem.site.graph.id) if self._covers(problem) else None
                 if site and only in (None, site.graph.id):
                     model = REPAIRS[problem.kind][1](site, problem)
+                    repaired += [problem] * (model is not site.model)
             if model is before:
-                break
-        return model
+                return Outcome(model, repaired, problems)
+        return Outcome(model, repaired, None)
 
     def _covers(self, problem: Problem) -> bool:
         return (

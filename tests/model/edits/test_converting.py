@@ -96,6 +96,16 @@ def test_a_selection_is_converted_alone():
     oracle.assert_same(run(after), run(model), 1e-2)
 
 
+def test_small_weights_that_become_zero_are_named():
+    model = parse("""g (float[3] x) => (float[3] y)
+        <float[3] tiny = {1e-9, 1, 0}, float[3] fine = {1e-7, 1, 0}, float eps = {1e-12}> {
+        y = Sum(x, tiny, fine, eps) }""")
+    (note,) = ConvertToFloat16().notes(model, applied(ConvertToFloat16(), model))
+    assert "became 0 in 'tiny'." in note
+    kept = ConvertToFloat16(keep=["Sum"])
+    assert kept.notes(model, kept.apply(model)) == []
+
+
 def test_overflow_is_clipped_and_said_and_an_epsilon_survives():
     model = parse("""g (float[2] x) => (float[2] y, float z)
         <float[2] big = {-1e30, 1}, float eps = {1e-12}> {

@@ -116,3 +116,11 @@ def test_refusals_name_what_is_in_the_way():
         inserted(BRANCHES, SCALE, feeds={"a": "c"})
     with pytest.raises(EditError, match="cycle"):
         inserted(CHAIN, SCALE, feeds={"a": "y"}, replaces={"h": "b"})
+
+
+def test_a_guest_input_takes_the_position_of_the_input_that_it_replaces():
+    host = "g (float[2] p, float[2] q, float[2] r) => (float[2] y) { y = Sum(p, q, r) }"
+    assert inserted(host, SCALE, replaces={"p": "b"}).graph.input_names == ("a", "q", "r")
+    guest = """two (float[2] idle, float[2] u, float[2] v) => (float[2] m, float[2] n, float[2] more) {
+        m = Neg(u) n = Neg(v) more = Neg(idle) }"""
+    assert inserted(host, guest, replaces={"r": "m", "p": "n"}).graph.input_names == ("v", "q", "u", "idle")

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
 from onnxgraft.model import ArrangeOutputs, Delete, EditError, Expose, Rename, interface_changes, load
 from onnxgraft.model.graph.types import parse_type
-from support.models import BRANCHES, CALLS, CHAIN, applied, operators, parse, run
+from support.models import BRANCHES, CALLS, CHAIN, applied, operators, parse, proto, run
 from support.shared import real_model
 
 X = np.array([-3, 2], np.float32)
@@ -114,3 +115,26 @@ def test_from_a_branch_in_a_loop_it_is_zeros_when_not_taken():
         else_branch = e () => (float[2] q) { q = Neg(s) }>"""
     after = applied(Expose(["inner"]), parse(LOOP.replace("twice = Add(s, s)", branch)))
     assert lists(after)["inner"] == [[0, 0], [0, 2], [0, 2]]
+
+
+@pytest.mark.parametrize("in_constant", [False, True])
+def test_an_exposed_sparse_weight_runs(in_constant):
+    source = proto("g (float[2] x) => (float[2] y) { y = Add(x, w) }")
+    parts = numpy_helper.from_array(np.float32([7]), "w"), numpy_helper.from_array(np.int64([1]))
+    sparse = helper.make_sparse_tensor(*parts, [2])
+    if in_constant:
+        source.graph.node.insert(0, helper.make_node("Constant", [], ["w"], sparse_value=sparse))
+    else:
+        source.graph.sparse_initializer.append(sparse)
+    found = run(applied(Expose(["w"]), parse(source), valid=in_constant), {"x": X})
+    assert {name: value.tolist() for name, value in found.items()} == {"y": [-3, 9], "w": [0, 7]}
+
+
+def test_exposing_a_value_that_may_grow_between_rounds_warns():
+    growing = LOOP.replace("Add(s, s)", "Concat<axis = 0>(s, s)").replace("float[2]", "float[?]")
+    edit, steady, growing = Expose(["twice"]), parse(LOOP), parse(growing)
+    assert edit.notes(steady, edit.apply(steady)) == []
+    (note,) = edit.notes(growing, after := edit.apply(growing))
+    assert "'twice'" in note
+    with pytest.raises(Exception, match="Inconsistent shape"):
+        run(after, {"x": X})

@@ -124,3 +124,9 @@ def test_a_duplicate_reads_the_same_values_under_new_names():
     twice = applied(Paste(copy_of(model, "a", "b")), model)
     assert operators(twice.graph) == ["Relu", "Neg", "Abs", "Relu", "Neg"]
     assert [node.inputs for node in twice.graph.nodes[3:]] == [("x",), ("h_1",)]
+
+
+def test_a_batch_has_notes_though_one_step_edits_what_another_adds():
+    model = parse(CHAIN)
+    batch = Batch([AddNode("Relu", ["x"], name="new"), ChangeOperator(["new"], "Neg")])
+    assert batch.notes(model, applied(batch, model)) == []

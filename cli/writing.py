@@ -1,0 +1,45 @@
+"""What every command that writes a model does: apply its edits, save, and warn."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from onnxgraft import model as api
+from onnxgraft.cli.terminal import warn
+from onnxgraft.model import Edit, EditError, Model, Problem
+from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.model.graph.words import counted
+
+_SHOWN = 3  # errors
+
+
+def pairs(given: list[list[str]]) -> dict[Any, str]:
+    found: dict[str, str] = {}
+    for key, value in given:
+        if found.setdefault(key, value) != value:
+            raise EditError(f"{key!r} is given twice, with {found[key]!r} and with {value!r}.")
+    return found
+
+
+def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] = warn) -> Model:
+    """Gives the saved model. `tell` gets the edits' notes."""
+    model = opened = api.load(arguments.model)
+    notes = []
+    for edit in edits:
+        before, model = model, edit.apply(model)
+        notes += edit.notes(before, model)
+    write(arguments, model)
+    tell(notes)
+    warn(raised_versions(opened, model))
+    return model
+
+
+def write(arguments: Namespace, model: Model, problems: Iterable[Problem] | None = None) -> None:
+    """Save, and warn of the errors among the model's `problems`. By default it is checked for them."""
+    problems = api.check(model) if problems is None else problems
+    # Saving has its own words for side files.
+    errors = [str(each) for each in problems if each.is_error and each.kind != "external-data"]
+    warn(api.save(model, arguments.out, external_data=arguments.external_data))
+    warn(errors[:_SHOWN])
+    if len(errors) > _SHOWN:
+        warn([f"The saved model has {counted(len(errors), 'error')}; `onnxgraft check` lists them."])
