@@ -9,7 +9,7 @@ from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import Index, reads, writes
 from onnxgraft.model.graph.lookup import find_site, find_value, require_visible
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.nodes import is_effect
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Graph, Model, Node, Opset, domain_key
@@ -76,7 +76,7 @@ def around(site: Site, chosen: Collection[Node]) -> Part:
     """Just these nodes. Their outputs are the values that something else reads, and those of dead ends."""
     index, nodes, members = site.index, _in_order(site, chosen), set(chosen)
     made = {name for node in nodes for name in writes(node)}
-    promised = {*index.outputs, *pinned_names(site)}
+    promised = promised_names(site)
     inputs = (
         name for node in nodes for name in reads(node) if name not in made and not find_constant(site, name)
     )

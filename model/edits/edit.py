@@ -18,6 +18,8 @@ class Edit(ABC):
     own fields, so it replays exactly in another process.
     """
 
+    notes_warn: typing.ClassVar[bool] = True  # or else they tell what was gained
+
     def __post_init__(self) -> None:
         """Take copies, so that the edit is as immutable as it looks. A lone item counts as a list of one."""
         for field in dataclasses.fields(self):  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from onnxgraft.model.graph.calls import reachable
 from onnxgraft.model.graph.codec import encode, mapped, rewrite, updated
 from onnxgraft.model.graph.constants import feedable, own_constants
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
 
@@ -26,7 +26,7 @@ def shared_weights(site: Site, guest: Model, taken: set[str]) -> dict[str, str]:
     for name, weight in own_constants(site):
         if isinstance(weight, Tensor) and weight.byte_size and name not in fed and name not in taken:
             candidates.setdefault((weight.element, weight.dims), []).append((name, weight))
-    own = {*theirs.index.outputs, *pinned_names(theirs), *(each.name for each in guest.graph.annotations)}
+    own = {*promised_names(theirs), *(each.name for each in guest.graph.annotations)}
     digest = cache(lambda tensor: _digest(raw_data(tensor)))
     shared = {}
     for weight in guest.graph.initializers:

@@ -162,6 +162,11 @@ def pinned_names(site: Site) -> set[str]:
     return _annotation_reads(site.graph) | set(training_names(site.model) if site.is_main else ())
 
 
+def promised_names(site: Site) -> set[str]:
+    """Values whose names something outside the graph's nodes counts on."""
+    return {*site.index.outputs, *pinned_names(site)}
+
+
 def kept_even_unread(site: Site) -> set[str]:
     """Values that are needed without a reader: pinned ones, and those that callers may feed."""
     can_be_fed = not site.model.lists_weights_as_inputs or not site.is_main

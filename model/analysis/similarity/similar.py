@@ -23,7 +23,7 @@ from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import feedable
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of, writes
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Weight
 from onnxgraft.model.graph.sites import Site, all_sites
@@ -233,7 +233,7 @@ class _Search:
 
     @cached_property
     def _promised(self) -> set[str]:
-        return {*self._index.outputs, *pinned_names(self._site)}
+        return promised_names(self._site)
 
     @cached_property
     def _fed(self) -> set[str]:

@@ -15,7 +15,7 @@ from onnxgraft.model.graph.sites import all_sites
 LARGEST = 65504.0
 SMALLEST = 2.0**-24
 _AS_GOOD_AS_INFINITE = 1e9
-_NEGLIGIBLE = 0.001  # share of a weight's numbers; any large one has a few that are next to zero by chance
+_NEGLIGIBLE = 0.01  # share of a weight's numbers; any large one has a few that are next to zero by chance
 Value = tuple[GraphId, str]
 
 

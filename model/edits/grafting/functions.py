@@ -14,7 +14,7 @@ from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.lookup import find_node
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, ValueInfo, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
@@ -86,7 +86,7 @@ class ExtractFunction(Edit):
             site = site_of_cut(model, (*self.outputs, *self.inputs), self.scope)
             nodes = set(cut(site, self.inputs, self.outputs).nodes)
         # A Constant goes in if nothing else reads it.
-        index, promised = site.index, {*site.index.outputs, *pinned_names(site), *self.inputs}
+        index, promised = site.index, {*promised_names(site), *self.inputs}
         nodes = {node for node in nodes if not constant_of(node)} or nodes
         for name in {name for node in nodes for name in reads(node)} - promised:
             if nodes.issuperset(index.readers[name]):

@@ -11,7 +11,7 @@ from onnxgraft.model.edits.sharing import equal_tensors
 from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import own_constants
-from onnxgraft.model.graph.names import kept_even_unread, pinned_names
+from onnxgraft.model.graph.names import kept_even_unread, promised_names
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import Model, Node, Tensor
 from onnxgraft.model.graph.sites import Site, all_sites, site_of
@@ -21,6 +21,8 @@ from onnxgraft.model.graph.words import bytes_text, sentence
 @dataclass(frozen=True)
 class Clean(Edit):
     """Remove unused nodes, weights and functions, nodes that only pass a value on, and duplicate weights."""
+
+    notes_warn = False
 
     def apply(self, model: Model) -> Model:
         refuse_broken(model)
@@ -95,7 +97,7 @@ def bypassed(site: Site, standins: Iterable[tuple[Node, tuple[str, ...]]]) -> Mo
     A node stays where it gives an output its name, and the stand-in cannot take that over.
     """
     index, draft = site.index, Draft(site, "bypass")
-    promised = {*index.outputs, *pinned_names(site)}
+    promised = promised_names(site)
     annotated = {each.name for each in site.graph.annotations}
     inner = {name for body in list(site.inward())[1:] for name in body.index.defined()}
     sources: dict[str, str] = {}

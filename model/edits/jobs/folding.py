@@ -24,7 +24,7 @@ from onnxgraft.model.graph.codec import decode, encode, find_all, kept, updated
 from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.nodes import is_effect
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import (
@@ -54,6 +54,8 @@ class Fold(Edit):
     An If with a known condition becomes its branch, and equal nodes become one. Random operators, weights
     that can be overridden and quantization stay, and so does what would make the file much larger.
     """
+
+    notes_warn = False
 
     def apply(self, model: Model) -> Model:
         refuse_broken(model)
@@ -109,7 +111,7 @@ def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site
     """From the outputs up, so that only the last constant of each chain is made."""
     index, nodes = site.index, sorted_graph(site.graph).nodes
     draft, freed = Draft(site, "folded"), _freed(site, nodes)
-    promised = {*index.outputs, *pinned_names(site)}
+    promised = promised_names(site)
     needed = set(promised)
     for done, node in enumerate(reversed(nodes)):
         progress.report(done, len(nodes))

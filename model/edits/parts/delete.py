@@ -13,7 +13,7 @@ from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.lookup import find_node
-from onnxgraft.model.graph.names import pinned_names
+from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site, site_of
@@ -96,7 +96,7 @@ def _standins(site: Site, nodes: list[Node]) -> dict[str, str]:
     index = site.index
     lost = {name: node for node in nodes for name in writes(node)}
     gone = set(nodes)
-    promised = {*index.outputs, *pinned_names(site)}
+    promised = promised_names(site)
     varying = cache(lambda: _varying(site))
     types = cache(lambda: infer_types(site.model, thorough=False))
 
