@@ -85,7 +85,8 @@ class Document(QObject):
     overlay_changed = Signal()
     pins_changed = Signal()
     reveal_requested = Signal()
-    noted = Signal(str)
+    noted = Signal(str)  # a warning or a refusal
+    told = Signal(str)  # what went well
 
     def __init__(self, path: Path, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -231,7 +232,7 @@ class Document(QObject):
                         f"{edit.describe()} was not applied, because the model changed meanwhile."
                     )
                 elif changed is model:
-                    self.noted.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *notes]))
+                    self.told.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *notes]))
                 else:
                     after = self._carried_to(changed, pins or {}, new_at)
                     self.stack.push(_Swap(self._restore, edit, self._snapshot(), after))

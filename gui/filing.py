@@ -107,7 +107,7 @@ class Filing:
         if path := self._target(self._part_name(document.path)):
 
             def saved(warnings: list[str]) -> None:
-                document.noted.emit(" ".join([f"Saved {path}.", *warnings]))
+                (document.noted if warnings else document.told).emit(" ".join([f"Saved {path}.", *warnings]))
 
             document.run("Saving", lambda: save(model, path), saved, partial(self.complain, _NOT_SAVED))
 

@@ -120,7 +120,7 @@ class Reopening:
             if data.fault
         }
         if not missing:
-            tab.banner.say("No side file is missing.")
+            tab.banner.tell("No side file is missing.")
         elif edits is None or document.is_changed_on_disk:
             tab.banner.say("Save or reload the model first: this tab does not follow from its file any more.")
         else:
@@ -167,7 +167,7 @@ class Reopening:
             if old and old in window.tabs and (old.document.model is carried or not old.document.is_modified):
                 window.tab_bar.moveTab(window.tabs.index(tab), window.tabs.index(old))
                 window.remove_tab(old)
-            tab.banner.say(f"Replayed {counted(len(document.steps), 'edit')}." if edits else "")
+            tab.banner.tell(f"Replayed {counted(len(document.steps), 'edit')}." if edits else "")
             then(tab)
             self.caution(tab)
 
@@ -186,4 +186,4 @@ class Reopening:
 
 
 def _confirm_located(tab: Tab) -> None:
-    tab.banner.say("The weights are found. Save the model, so that other programs find them too.")
+    tab.banner.tell("The weights are found. Save the model, so that other programs find them too.")

@@ -29,12 +29,14 @@ class Tab:
     def __init__(self, path: Path, parent: QObject) -> None:
         self.document = document = Document(path, parent)
         self.canvas = Canvas()
+        self.inspector = Inspector(document)
+        # Ahead of the stage's inference, beside which making the first page takes twice as long.
+        self.canvas.painted.connect(self.inspector.fill_first, Qt.ConnectionType.QueuedConnection)
         self.stage = Stage(document, self.canvas)
         self.banner = Banner(self.canvas)
         self.legend = Legend(self.canvas, document, self.stage)
         self.hands = Hands(document, self.canvas)
         self.breadcrumb = Breadcrumb(document)
-        self.inspector = Inspector(document)
         self.reports = Reports(document)
         self._pages: dict[object, QWidget] = {}
         self.outline = Outline(document)
@@ -45,6 +47,7 @@ class Tab:
         self.sidebar.setSizes([700, 260])
         self.canvas.painted.connect(self._let_panels_follow)
         document.noted.connect(self.banner.say)
+        document.told.connect(self.banner.tell)
         document.stack.indexChanged.connect(self.banner.hide)
         self.inspector.finished.connect(self.canvas.setFocus)
         self.reports.finished.connect(self.canvas.setFocus)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from PySide6.QtCore import QPoint, QRect, QSize, Qt
-from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractButton,
     QCompleter,
@@ -64,8 +64,12 @@ class Text(QLabel):
 
     def setText(self, text: str) -> None:
         text = text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
-        # Qt wraps only between words, and names can be longer than a panel is wide.
-        super().setText(re.sub(r"\S{26}(?=\S)", "\\g<0>\u200b", text) if self.wordWrap() else text)
+        super().setText(re.sub(r"\S{27,}", _breakable, text) if self.wordWrap() else text)
+
+
+def _breakable(word: re.Match[str]) -> str:
+    """Qt wraps only between words, and names can be longer than a panel is wide."""
+    return "\u200b".join(re.findall(r".{1,25}[._/](?=\w)|.{1,26}", word[0]))
 
 
 class Link(QAbstractButton):
@@ -94,6 +98,12 @@ class Link(QAbstractButton):
         self.setToolTip(tooltip(*self._tip.split("\n")) if self._tip else tooltip(text))
         self.updateGeometry()
         self.update()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self.click()
+        else:
+            super().keyPressEvent(event)
 
     def sizeHint(self) -> QSize:
         return QSize(self.fontMetrics().horizontalAdvance(self.label) + 2, self.fontMetrics().height() + 2)

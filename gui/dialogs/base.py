@@ -17,10 +17,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import NameLine, Surface, Text, offer
 from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
+
+_NAME_WIDTH = 280  # pixels
 
 
 class EditDialog(QDialog):
@@ -145,6 +148,14 @@ def value_picker(names: Iterable[str], placeholder: str) -> QLineEdit:
     field = NameLine(placeholderText=placeholder)
     offer(field, names)
     return field
+
+
+def name_label(name: str) -> Text:
+    """All of it, on several lines if need be: long names often differ in one digit."""
+    label = Text(printable(name), wrap=True)
+    label.setMinimumWidth(min(label.fontMetrics().horizontalAdvance(label.text()) + 4, _NAME_WIDTH))
+    label.setMaximumWidth(_NAME_WIDTH)
+    return label
 
 
 def scrolling(grid: QGridLayout) -> QScrollArea:

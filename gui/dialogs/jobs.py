@@ -6,11 +6,10 @@ from contextlib import suppress
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLineEdit, QSpinBox, QVBoxLayout, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
-from onnxgraft.gui.dialogs.base import EditDialog, scrolling
+from onnxgraft.gui.dialogs.base import EditDialog, name_label, scrolling
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.gui.widgets import Link, Text, tooltip
+from onnxgraft.gui.widgets import Link, NameLine, Text
 from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.analysis.summary import summarize
@@ -78,22 +77,26 @@ class _JobDialog(EditDialog):
             max(self._column.totalHeightForWidth(self.width()), self.minimumSizeHint().height())
         )
 
-    def add_table(self, sections: Iterable[tuple[str, Sequence[tuple[str, *tuple[QWidget, ...]]]]]) -> None:
-        """Headed rows of a name and its fields. A model may have hundreds of inputs, so they scroll."""
+    def add_table(
+        self, sections: Iterable[tuple[str, Sequence[tuple[str, *tuple[QWidget, ...]]]]], width: int
+    ) -> None:
+        """Headed rows of a name and its fields. A model may have hundreds of inputs, so they scroll.
+
+        The first field is at least `width` wide.
+        """
         grid = QGridLayout()
         grid.setColumnStretch(1, 1)
-        grid.setColumnMinimumWidth(1, 180)
+        grid.setColumnMinimumWidth(1, width)
         grid.setHorizontalSpacing(12)
         for heading, rows in sections:
             if rows:
                 grid.addWidget(Text(heading.upper(), "heading"), grid.rowCount(), 0, 1, 2)
             for name, *fields in rows:
-                at, label = grid.rowCount(), Text(printable(name))
-                label.setMaximumWidth(240)
-                label.setToolTip(tooltip(name))
-                for column, widget in enumerate((label, *fields)):
+                at = grid.rowCount()
+                for column, widget in enumerate((name_label(name), *fields)):
                     grid.addWidget(widget, at, column)
         area = scrolling(grid)
+        area.setMinimumWidth(grid.minimumSize().width() + 16)  # with its scroll bar
         area.setMinimumHeight(min(grid.sizeHint().height() + 8, 340))
         self.form.addRow(area)
 
@@ -120,14 +123,15 @@ class InputShapes(_JobDialog):
             for name in symbols
             if not batch or name != batch.symbol
         }
-        self.shapes = {name: QLineEdit(_typed(dims)) for name, dims in self._own.items()}
+        self.shapes = {name: NameLine(_typed(dims)) for name, dims in self._own.items()}
         self.repair = QCheckBox("Repair nodes that hard-code an old size")
         self.repair.setChecked(True)
         self.add_table(
             [
                 ("Dimensions", [*[("Batch size", self.batch)] * bool(batch), *self.dims.items()]),
                 ("Inputs", list(self.shapes.items())),
-            ]
+            ],
+            width=420,
         )
         self.form.addRow(self.repair)
         for field in (self.batch, *self.dims.values(), *self.shapes.values()):
@@ -164,7 +168,7 @@ class Interface(_JobDialog):
         self._own: dict[str, str] = {}
         sides = ("Inputs", fed_inputs(self.model)), ("Outputs", self.model.graph.outputs)
         self.form.addRow(Text("A Cast or a Transpose is added. Values are not scaled.", "muted"))
-        self.add_table((side, list(self._rows(infos))) for side, infos in sides)
+        self.add_table(((side, list(self._rows(infos))) for side, infos in sides), width=180)
         for name in document.selection.values & self.types.keys():
             self.types[name].setFocus()
 

@@ -36,9 +36,7 @@ def export_picture(parent: QWidget, tab: Tab, *, selected: bool) -> None:
     def work() -> list[str]:
         return export(Scene(shown.site, faces, folding) if selected else shown, types, path)
 
-    document.run(
-        "Drawing",
-        work,
-        lambda warnings: document.noted.emit(" ".join([f"Saved {path}.", *warnings])),
-        document.noted.emit,
-    )
+    def saved(warnings: list[str]) -> None:
+        (document.noted if warnings else document.told).emit(" ".join([f"Saved {path}.", *warnings]))
+
+    document.run("Drawing", work, saved, document.noted.emit)

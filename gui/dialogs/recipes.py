@@ -19,7 +19,10 @@ def save_history(parent: QWidget, document: Document) -> None:
     edits = [step.edit for step in document.steps]
     if path := ask_where(parent, document, "Save as a recipe", f"{document.path.stem}.recipe.json", _RECIPES):
         document.run(
-            "Saving the recipe", lambda: save_recipe(edits, path), lambda _: None, document.noted.emit
+            "Saving the recipe",
+            lambda: save_recipe(edits, path),
+            lambda _: document.told.emit(f"Saved {path}."),
+            document.noted.emit,
         )
 
 
@@ -53,7 +56,7 @@ def copy_history(_: QWidget, document: Document) -> None:
             notes.append(f"The models and arrays that it needs are in {home / 'scripts.files'}.")
         if document.saved is not document.opened:
             notes.append("Have it load the model as it was before these edits.")
-        document.noted.emit(" ".join(notes))
+        document.told.emit(" ".join(notes))
 
     document.run(
         "Copying", lambda: script(edits, source, target, Shelf(home / "scripts")), done, document.noted.emit

@@ -207,4 +207,9 @@ def save_pattern(parent: QWidget, document: Document, pattern: Model) -> None:
     if path := ask_where(
         parent, document, "Save the pattern", "pattern.onnx", "ONNX models (*.onnx *.onnxtxt)"
     ):
-        document.run("Saving", lambda: save(pattern, path), lambda _: None, document.noted.emit)
+        document.run(
+            "Saving",
+            lambda: save(pattern, path),
+            lambda _: document.told.emit(f"Saved {path}."),
+            document.noted.emit,
+        )

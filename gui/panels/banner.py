@@ -1,4 +1,4 @@
-"""A warning or a refusal, floating over the canvas so that the view does not move."""
+"""A warning, a refusal or news, floating over the canvas so that the view does not move."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,7 +11,7 @@ from onnxgraft.gui.widgets import Link, Surface, Text
 class Banner(Surface):
     def __init__(self, canvas: QWidget) -> None:
         super().__init__("floating")
-        self.message = Text(role="warning", wrap=True)
+        self.message = Text(wrap=True)
         row = QHBoxLayout(self)
         row.setContentsMargins(14, 10, 14, 10)
         row.setSpacing(14)
@@ -34,5 +34,11 @@ class Banner(Surface):
         self._offers = [Link(text, act) for text, act in (offers or {}).items()]
         for at, link in enumerate(self._offers, 1):
             self._row.insertWidget(at, link, 0, Qt.AlignmentFlag.AlignTop)
+        self.message.set_role("warning")
         self.message.setText(message)
         self.setVisible(bool(message))
+
+    def tell(self, message: str) -> None:
+        """Of something that went well."""
+        self.say(message)
+        self.message.set_role("")

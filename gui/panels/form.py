@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from PySide6.QtCore import Qt, Signal
@@ -30,6 +30,7 @@ T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)
 Key = tuple[str, str, int]  # a heading, a label, and which of those that share both
 
+ASIDE = "(aside)"  # the label of a link under a field
 _ITEMS = 24  # of a section, until the user asks for more
 _LABEL_WIDTH = 104
 
@@ -72,10 +73,15 @@ class Form(Surface):
             self.finished.emit()
         for widget in before ^ self._used:
             widget.setVisible(widget in self._used)
-        for one, other in pairwise(self.controls.values()):
+        for one, other in pairwise(self._tab_stops()):
             self.setTabOrder(one, other)
         self._column.setEnabled(True)
         self._column.activate()
+
+    def _tab_stops(self) -> Iterator[QWidget]:
+        """Tab goes from field to field, and then through what is said aside under the same heading."""
+        for _, keys in groupby(self.controls, key=lambda key: key[0]):
+            yield from (self.controls[key] for key in sorted(keys, key=lambda key: key[1] == ASIDE))
 
     def _clear(self, held: dict[Key, QWidget]) -> None:
         """What is `held` serves only under the same key."""

@@ -43,6 +43,10 @@ class Inspector(QScrollArea):
         if self.isAncestorOf(self.window().focusWidget()):  # the next key must find the page up to date
             self.later.finish()
 
+    def fill_first(self) -> None:
+        if not self.form.controls:
+            self.later.finish()
+
     def start_renaming(self) -> None:
         self.later.finish()
         if self.form.fields:

@@ -18,7 +18,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxgraft.gui.dialogs.base import scrolling
+from onnxgraft.gui.dialogs.base import name_label, scrolling
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.running import pictures
 from onnxgraft.gui.running.choices import Choices
@@ -66,7 +66,8 @@ class RunDialog(QDialog):
         for widget in (Text(self.windowTitle(), "title"), scrolling(self._grid), self.refusal, buttons):
             column.addWidget(widget)
         self.ok.setDefault(True)
-        self.resize(700, min(self._grid.sizeHint().height() + 150, parent.window().height() - 60))
+        width = 560 + self._grid.minimumSize().width() // 2
+        self.resize(width, min(self._grid.sizeHint().height() + 150, parent.window().height() - 60))
 
     def _add_inputs(self) -> None:
         choices, inputs = self._choices, fed_inputs(self._model)
@@ -116,10 +117,9 @@ class RunDialog(QDialog):
         self._grid.addWidget(Text(text.upper(), "heading"), self._grid.rowCount(), 0, 1, 2)
 
     def _row(self, label: str, widget: QWidget) -> None:
-        at, name = self._grid.rowCount(), Link(label, None)
-        name.setMaximumWidth(220)
-        widget.setAccessibleName(name.label)
-        self._grid.addWidget(name, at, 0)
+        at = self._grid.rowCount()
+        widget.setAccessibleName(label)
+        self._grid.addWidget(name_label(label), at, 0)
         self._grid.addWidget(widget, at, 1)
 
     def _field(self, label: str, value: object, hint: str) -> QLineEdit:

@@ -180,10 +180,13 @@ class RunPage(Page):
         dialog = QFileDialog(self, "Save values", start, f"Arrays (*.{suffix})", defaultSuffix=suffix)
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         if dialog.exec():
-            path, noted = Path(dialog.selectedFiles()[0]), self.document.noted.emit
+            path, told = Path(dialog.selectedFiles()[0]), self.document.told.emit
             names = Counter(row.name for row in rows)
             arrays = {f"{it.name} ({it.role})" if names[it.name] > 1 else it.name: it.array for it in rows}
             self.document.run(
-                "Saving", lambda: save_values(path, arrays), lambda _: noted(f"Saved {path}."), noted
+                "Saving",
+                lambda: save_values(path, arrays),
+                lambda _: told(f"Saved {path}."),
+                self.document.noted.emit,
             )
         dialog.deleteLater()

@@ -232,7 +232,7 @@ class TensorPage(QWidget):
             self._document.run(
                 "Saving values",
                 lambda: write_arrays(path, {_name(held): to_array(held.weight)}),
-                lambda _: self._document.noted.emit(f"Saved {path.name}."),
+                lambda _: self._document.told.emit(f"Saved {path.name}."),
                 self._refuse,
             )
         dialog.deleteLater()

@@ -8,7 +8,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QTextDocument
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QLabel, QTreeWidgetItemIterator, QWidget
+from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QTreeWidgetItemIterator, QWidget
 
 from onnxgraft.gui.interface import completed_type
 from onnxgraft.gui.panels import pages
@@ -391,11 +391,16 @@ def test_a_page_takes_nothing_over_from_the_one_before(user, written):
     assert not any("flat" in each or "leakage" in each for each in texts(user.tab.inspector))
     assert counts[1] == counts[3] and not user.document.is_modified
     user.press("F2")
-    controls = list(user.tab.inspector.form.controls.values())
-    for control in controls:
-        assert control.hasFocus()
+    form = user.tab.inspector.form
+    unvisited = {it for it in form.findChildren(QWidget) if it.isVisible() and _is_clickable(it)}
+    while form.isAncestorOf(focus := QApplication.focusWidget()):
+        unvisited.remove(focus)
         user.press("Tab")
-    assert not any(each.hasFocus() for each in controls)
+    assert not unvisited
+
+
+def _is_clickable(widget):
+    return isinstance(widget, QLineEdit) or widget.cursor().shape() == Qt.CursorShape.PointingHandCursor
 
 
 def test_a_weight_is_measured_once_it_is_in_view(user, written):

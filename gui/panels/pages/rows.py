@@ -3,12 +3,10 @@
 from collections.abc import Iterable
 from functools import partial
 
-from PySide6.QtCore import Qt
-
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.notes import Notes, Subject
 from onnxgraft.gui.panels.field import Field
-from onnxgraft.gui.panels.form import Form
+from onnxgraft.gui.panels.form import ASIDE, Form
 from onnxgraft.gui.panels.glance import Glance, is_worth_a_glance
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link
@@ -34,17 +32,16 @@ def values(form: Form, names: Iterable[str]) -> None:
 
 
 def under_slot(form: Form, name: str) -> None:
-    """The value's type, as the way to it. Tab passes it by, and goes from field to field."""
+    """The value's type, as the way to it."""
     site = form.document.site
     go = partial(form.document.show, site, Selection.of(name))
 
     def make() -> Link:
         link = Link("", go)
-        link.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         link.setProperty("role", "aside")
         return link
 
-    link = form.widget("aside", make)
+    link = form.widget(ASIDE, make, ASIDE)
     link.point("", go)
     form.row("", form.live(link, partial(description, form, site, name)))
 
