@@ -20,8 +20,9 @@ from onnxgraft.model import (
     RenameFunction,
 )
 from onnxgraft.model.edits.interface.declarations import symbols
-from onnxgraft.model.files.arrays import Array, read_arrays
+from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import parse_array
+from onnxgraft.model.files.npy import read_arrays
 from onnxgraft.model.graph.records import Function
 from onnxgraft.model.graph.sites import calls_of
 

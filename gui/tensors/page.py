@@ -22,8 +22,9 @@ from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import FileError, OnnxgraftError
 from onnxgraft.model.analysis.tensors import Holding
 from onnxgraft.model.edits.parts.weights import SetTensor
-from onnxgraft.model.files.arrays import Array, converted, read_arrays, to_array, write_arrays
+from onnxgraft.model.files.arrays import Array, converted, to_array
 from onnxgraft.model.files.literals import array_text, parse_array, parse_elements
+from onnxgraft.model.files.npy import read_arrays, write_arrays
 from onnxgraft.model.graph.records import SparseTensor, Weight
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.graph.words import bytes_text, counted, listed

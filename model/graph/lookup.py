@@ -1,7 +1,7 @@
 """From references, and from names as users type them, to the things that they mean."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Function, Model, Node
@@ -131,9 +131,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> EditError:
 
 def require_visible(site: Site, value: str) -> None:
     if not site.owner(value) and not site.index.is_read(value):
-        raise unknown("value", value, (name for each in site.outward() for name in each.index.defined()))
+        raise unknown("value", value, visible_names(site))
 
 
 def require_new(site: Site, value: str) -> None:
     if user := next((it for it in (*site.outward(), *site.inward()) if it.index.defines(value)), None):
         raise EditError(f"There already is a value {value!r}{user.where}.")
+
+
+def visible_names(site: Site) -> Iterator[str]:
+    """The values of this graph and of those around it."""
+    return (name for each in site.outward() for name in each.index.defined())

@@ -39,6 +39,11 @@ class Schema(NamedTuple):
     is_withdrawn: bool = False
     overload: str = ""
 
+    @property
+    def spelled(self) -> str:
+        """As users type it: `Relu`, `domain::Name` or `domain::Name:overload`."""
+        return f"{self.domain}::" * bool(self.domain) + self.name + f":{self.overload}" * bool(self.overload)
+
     def input(self, at: int) -> Slot | None:
         """The formal input behind a position; a variadic one has all those from its own on."""
         return _slot_at(self.inputs, at)

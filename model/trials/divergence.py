@@ -32,9 +32,8 @@ class Divergence:
     node: Node
     weights: tuple[str, ...]
     values: tuple[Any, Any] = field(repr=False)
-    within: tuple[
-        tuple[Node, str], ...
-    ] = ()  # each call, branch or loop around it, and its output that differs
+    # Each call, branch or loop around it, and its output that differs.
+    within: tuple[tuple[Node, str], ...] = ()
 
     def __str__(self) -> str:
         found = self.comparison

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from onnxgraft.model.analysis.runs.feeds import Feeds
-from onnxgraft.model.files.arrays import MAX_BYTES, Array, read_arrays, to_array
+from onnxgraft.model.files.arrays import MAX_BYTES, Array, to_array
 from onnxgraft.model.files.literals import parse_array
+from onnxgraft.model.files.npy import read_array, read_arrays
 from onnxgraft.model.graph.codec import decode
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import EditError, FileError
@@ -58,10 +59,7 @@ def typed_feed(text: str, model: Model, name: str) -> Array:
             return parse_array(text, type_.tensor.element if type_ and type_.tensor else 0)
         except EditError as error:
             raise EditError(f"The values for {name!r} are not right. {error}") from error
-    found = dict([_tensor(path)]) if path.suffix.lower() == ".pb" else read_arrays(path)
-    if name not in found and len(found) > 1:
-        raise FileError(f"{path} holds {counted(len(found), 'array')}, and none is called {name!r}.")
-    return found.get(name, next(iter(found.values())))
+    return _tensor(path)[1] if path.suffix.lower() == ".pb" else read_array(path, name)
 
 
 def _tensor(path: Path) -> tuple[str, Array]:

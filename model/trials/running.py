@@ -11,10 +11,11 @@ from onnxgraft.model.analysis.runs.feeds import Feeds, check_names, first_run
 from onnxgraft.model.analysis.runs.seeding import seeded
 from onnxgraft.model.edits.interface.exposing import Expose
 from onnxgraft.model.graph.codec import updated
+from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import index_of
 from onnxgraft.model.graph.lookup import find_value
-from onnxgraft.model.graph.records import GraphId, Model, ValueInfo
+from onnxgraft.model.graph.records import GraphId, Model, SparseTensor, ValueInfo
 from onnxgraft.model.graph.references import Scope
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.types import Type, element_code, tensor_type
@@ -92,7 +93,7 @@ def _opened(model: Model, probes: Sequence[tuple[Site, str]]) -> tuple[Model, di
     """With the probed values as outputs, and what to call each of those."""
     labels = {}
     for site, name in probes:
-        if site.is_main:
+        if site.is_main and not isinstance(find_constant(site, name), SparseTensor):
             model, labels[name] = with_outputs(model, [name]), name
             continue
         count = len(model.graph.outputs)

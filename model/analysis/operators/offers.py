@@ -55,11 +55,6 @@ def ranked(known: list[Offer], query: str) -> list[Offer]:
 
 
 def _offer(schema: Schema, origin: str) -> Offer:
-    operator = (
-        f"{schema.domain}::" * bool(schema.domain)
-        + schema.name
-        + f":{schema.overload}" * bool(schema.overload)
-    )
     marks = {"optional": "?", "variadic": "…"}
     inputs, outputs = (
         ", ".join(slot.name + marks.get(slot.option, "") for slot in side[:8])
@@ -68,4 +63,4 @@ def _offer(schema: Schema, origin: str) -> Offer:
     doc = " ".join(schema.doc.split())
     about = f"({inputs}) to {outputs}\n{doc[:_ABOUT]}{'…' * (len(doc) > _ABOUT)}"
     most = None if schema.input(len(schema.inputs)) else len(schema.inputs)
-    return Offer(operator, schema.name, origin, about, most)
+    return Offer(schema.spelled, schema.name, origin, about, most)

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxgraft.model.analysis.statistics import statistics
-from onnxgraft.model.files.arrays import Array, element_of, widened, write_arrays
+from onnxgraft.model.files.arrays import Array, element_of, widened
 from onnxgraft.model.files.literals import element_text
+from onnxgraft.model.files.npy import write_arrays
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.types import element, shape_text
 

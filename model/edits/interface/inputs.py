@@ -15,7 +15,7 @@ from onnxgraft.model.edits.parts.bodies import sliced
 from onnxgraft.model.edits.pruning import without_newly_unused
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.lookup import find_site, require_new, unknown
+from onnxgraft.model.graph.lookup import find_site, require_new, unknown, visible_names
 from onnxgraft.model.graph.names import FreshNames, pinned_names, undescribed
 from onnxgraft.model.graph.nodes import trimmed
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, ValueInfo
@@ -229,9 +229,7 @@ def refuse_input_name(site: Site, name: str) -> None:
 
 def _refuse_unseen(site: Site, name: str) -> None:
     if not site.owner(name):
-        raise unknown(
-            f"value{site.where} named", name, (it for each in site.outward() for it in each.index.defined())
-        )
+        raise unknown(f"value{site.where} named", name, visible_names(site))
 
 
 def with_input(site: Site, info: ValueInfo) -> Model:

@@ -109,7 +109,7 @@ def retargeted(reshape: Node, target: str) -> Node:
 
 def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site) -> Model:
     """From the outputs up, so that only the last constant of each chain is made."""
-    index, nodes = site.index, sorted_graph(site.graph).nodes
+    nodes = sorted_graph(site.graph).nodes
     draft, freed = Draft(site, "folded"), _freed(site, nodes)
     promised = promised_names(site)
     needed = set(promised)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
+from onnxgraft import model as api
 from onnxgraft.model import ArrangeOutputs, Delete, EditError, Expose, Rename, interface_changes, load
 from onnxgraft.model.graph.types import parse_type
 from support.models import BRANCHES, CALLS, CHAIN, applied, operators, parse, proto, run
-from support.shared import real_model
+from support.shared import case, real_model
 
 X = np.array([-3, 2], np.float32)
 LOOP = """g (float[2] x) => (float[2] y) <int64 n = {3}> {
@@ -138,3 +139,8 @@ def test_exposing_a_value_that_may_grow_between_rounds_warns():
     assert "'twice'" in note
     with pytest.raises(Exception, match="Inconsistent shape"):
         run(after, {"x": X})
+
+
+def test_a_sparse_weight_can_be_probed():
+    found = api.run(load(case("sparse_initializer")), probe=["w"])
+    assert list(found) == ["y", "w"] and found["w"].any()

@@ -5,9 +5,10 @@ import onnx
 import pytest
 
 from onnxgraft.model import EditError, FileError, load
-from onnxgraft.model.files import arrays
-from onnxgraft.model.files.arrays import converted, from_array, read_arrays, to_array, widened, write_arrays
+from onnxgraft.model.files import npy
+from onnxgraft.model.files.arrays import converted, from_array, to_array, widened
 from onnxgraft.model.files.literals import array_text, element_text, parse_array, parse_elements
+from onnxgraft.model.files.npy import read_arrays, write_arrays
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, find_all
@@ -102,7 +103,7 @@ def test_bad_files_are_explained(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "large.npz", a=np.zeros(10_000))
     with zipfile.ZipFile(tmp_path / "other.npz", "w") as archive:
         archive.writestr("data.pkl", "x")
-    monkeypatch.setattr(arrays, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(npy, "MAX_BYTES", 10_000)
     for name, message in {
         "objects.npy": "Python objects",
         "cut.npy": "cut short",
