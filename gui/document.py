@@ -239,7 +239,7 @@ class Document(QObject):
                     if new_at is not None:
                         self.reveal_requested.emit()
                     if notes:
-                        self.noted.emit(" ".join(notes))
+                        (self.noted if edit.notes_warn else self.told).emit(" ".join(notes))
 
             def work() -> tuple[Model, list[str]]:
                 changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
