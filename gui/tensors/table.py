@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QSize, Qt, Signal
 from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QStyledItemDelegate, QTableView, QWidget
 
@@ -26,6 +26,7 @@ class _Cells(QAbstractTableModel):
         super().__init__(parent)
         self.sheet = Sheet(np.zeros(0), [None])
         self._is_editable = is_editable
+        self._heading_size = QSize(0, parent.fontMetrics().height() + 10)
 
     def rowCount(self, parent: Index | None = None) -> int:
         return self.sheet.rows
@@ -39,6 +40,8 @@ class _Cells(QAbstractTableModel):
         return flags | Qt.ItemFlag.ItemIsEditable if can_edit else flags
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
+        if role == Role.SizeHintRole and orientation == Qt.Orientation.Horizontal:
+            return self._heading_size  # or Qt would measure 200 of them
         if role == Role.TextAlignmentRole:
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
         label = self.sheet.row_label if orientation == Qt.Orientation.Vertical else self.sheet.column_label
@@ -90,9 +93,6 @@ class Table(QTableView):
             # Asking whether a whole row is selected visits each of its cells.
             header.setSelectionModel(type(self.selectionModel())(self._cells, self))
             header.setHighlightSections(False)
-        self.horizontalHeader().setFixedHeight(
-            self.fontMetrics().height() + 10
-        )  # or it measures 200 headings
         self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
 

@@ -28,7 +28,7 @@ from onnxgraft.model.files.literals import element_text
 
 T = TypeVar("T")
 _MAX_UNPLOTTED = 8  # elements
-_BREATH = 0.01  # seconds
+_BREATH = 0.02  # seconds
 _MEASURES = {"O": "Figures are for the lengths.", "c": "Figures are for the magnitudes."}
 
 
