@@ -113,7 +113,7 @@ class Hands:
             )
         elif canvas.pointer and canvas.scene and (link := canvas.edge_at(at)) is not None:
             purpose, add = (
-                f"Splice a node into {canvas.scene.diagram.wires[link].value}",
+                f"Splice a node into {canvas.scene.diagram.wire(link).value}",
                 partial(self._splice, *self._edge(link)),
             )
         else:
@@ -148,7 +148,7 @@ class Hands:
     def _edge(self, link: int) -> tuple[str, object, int]:
         scene = self._canvas.scene
         assert scene
-        wire = scene.diagram.wires[link]
+        wire = scene.diagram.wire(link)
         return wire.value, scene.diagram.cards[scene.link_cards[link, 1]].item, wire.slot
 
     def _splice(self, value: str, reader: object, slot: int, offer: Offer) -> None:

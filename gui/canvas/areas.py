@@ -2,42 +2,28 @@
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import Bools, Floats, Ints
+from onnxgraft.gui.layout.graph import Floats, Ints
 
 Area = tuple[float, float, float, float]
 
-_TALL = 400  # pixels
 
-
-class Areas:
-    """Sorted by their tops, so that a search costs what is on those rows. The few tall ones are all tried."""
-
-    def __init__(self, areas: Floats) -> None:
-        is_tall = areas[:, 3] - areas[:, 1] > _TALL
-        self._order = np.argsort(np.where(is_tall, np.inf, areas[:, 1]), kind="stable")
-        self._areas = np.asfortranarray(areas[self._order])
-        self._short = len(areas) - int(is_tall.sum())
-
-    def within(self, area: Area) -> Ints:
-        """The numbers of those that touch the area, ascending."""
-        first, last = np.searchsorted(self._areas[: self._short, 1], [area[1] - _TALL, area[3] + 1])
-        stretches = slice(first, last), slice(self._short, None)
-        found = [self._order[each][touching(self._areas[each], area)] for each in stretches]
-        return np.sort(np.concatenate(found))
+def within(areas: Floats, area: Area) -> Ints:
+    """The numbers of those areas, or points, that touch it. One pass costs less than keeping an index."""
+    rows = np.flatnonzero((areas[:, 1] <= area[3]) & (areas[:, -1] >= area[1]))
+    return rows.compress((areas[rows, 0] <= area[2]) & (areas[rows, -2] >= area[0]))
 
 
 def corners(rects: Floats) -> Floats:
-    return np.hstack([rects[:, :2], rects[:, :2] + rects[:, 2:]])
+    areas = rects.copy("F")
+    areas[:, 2:] += rects[:, :2]
+    return areas
 
 
 def areas_of(curves: Floats) -> Floats:
-    points = curves.transpose(1, 0, 2)
-    return np.hstack([np.minimum.reduce([*points]), np.maximum.reduce([*points])])
-
-
-def touching(areas: Floats, area: Area) -> Bools:
-    left, top, right, bottom = area
-    return (areas[:, 1] <= bottom) & (areas[:, 3] >= top) & (areas[:, 0] <= right) & (areas[:, 2] >= left)
+    points, areas = curves.transpose(1, 2, 0), np.empty((4, len(curves)))
+    points.min(axis=0, out=areas[:2])
+    points.max(axis=0, out=areas[2:])
+    return areas.T
 
 
 def contains(outer: Area, inner: Area) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import shiboken6
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPen, QStaticText
+from PySide6.QtGui import QColor, QPainter, QPen, QPixmap, QStaticText
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, TALL_PILL, Card, Kind
@@ -30,7 +30,7 @@ class Brush:
     lit_values: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        self._is_on_screen = isinstance(self.painter.device(), QWidget)
+        self._is_on_screen = isinstance(self.painter.device(), QWidget | QPixmap)
 
     def card(self, card: Card, rect: QRectF, colour: QColor | None = None, *, is_faded: bool = False) -> None:
         """`colour` takes the place of its own."""

@@ -26,6 +26,7 @@ from onnxgraft.model.graph.words import count_text, counted
 HEADER, ROW, PADDING, TALL_PILL, GROUP_HEIGHT, CHEVRON = 26, 18, 10, 40, 44, 14
 NO_SLOT = -1  # a capture, or a value that goes into a group
 _MAX_ROWS = 8
+TALLEST = HEADER + _MAX_ROWS * ROW + 4
 _MIN_WIDTH, _MAX_TITLE, _PORT = 72, 240, 8
 
 Item = int | str | Path  # a node's id, a value's name or a group's path
@@ -71,6 +72,7 @@ class Card(NamedTuple):
 
 
 Sized = tuple[Card, Box]
+_Group = tuple[str, str, float]  # title, detail and width
 
 
 class Cards:
@@ -82,9 +84,10 @@ class Cards:
         self._rows: dict[tuple[str, str, int], Row] = {}
         self._widths: dict[tuple[str, tuple[Row, ...]], float] = {}
         self._nodes: dict[Node, Sized] = {}
-        self._counts: dict[Module, int] = {}
-        self._earlier_counts: dict[Module, int] = {}
+        self._groups: dict[Module, _Group] = {}
+        self._earlier_groups: dict[Module, _Group] = {}
         self.constants: dict[str, Weight] = {}  # those that are drawn as rows
+        self.outdated: set[int] | None = None  # the nodes whose cards may differ from the earlier ones, by id
         if (
             earlier
             and earlier.site.model.functions is site.model.functions
@@ -100,12 +103,13 @@ class Cards:
         self.constants, self._nodes = earlier.constants.copy(), earlier._nodes.copy()
         changed = self._find_constants(index.names_touched_since(before).union(index.free, before.free))
         readers = [node for name in changed for node in index.readers.get(name, ())]
-        for node in (*index.changes_since(before)[0], *readers):
+        gone, added, _ = index.changes_since(before)
+        for node in (*gone, *readers):
             self._nodes.pop(node, None)
+        holders = (node for name in changed for node in index.producers.get(name, ()))
+        self.outdated = {node.id for node in (*gone, *added, *readers, *holders)}
         ids = {node.id for node in readers}
-        self._earlier_counts = {
-            it: count for it, count in earlier._counts.items() if not ids or it.ids.isdisjoint(ids)
-        }
+        self._earlier_groups = {it: made for it, made in earlier._groups.items() if it.ids.isdisjoint(ids)}
 
     def _find_constants(self, names: Iterable[str]) -> list[str]:
         """Look these up again, and give those that have changed."""
@@ -134,16 +138,20 @@ class Cards:
         return card, Box((kind, key), width, height, int(is_end), int(not is_end), kind is Kind.INPUT)
 
     def group(self, module: Module, inputs: tuple[Wire, ...], outputs: tuple[str, ...]) -> Sized:
-        faces, weights = self._lettering, self._earlier_counts.get(module)
-        weights = self._counts[module] = (
-            weight_count(self.site.index, module.nodes) if weights is None else weights
-        )
-        title = faces.title.fitted(module.label, _MAX_TITLE)
-        detail = counted(len(module.nodes), "node") + f" · {count_text(weights)} weights" * bool(weights)
-        width = max(faces.title.width(title), faces.detail.width(detail), 130) + CHEVRON + 2 * PADDING
+        title, detail, width = self._groups[module] = self._earlier_groups.get(module) or self._group(module)
         width = _even(max(width, _PORT * (max(len(inputs), len(outputs)) + 2)))
         card = Card(Kind.GROUP, module.path, title, detail, "group", (), inputs, outputs)
         return card, Box(module.path, width, GROUP_HEIGHT, len(inputs), len(outputs))
+
+    def _group(self, module: Module) -> _Group:
+        faces, weights = self._lettering, weight_count(self.site.index, module.nodes)
+        title = faces.title.fitted(module.label, _MAX_TITLE)
+        detail = counted(len(module.nodes), "node") + f" · {count_text(weights)} weights" * bool(weights)
+        return (
+            title,
+            detail,
+            max(faces.title.width(title), faces.detail.width(detail), 130) + CHEVRON + 2 * PADDING,
+        )
 
     def node(self, node: Node) -> Sized:
         if not (made := self._nodes.get(node)):

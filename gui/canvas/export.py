@@ -53,8 +53,8 @@ def geometry(scene: Scene) -> dict[str, list[dict[str, object]]]:
         for card, (x, y, width, height) in zip(diagram.cards, scene.layout.rects.tolist(), strict=True)
     ]
     edges: list[dict[str, object]] = [
-        {"value": wire.value, "points": (points - origin).round(2).tolist()}
-        for link, wire in enumerate(diagram.wires)
+        {"value": diagram.wire(link).value, "points": (points - origin).round(2).tolist()}
+        for link in range(len(diagram.links))
         for points in scene.layout.route(link)
     ]
     return {"boxes": boxes, "edges": edges}

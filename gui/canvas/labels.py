@@ -1,7 +1,7 @@
 """The text on edges, placed where it covers no box and no other label.
 
-Labels are not part of the layout, so types that arrive late move no box. They are placed one rank at a
-time, when that rank first comes into view; one that does not fit is shortened, or left to the tooltip.
+Labels are not part of the layout, so types that arrive late move no box. Those of a rank are placed when
+it first comes into view; one that does not fit is shortened, or left to the tooltip.
 """
 
 import re
@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.canvas.areas import Area
-from onnxgraft.gui.canvas.cards import Kind
+from onnxgraft.gui.canvas.areas import Area, areas_of, within
+from onnxgraft.gui.canvas.cards import TALLEST, Kind
 from onnxgraft.gui.canvas.lettering import Face, printable
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.layout import flatten
+from onnxgraft.gui.layout.graph import Floats, Ints
 from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.graph.types import Type, element
 
@@ -23,6 +24,7 @@ REACH = 300  # how far a label can extend from its edge
 _HALF, _CLEAR = 5.5, 6.0
 _FAR = 1e9
 _Span = tuple[float, float]
+_Spots = dict[tuple[float, float], int]  # a link for each point
 
 
 class Label(NamedTuple):
@@ -37,34 +39,38 @@ class Label(NamedTuple):
 class Labels:
     def __init__(self, scene: Scene, types: Types, face: Face) -> None:
         self._scene, self._types, self._face = scene, types, face
-        tops = scene.card_areas[:, 1]
-        self._source_tops = tops[scene.link_cards[:, 0]]
-        self._stub_tops = np.where(scene.layout.stubs, tops[scene.link_cards[:, 1]], np.nan)
         self._ranks: dict[float, list[Label]] = {}
 
     def within(self, area: Area) -> Iterator[Label]:
         left, top, right, bottom = area
         cards = self._scene.cards_in((left - REACH, top - 30, right + REACH, bottom + 30))
-        for rank in np.unique(self._scene.card_areas[cards, 1]).tolist():
-            if rank not in self._ranks:
-                self._ranks[rank] = self._place_rank(rank)
-            yield from (label for label in self._ranks[rank] if left - REACH < label.x < right)
+        ranks = sorted(set(self._scene.card_areas[cards, 1].tolist()))
+        if new := [rank for rank in ranks if rank not in self._ranks]:
+            spots = self._spots(new)
+            obstacles = self._obstacles(sorted({y for each in spots.values() for _, y in each}))
+            self._ranks |= {rank: self._place_rank(spots[rank], obstacles) for rank in new}
+        return (label for rank in ranks for label in self._ranks[rank] if left - REACH < label.x < right)
 
-    def _place_rank(self, top: float) -> list[Label]:
-        scene, placed = self._scene, list[Label]()
-        layout = scene.layout
-        leaving = np.flatnonzero(self._source_tops == top)
-        spots = {tuple(layout.starts[link] + (0, 12)): link for link in leaving.tolist()}
-        spots |= {
-            tuple(layout.ends[link] - (0, 12)): link
-            for link in np.flatnonzero(self._stub_tops == top).tolist()
-        }
-        ports = {round(x) for x, _ in spots}
-        obstacles: dict[float, list[_Span]] = {}
+    def _spots(self, ranks: list[float]) -> dict[float, _Spots]:
+        """By rank: under each port that a link leaves, and above each that a stub reaches."""
+        scene, layout = self._scene, self._scene.layout
+        band = -_FAR, ranks[0], _FAR, ranks[-1] + TALLEST
+        spots: dict[float, _Spots] = {rank: {} for rank in ranks}
+        for side, ports, offset in ((0, layout.starts, 12), (1, layout.ends, -12)):
+            links = within(ports, band)
+            links = links[layout.stubs[links]] if side else links
+            tops = scene.card_areas[scene.link_cards[links, side], 1].tolist()
+            for link, rank, (x, y) in zip(links.tolist(), tops, ports[links].tolist(), strict=True):
+                if rank in spots:
+                    spots[rank][x, y + offset] = link
+        return spots
+
+    def _place_rank(self, spots: _Spots, taken: dict[float, list[_Span]]) -> list[Label]:
+        placed, ports = list[Label](), {round(x) for x, _ in spots}
+        obstacles = {y: taken[y].copy() for y in {y for _, y in spots}}
         for (x, y), link in sorted(spots.items()):
-            if y not in obstacles:
-                obstacles[y] = self._obstacles(y)
-            if label := self._place(list(self._wordings(link)), x, y, link, obstacles[y], ports):
+            texts = list(self._wordings(link))
+            if texts and (label := self._place(texts, x, y, link, obstacles[y], ports)):
                 placed.append(label)
                 for line, spans in obstacles.items():
                     if abs(line - y) < 2 * _HALF:
@@ -74,11 +80,11 @@ class Labels:
     def _wordings(self, link: int) -> Iterator[str]:
         """From the fullest to the shortest."""
         scene = self._scene
-        value = scene.diagram.wires[link].value
+        value = scene.diagram.wire(link).value
         source = scene.diagram.cards[scene.link_cards[link, 0]]
         if scene.layout.stubs[link]:
             yield from (self._face.fitted(value, width) for width in (200, 100, 50))
-        elif others := scene.diagram.wires[link].others:
+        elif others := scene.diagram.wire(link).others:
             yield f"{others + 1:,} values"
         elif (
             source.kind is not Kind.MISSING
@@ -87,23 +93,34 @@ class Labels:
         ):
             yield from _type_wordings(self._types.of(scene.site, value))
 
-    def _obstacles(self, y: float) -> list[_Span]:
-        """The stretches of a line of text that boxes and edges take up."""
-        scene, band = self._scene, (-_FAR, y - _HALF, _FAR, y + _HALF)
-        points = flatten(scene.layout.curves[scene.curves_in(band)], 16)
-        xs, ys = np.stack([points[:, :-1], points[:, 1:]]).transpose(3, 0, 1, 2)
-        crossing = (ys.min(axis=0) <= band[3]) & (ys.max(axis=0) >= band[1])
-        lefts = np.where(crossing, xs.min(axis=0), _FAR).min(axis=1).tolist()
-        rights = np.where(crossing, xs.max(axis=0), -_FAR).max(axis=1).tolist()
-        edges = [(left, right) for left, right in zip(lefts, rights, strict=True) if left <= right]
-        return edges + [
-            (left, right) for left, _, right, _ in scene.card_areas[scene.cards_in(band)].tolist()
-        ]
+    def _obstacles(self, lines: list[float]) -> dict[float, list[_Span]]:
+        """For each line of text, from the top down, the stretches that boxes and edges take up."""
+        spans: dict[float, list[_Span]] = {y: [] for y in lines}
+        if not lines:
+            return spans
+        scene, band, ys = self._scene, (-_FAR, lines[0] - _HALF, _FAR, lines[-1] + _HALF), np.array(lines)
+
+        def crossing(areas: Floats) -> tuple[Ints, ...]:
+            return np.nonzero((areas[:, 1] <= ys[:, None] + _HALF) & (areas[:, 3] >= ys[:, None] - _HALF))
+
+        curves, cards = scene.edges.within(band).curves, scene.card_areas[scene.cards_in(band)]
+        line, curve = crossing(areas_of(curves))
+        xs, heights = flatten(curves[curve], 16).T
+        above, below = heights < ys[line] - _HALF, heights > ys[line] + _HALF
+        is_on = ~(above[:-1] & above[1:]) & ~(below[:-1] & below[1:])  # each of a curve's straight bits
+        lefts = np.where(is_on, np.minimum(xs[:-1], xs[1:]), _FAR).min(axis=0)
+        rights = np.where(is_on, np.maximum(xs[:-1], xs[1:]), -_FAR).max(axis=0)
+        card_line, card = crossing(cards)
+        for columns in ((ys[line], lefts, rights), (ys[card_line], cards[card, 0], cards[card, 2])):
+            for y, left, right in zip(*(each.tolist() for each in columns), strict=True):
+                if left <= right:
+                    spans[y].append((left, right))
+        return spans
 
     def _place(
         self, texts: list[str], x: float, y: float, link: int, spans: list[_Span], ports: set[int]
     ) -> Label | None:
-        value = self._scene.diagram.wires[link].value
+        value = self._scene.diagram.wire(link).value
         own = [span for span in spans if span[0] - _CLEAR <= x <= span[1] + _CLEAR] or [(x, x)]
         start, end = min(left for left, _ in own), max(right for _, right in own)
         # As a last resort a label may lie over lanes that only pass by.
@@ -123,21 +140,14 @@ class Labels:
         return None
 
 
-def _type_wordings(type_: Type | None) -> Iterator[str]:
-    if not type_:
-        return
-    yield printable(str(type_))
-    if type_.tensor and type_.tensor.shape:
-        name = element(type_.tensor.element).name
-        dims = [printable(_abbreviated(str(dim))) for dim in type_.tensor.shape.dims]
-        if dims:
-            yield from (
-                f"[{printable(str(type_.tensor.shape))}]",
-                f"[{' × '.join(dims)}]",
-                f"[{'×'.join(dims)}]",
-            )
-        else:
-            yield name
+@lru_cache(1024)
+def _type_wordings(type_: Type | None) -> tuple[str, ...]:
+    if not type_ or not type_.tensor or not type_.tensor.shape:
+        return (printable(str(type_)),) if type_ else ()
+    dims = [printable(_abbreviated(str(dim))) for dim in type_.tensor.shape.dims]
+    shapes = (printable(str(type_.tensor.shape)), " × ".join(dims), "×".join(dims))
+    shorter = [f"[{shape}]" for shape in shapes] if dims else [element(type_.tensor.element).name]
+    return printable(str(type_)), *shorter
 
 
 @lru_cache(1024)

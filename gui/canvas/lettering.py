@@ -1,6 +1,6 @@
 """The canvas's fonts, and text widths that any thread can ask for."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 from PySide6.QtGui import QFontMetricsF
 
@@ -24,8 +24,9 @@ class Face:
         self._widest = pixels * 1.1
         self.ascent = metrics.ascent()
         self.baseline = metrics.capHeight() / 2  # below the middle of a line
+        self.width = lru_cache(4096)(self._width)
 
-    def width(self, text: str) -> float:
+    def _width(self, text: str) -> float:
         widths, widest = self._widths, self._widest
         return sum([widths.get(letter, widest) for letter in text])
 

@@ -1,6 +1,6 @@
 """The whole graph in a corner. Its axes are scaled apart, because a deep model in proportion is a sliver."""
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform
 from PySide6.QtWidgets import QWidget
 
@@ -10,6 +10,7 @@ from onnxgraft.gui.canvas.painting import Painting
 from onnxgraft.gui.canvas.scene import Highlight, Scene
 
 _INSET = 7
+_LAG = 100  # milliseconds, so that the canvas shows a change first
 
 
 class Minimap(QWidget):
@@ -23,13 +24,20 @@ class Minimap(QWidget):
         self._picture: QPixmap | None = None
         self._to_map = QTransform()
         self._view = QRectF()
+        self._outdated = QTimer(self, singleShot=True, interval=_LAG)
+        self._outdated.timeout.connect(self._refresh)
 
     def set_scene(self, scene: Scene, lit: Highlight) -> None:
         left, top, right, bottom = scene.bounds
         sx = min(0.15, (self.width() - 2 * _INSET) / (right - left))
         sy = min(0.15, (self.height() - 2 * _INSET) / (bottom - top))
         dx, dy = (self.width() - sx * (left + right)) / 2, (self.height() - sy * (top + bottom)) / 2
-        self._shown, self._picture, self._to_map = (scene, lit), None, QTransform(sx, 0, 0, sy, dx, dy)
+        self._shown, self._to_map = (scene, lit), QTransform(sx, 0, 0, sy, dx, dy)
+        if not self._outdated.isActive():
+            self._outdated.start()
+
+    def _refresh(self) -> None:
+        self._picture = None
         self.update()
 
     def set_view(self, area: Area) -> None:

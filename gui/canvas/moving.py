@@ -41,7 +41,7 @@ class Move(Carry):
     def drop(self) -> None:
         scene, diagram = self.scene, self.scene.diagram
         if self._edge is not None and (node := self._loose):
-            wire, reader = diagram.wires[self._edge], diagram.cards[scene.link_cards[self._edge, 1]]
+            wire, reader = diagram.wire(self._edge), diagram.cards[scene.link_cards[self._edge, 1]]
             edits = [
                 connection(scene.site, node.id, 0, wire.value),
                 connection(scene.site, reader.item, wire.slot, node.outputs[0]),

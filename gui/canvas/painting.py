@@ -7,7 +7,7 @@ import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
-from onnxgraft.gui.canvas.areas import Area, areas_of, touching
+from onnxgraft.gui.canvas.areas import Area, areas_of, within
 from onnxgraft.gui.canvas.brushes import (
     CARDS_FROM,
     LABELS_FROM,
@@ -23,6 +23,7 @@ from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import Marks
 from onnxgraft.gui.canvas.scene import Highlight, Scene
+from onnxgraft.gui.canvas.sprites import Look, Sprites
 from onnxgraft.gui.canvas.thinning import distinct
 from onnxgraft.gui.layout import flatten
 from onnxgraft.gui.layout.graph import Floats, Ints
@@ -42,23 +43,25 @@ class Painting:
     labels: Labels | None = None
     marks: Marks = field(default_factory=Marks)
     shows_order: bool = False
+    sprites: Sprites | None = None
 
     def paint(self, area: Area, zoom: float) -> None:
         margin = 10
         area = area[0] - margin, area[1] - margin, area[2] + margin, area[3] + margin
         scene, brush = self.scene, Brush(self.painter, self.theme, zoom, self.lit.values)
-        scale = zoom or self.painter.transform().m22()
-        cards, curves = scene.cards_in(area, scale), scene.curves_in(area, scale)
-        frames = np.flatnonzero(touching(scene.frame_areas, area)).tolist()
+        transform = self.painter.transform()
+        scale = (transform.m11(), transform.m22()) if zoom < CARDS_FROM else None
+        cards = scene.cards_in(area, scale)
+        frames = within(scene.frame_areas, area).tolist()
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, zoom >= CARDS_FROM)
         for at in frames if zoom else ():
             # Only a little past the view: outlining a mile-long shape is slow.
             view = QRectF(QPointF(*area[:2]), QPointF(*area[2:])).adjusted(-20, -20, 20, 20)
             brush.frame(QRectF(*scene.layout.frames[at]) & view, self.lit.frames[at])
-        if zoom < CARDS_FROM:
-            self._overview(cards, curves)
+        if scale:
+            self._overview(cards, scene.edges.from_afar(area, scale))
         else:
-            self._edges(curves, area, zoom)
+            self._edges(area, zoom)
             for at in frames:
                 brush.frame_title(scene.diagram.framed[at].label, QRectF(*scene.layout.frames[at]))
             if self.labels and zoom >= LABELS_FROM:
@@ -66,11 +69,11 @@ class Painting:
             self._cards(brush, cards)
         self._badges(area, zoom)
 
-    def _overview(self, cards: Ints, curves: Ints) -> None:
+    def _overview(self, cards: Ints, curves: Floats) -> None:
         """Batched rectangles and hairlines, each pixel's worth drawn once."""
         painter, scene, theme = self.painter, self.scene, self.theme
         scale = np.abs([painter.transform().m11(), painter.transform().m22()] * 2)
-        for colour, pieces in ((theme.faint, scene.layout.curves[curves]), (theme.accent, self.lit.curves)):
+        for colour, pieces in ((theme.faint, curves), (theme.accent, self.lit.curves)):
             painter.setPen(QPen(colour, 0))
             draw_lines(painter, _distinct(pieces[:, ::3].reshape(-1, 4), scale))
         painter.setPen(NO_PEN)
@@ -91,14 +94,14 @@ class Painting:
         else:
             codes, is_faded = scene.category_codes[cards], scene.is_faded[cards]
             yield theme.border, cards[is_faded]
-            for code, name in enumerate(scene.categories):
+            for name, code in sorted(scene.categories.items()):
                 yield theme.categories.get(name, theme.edge), cards[(codes == code) & ~is_faded]
         yield theme.accent, np.flatnonzero(self.lit.cards | self.lit.partly)
 
-    def _edges(self, curves: Ints, area: Area, zoom: float) -> None:
+    def _edges(self, area: Area, zoom: float) -> None:
         painter, scene, layout, lit = self.painter, self.scene, self.scene.layout, self.lit
-        links = layout.curve_links[curves]
-        captured, faded = scene.is_capture[links], scene.is_faded[scene.link_cards[links, 0]]
+        curves, links, junctions, junction_links = scene.edges.within(area)
+        captured, faded = scene.diagram.is_capture[links], scene.is_faded[scene.link_cards[links, 0]]
         # Wide pens cost up to ten times a hairline, so only close-ups get them.
         width = 1.2 if zoom >= LABELS_FROM else 0
         for chosen, colour, style in (
@@ -108,25 +111,30 @@ class Painting:
         ):
             if chosen.any():
                 painter.setPen(QPen(colour, width, style, Qt.PenCapStyle.FlatCap))
-                self._strokes(layout.curves[curves[chosen]], area, smooth=bool(width))
+                self._strokes(curves[chosen], area, smooth=bool(width))
         for pieces, colour in ((self.marks.cycle_curves, self.theme.error), (lit.curves, self.theme.accent)):
             if len(pieces):
                 painter.setPen(QPen(colour, 2 / min(zoom, 1), Qt.PenStyle.SolidLine, Qt.PenCapStyle.FlatCap))
-                self._strokes(pieces[touching(areas_of(pieces), area)], area, smooth=True)
+                self._strokes(pieces[within(areas_of(pieces), area)], area, smooth=True)
         if zoom >= ROWS_FROM:
             painter.setPen(NO_PEN)
-            for link in scene.ends_in(area).tolist():
-                x, y = layout.ends[link].tolist()
-                painter.setBrush(self._link_colour(link))
+            arriving = within(layout.ends, area)
+            for x, y in self._inked(layout.ends[arriving], arriving):
                 painter.drawConvexPolygon([QPointF(x - 3.6, y - 7), QPointF(x + 3.6, y - 7), QPointF(x, y)])
-            for dot in scene.junctions_in(area).tolist():
-                painter.setBrush(self._link_colour(layout.junction_links[dot]))
-                painter.drawEllipse(QPointF(*layout.junctions[dot]), 2.8, 2.8)
+            for x, y in self._inked(junctions, junction_links):
+                painter.drawEllipse(QPointF(x, y), 2.8, 2.8)
 
-    def _link_colour(self, link: int) -> QColor:
-        if self.lit.links[link]:
-            return self.theme.accent
-        return self.theme.border if self.scene.is_faded[self.scene.link_cards[link, 0]] else self.theme.edge
+    def _inked(self, points: Floats, links: Ints) -> Iterator[list[float]]:
+        """Each point, once the brush has the colour of its link."""
+        lit, faded = self.lit.links[links], self.scene.is_faded[self.scene.link_cards[links, 0]]
+        theme = self.theme
+        for chosen, colour in (
+            (faded & ~lit, theme.border),
+            (~faded & ~lit, theme.edge),
+            (lit, theme.accent),
+        ):
+            self.painter.setBrush(colour)
+            yield from points[chosen].tolist()
 
     def _strokes(self, curves: Floats, area: Area, *, smooth: bool) -> None:
         is_straight = (curves[:, :, 0] == curves[:, :1, 0]).all(axis=1)
@@ -152,25 +160,42 @@ class Painting:
 
     def _cards(self, brush: Brush, cards: Ints) -> None:
         scene, tints, lit = self.scene, self.marks.tints, self.lit
-        shows_ports = brush.zoom >= LABELS_FROM and np.count_nonzero(lit.cards[cards]) <= _MOST_PORTS_SHOWN
-        for at, place in zip(cards.tolist(), scene.layout.rects[cards].tolist(), strict=True):
-            card, rect = scene.diagram.cards[at], QRectF(*place)
-            colour = tints.colours[tints.levels[at]] if tints and tints.levels[at] >= 0 else None
-            brush.card(card, rect, colour, is_faded=not colour and bool(tints or scene.is_faded[at]))
-            if lit.cards[at] or lit.partly[at]:
-                brush.ring(card, rect, Qt.PenStyle.SolidLine if lit.cards[at] else Qt.PenStyle.DashLine)
-            if (lit.cards[at] and shows_ports) or not all(wire.value for wire in card.inputs):
+        levels = tints.levels[cards].tolist() if tints else [-1] * len(cards)
+        looks: list[Look] = [
+            (scene.diagram.cards[at], rect, tints.colours[level], False)
+            if tints and level >= 0
+            else (scene.diagram.cards[at], rect, None, bool(tints) or is_faded)
+            for at, rect, is_faded, level in zip(
+                cards.tolist(),
+                scene.layout.rects[cards].tolist(),
+                scene.is_faded[cards].tolist(),
+                levels,
+                strict=True,
+            )
+        ]
+        if self.sprites:
+            self.sprites.draw(brush, looks)
+        else:
+            for card, rect, colour, is_faded in looks:
+                brush.card(card, QRectF(*rect), colour, is_faded=is_faded)
+        whole, partly = (set(cards[mask[cards]].tolist()) for mask in (lit.cards, lit.partly))
+        shows_ports = brush.zoom >= LABELS_FROM and len(whole) <= _MOST_PORTS_SHOWN
+        for at, (card, rect, _, _) in zip(cards.tolist(), looks, strict=True):
+            is_lit = at in whole
+            if is_lit or at in partly:
+                brush.ring(card, QRectF(*rect), Qt.PenStyle.SolidLine if is_lit else Qt.PenStyle.DashLine)
+            if (is_lit and shows_ports) or "" in [wire.value for wire in card.inputs]:
                 for port in scene.ports(at):
-                    if lit.cards[at] or not port.wire.value:
-                        brush.port(port.x, port.y, self.theme.accent if lit.cards[at] else self.theme.edge)
+                    if is_lit or not port.wire.value:
+                        brush.port(port.x, port.y, self.theme.accent if is_lit else self.theme.edge)
             if self.shows_order and isinstance(card.item, int):  # its place in the file
-                brush.chip(str(scene.site.index.positions[card.item]), rect.left() - 8, rect.top() - 8)
+                brush.chip(str(scene.site.index.positions[card.item]), rect[0] - 8, rect[1] - 8)
 
     def _badges(self, area: Area, zoom: float) -> None:
         """They shrink less than the drawing, so that they can be found from afar."""
         marked = np.array(list(self.marks.cards), int)
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        for at in marked[touching(self.scene.card_areas[marked], area)][:500].tolist():
+        for at in marked[within(self.scene.card_areas[marked], area)][:500].tolist():
             _, top, right, _ = self.scene.card_areas[at]
             colour = self.theme.error if self.marks.cards[at][0].is_error else self.theme.warning
             draw_badge(self.painter, QPointF(right - 2, top + 2), max(8, 5 / zoom), colour, self.theme.panel)

@@ -7,19 +7,19 @@ A scene is built off the window's thread and never changes.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.canvas.areas import Area, Areas, areas_of, bounds_of, corners, distances
+from onnxgraft.gui.canvas.areas import Area, bounds_of, corners, distances
 from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, Item, Kind, Row, Wire
 from onnxgraft.gui.canvas.diagram import Diagram
+from onnxgraft.gui.canvas.edges import Edges
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import Lettering
 from onnxgraft.gui.canvas.thinning import Thinned
-from onnxgraft.gui.layout import Layout, Pin, Pins, flatten, lay_out_nested, pinned
-from onnxgraft.gui.layout.graph import Bools, Floats, Ints, link_columns, port_offsets
+from onnxgraft.gui.layout import Layout, Pin, Pins, flatten, lay_out, lay_out_nested, pinned
+from onnxgraft.gui.layout.graph import Bools, Floats, Ints, port_offsets
 from onnxgraft.gui.layout.pinning import tops
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis.hierarchy import Module
@@ -67,41 +67,50 @@ class Scene:
     ) -> None:
         """What an `earlier` version of the graph shows stays where it was, unless it is laid out `afresh`."""
         self.site, self.folding, self.pins = site, folding or Folding(), pins or {}
-        self.diagram: Diagram = Diagram(site, lettering, self.folding, earlier.diagram if earlier else None)
-        diagram, before = self.diagram, earlier.unpinned if earlier and not afresh else None
-        self.unpinned: Layout = lay_out_nested(
-            diagram.boxes, diagram.links, diagram.frames, diagram.homes, before
+        self.diagram: Diagram = Diagram(
+            site, lettering, self.folding, earlier.diagram if earlier else None, afresh=afresh
         )
-        self.link_cards = link_columns(diagram.links)[::2].T
-        self.layout = layout = pinned(self.unpinned, diagram.boxes, self.link_cards, self.pins)
-        self.card_areas, self.frame_areas = corners(layout.rects), corners(layout.frames)
-        curve_areas = areas_of(layout.curves)
-        self.bounds = bounds_of(np.vstack([self.card_areas, self.frame_areas, curve_areas]))
-        self.ends_in = Areas(np.tile(layout.ends, 2)).within
-        self.junctions_in = Areas(np.tile(layout.junctions, 2)).within
-        self.is_capture = np.array([wire.is_capture for wire in diagram.wires], bool)
-        categories = [card.category for card in diagram.cards]
-        self.categories = sorted(set(categories))
-        codes = {category: code for code, category in enumerate(self.categories)}
-        self.category_codes = np.array([codes[category] for category in categories], int)
+        diagram, before = self.diagram, earlier.unpinned if earlier and not afresh else None
+        self.unpinned: Layout = (
+            lay_out_nested(diagram.boxes, diagram.links, diagram.frames, diagram.homes, before)
+            if diagram.changed is None
+            else lay_out(diagram.boxes, diagram.links, before, diagram.changed)
+        )
+        self.link_cards = diagram.links[:, ::2]
+        self.layout: Layout = pinned(self.unpinned, diagram.numbers, self.link_cards, self.pins)
+        self.card_areas, self.frame_areas = corners(self.layout.rects), corners(self.layout.frames)
+        self.edges: Edges = (
+            earlier.edges if earlier and earlier.layout is self.layout else Edges(self.layout.legs)
+        )
+        everything = (self.card_areas, self.frame_areas, self.edges.areas)
+        self.bounds = bounds_of(np.array([bounds_of(each) for each in everything if len(each)]))
+        self.categories: dict[str, int] = earlier.categories.copy() if earlier else {}
+        self.category_codes: Ints = self._codes(earlier)
         self.cards_in = Thinned(self.card_areas, self.category_codes).within
-        self.curves_in = Thinned(curve_areas).within
-        arithmetic = {node.id for node in diagram.arithmetic}
         self.is_faded = np.zeros(len(diagram.cards), bool)
-        if arithmetic:
-            self.is_faded[:] = [card.item in arithmetic for card in diagram.cards]
-        self.node_cards = diagram.node_cards
-        self._value_cards: dict[str, list[int]] = {}
-        for at, card in enumerate(diagram.cards):
-            if isinstance(card.item, str):
-                self._value_cards.setdefault(card.item, []).append(at)
-        keys = [each.key for each in diagram.boxes] + [each.key for each in diagram.frames]
-        self.keys = dict(zip(keys, count()))
-        self._tops = tops(np.vstack([layout.rects, layout.frames]))
+        self.is_faded[[diagram.numbers[it.id] for it in diagram.arithmetic if it.id in diagram.numbers]] = (
+            True
+        )
+        self._frames = {frame.key: at for at, frame in enumerate(diagram.frames)}
+
+    def _codes(self, earlier: Scene | None) -> Ints:
+        cards, changed = self.diagram.cards, self.diagram.changed
+        codes = np.zeros(len(cards), np.intp)
+        if earlier and changed is not None:
+            codes[: len(earlier.category_codes)] = earlier.category_codes[: len(cards)]
+        places = list(range(len(cards))) if changed is None else changed
+        codes[places] = [
+            self.categories.setdefault(cards[at].category, len(self.categories)) for at in places
+        ]
+        return codes
 
     def place(self, key: Hashable) -> tuple[float, float] | None:
         """The middle of the top edge of the card or frame with this key."""
-        return tuple(self._tops[self.keys[key]].tolist()) if key in self.keys else None
+        for numbers, areas in ((self.diagram.numbers, self.card_areas), (self._frames, self.frame_areas)):
+            if key in numbers:
+                left, top, right, _ = areas[numbers[key]].tolist()
+                return (left + right) / 2, top
+        return None
 
     def drift(self, old: Scene, key: Hashable) -> tuple[float, float] | None:
         now, then = self.place(key), old.place(key)
@@ -109,12 +118,11 @@ class Scene:
 
     def cards_of(self, item: int | str) -> list[int]:
         """A node's card or group. For a value: its pills, else the cards that make it or show it as a row."""
+        diagram, index = self.diagram, self.site.index
         if isinstance(item, int):
-            return [self.node_cards[item]] if item in self.node_cards else []
-        index = self.site.index
-        is_row = item in self.diagram.maker.constants
-        nodes = (index.readers if is_row else index.producers).get(item, ())
-        return self._value_cards.get(item) or [at for node in nodes for at in self.cards_of(node.id)]
+            return [] if (at := diagram.card_of(item)) is None else [at]
+        nodes = (index.readers if item in diagram.maker.constants else index.producers).get(item, ())
+        return diagram.cards_around(item, () if item in diagram.pills else nodes)
 
     def selection_of(self, cards: Iterable[int]) -> Selection:
         items: list[int | str] = []
@@ -139,16 +147,16 @@ class Scene:
                 bool(module) and x < self.card_areas[at, 0] + PADDING + CHEVRON,
             )
         if (link := self.link_at(x, y, reach)) is not None:
-            return Hit(self.diagram.wires[link].value, link=link)
+            return Hit(self.diagram.wire(link).value, link=link)
         for module, (left, top, right, _) in zip(self.diagram.framed, self.frame_areas.tolist(), strict=True):
             if left <= x <= right and top <= y <= top + HEADER:
                 return Hit(module.path, module=module, is_on_chevron=x < left + PADDING + CHEVRON)
         return None
 
     def link_at(self, x: float, y: float, reach: float) -> int | None:
-        near = self.curves_in((x - reach, y - reach, x + reach, y + reach))
-        away = distances(flatten(self.layout.curves[near], 16), np.array([x, y]))
-        return int(self.layout.curve_links[near[away.argmin()]]) if (away <= reach).any() else None
+        near = self.edges.within((x - reach, y - reach, x + reach, y + reach))
+        away = distances(flatten(near.curves, 16), np.array([x, y]))
+        return int(near.links[away.argmin()]) if (away <= reach).any() else None
 
     def ports(self, at: int) -> list[Port]:
         card, (left, top, width, height) = self.diagram.cards[at], self.layout.rects[at].tolist()
@@ -176,7 +184,8 @@ class Scene:
     def pin(self, x: float, y: float, moving: Ints | None = None) -> Pin:
         """A place for a box, tied to the nearest card that lies where the layout put it."""
         is_fixed = (self.layout.rects == self.unpinned.rects).all(axis=1)
-        is_fixed &= np.array([it.kind is not Kind.OUTPUT for it in self.diagram.cards], bool)  # those sink
+        outputs = (self.diagram.numbers.get((Kind.OUTPUT, info.id)) for info in self.site.graph.outputs)
+        is_fixed[[at for at in outputs if at is not None]] = False  # those sink
         is_fixed[[] if moving is None else moving] = False
         if not len(fixed := np.flatnonzero(is_fixed)):
             return Pin(x, y)
@@ -188,9 +197,10 @@ class Scene:
         """The selected cards, the edges that touch them, and the edges of the selected values."""
         diagram, values = self.diagram, set(selection.values)
         cards, partly = np.zeros((2, len(diagram.cards)), bool)
-        cards[[self.node_cards[id_] for id_ in selection.nodes if id_ in self.node_cards]] = True
-        cards[[at for name in values for at in self._value_cards.get(name, ())]] = True
-        for id_ in selection.nodes.difference(self.node_cards):
+        found = {id_: diagram.card_of(id_) for id_ in selection.nodes}
+        cards[[at for at in found.values() if at is not None]] = True
+        cards[[at for name in values for at in diagram.cards_around(name, ())]] = True
+        for id_ in (id_ for id_, at in found.items() if at is None):
             values.update(node.outputs if (node := self.site.index.nodes.get(id_)) else ())  # drawn as rows
 
         def is_whole(module: Module) -> bool:
@@ -199,9 +209,12 @@ class Scene:
         for at, module in diagram.groups.items():
             if cards[at] and not is_whole(module):
                 cards[at], partly[at] = False, True
-        links = np.asarray(cards[self.link_cards].any(axis=1))
+        links = cards[self.link_cards[:, 0]] | cards[self.link_cards[:, 1]]
         if values:
-            links |= np.array([wire.value in values for wire in diagram.wires], bool)
+            makers = np.zeros_like(cards)
+            makers[[at for name in values for at, _ in diagram.sources(name)]] = True
+            leaving = np.flatnonzero(makers[self.link_cards[:, 0]]).tolist()
+            links[[link for link in leaving if diagram.wire(link).value in values]] = True
         frames = np.array([is_whole(module) for module in diagram.framed], bool)
         return Highlight(cards, partly, frames, links, self.layout.curves_of(links), frozenset(values))
 

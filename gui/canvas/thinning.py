@@ -1,41 +1,47 @@
 """For looking at a huge scene from afar: fewer shapes that light the same pixels."""
 
+from math import floor, log
+
 import numpy as np
 
-from onnxgraft.gui.canvas.areas import Area, Areas, bounds_of
+from onnxgraft.gui.canvas.areas import Area, within
 from onnxgraft.gui.layout.graph import Floats, Ints
 
-_FEW = 3000
-_FIRST_ZOOM, _STEP = 1 / 32, 3
+_FEW = 2000
+_STEP = 2  # between the scales for which shapes are chosen
 
 
 class Thinned:
     def __init__(self, areas: Floats, kinds: Ints | None = None) -> None:
         """Shapes of different `kinds` never stand in for each other."""
-        self._levels = [(np.inf, np.arange(len(areas)), Areas(areas))]
-        left, top, right, bottom = bounds_of(areas)
-        zoom, kept = _FIRST_ZOOM, self._levels[0][1]
-        while len(kept) > _FEW and (bottom - top + right - left) * zoom > 100:
-            # The minimap stretches a narrow drawing, so x keeps the detail that it can show.
-            scale = np.array([max(zoom, min(0.15, 80 / max(1, right - left))), zoom] * 2)
-            kept = kept[distinct(areas[kept], scale, 0 if kinds is None else kinds[kept])]
-            self._levels.append((zoom, kept, Areas(areas[kept])))
-            zoom /= _STEP
+        self.areas, self._kinds = areas, np.zeros(len(areas), np.intp) if kinds is None else kinds
+        self._levels: dict[tuple[int, ...], tuple[Ints, Floats]] = {}
 
-    def within(self, area: Area, zoom: float = np.inf) -> Ints:
-        """Without a zoom, every shape that touches the area, ascending."""
-        _, kept, areas = next(level for level in reversed(self._levels) if zoom <= level[0])
-        return kept[areas.within(area)]
+    def within(self, area: Area, scale: tuple[float, float] | None = None) -> Ints:
+        """Every shape that touches the area, ascending; with a scale for x and y, enough to look the same."""
+        level = tuple(floor(log(each, _STEP)) + 1 for each in scale or ())
+        if level not in self._levels:
+            found = within(self.areas, area)
+            if not level or len(found) <= _FEW:
+                return found
+            scales = float(_STEP) ** np.array(level * 2)
+            if 8 * len(found) < len(self.areas):  # not worth choosing for the whole scene
+                return found[distinct(self.areas[found], scales, self._kinds[found])]
+            kept = distinct(self.areas, scales, self._kinds)
+            self._levels[level] = kept, np.asfortranarray(self.areas[kept])
+        kept, areas = self._levels[level]
+        return kept[within(areas, area)]
 
 
 def distinct(shapes: Floats, scale: Floats, kinds: Ints | int = 0) -> Ints:
-    """Of shapes of four numbers each, one for each set that falls on the same pixels."""
-    cells = (shapes * scale).astype(np.int64)
-    keys = (
-        cells[:, 1] * 0x9E3779B97F4A7C1
-        + cells[:, 3] * 0x2545F4914F6CDD1
-        + (cells[:, 0] << 24)
-        + (cells[:, 2] << 6)
-        + kinds
-    )
-    return np.sort(np.unique(keys, return_index=True)[1])
+    """Of shapes of four numbers each, about one for each set that falls on the same pixels."""
+    keys = np.zeros(len(shapes), np.int64) + kinds
+    for column, factor in zip(shapes.T, scale, strict=True):
+        keys += (column * factor).astype(np.int64)
+        keys *= 0x2545F4914F6CDD1D
+    # A table, to save sorting. A shape that loses its slot to a different one is kept as well.
+    numbers, slots = np.arange(len(keys)), (keys >> 47) + (1 << 16)
+    table = np.empty(1 << 17, np.intp)
+    table[slots] = numbers
+    winners = table[slots]
+    return np.flatnonzero((winners == numbers) | (keys[winners] != keys))

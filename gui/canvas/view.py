@@ -28,6 +28,7 @@ from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import Marks
 from onnxgraft.gui.canvas.painting import Painting
 from onnxgraft.gui.canvas.scene import Highlight, Hit, Port, Scene
+from onnxgraft.gui.canvas.sprites import Sprites
 from onnxgraft.gui.canvas.viewport import Viewport
 from onnxgraft.gui.canvas.walking import walked
 from onnxgraft.gui.selection import Selection
@@ -70,6 +71,7 @@ class Canvas(Viewport):
         self.grab_at: Callable[[QMouseEvent], Gesture | None] = lambda press: None  # a gesture that edits
         self._hovered: tuple[int | None, Port | None] = None, None
         self._space_is_down = False
+        self._sprites = Sprites()
 
     def set_scene(self, scene: Scene, camera: Camera | None) -> None:
         """Without a camera, open at the inputs."""
@@ -116,7 +118,7 @@ class Canvas(Viewport):
         if not (scene := self.scene):
             return None
         link = scene.link_at(*self.camera.to_scene(position), 2 * _PORT_REACH / self.camera.zoom)
-        return link if link is not None and scene.diagram.wires[link].slot != NO_SLOT else None
+        return link if link is not None and scene.diagram.wire(link).slot != NO_SLOT else None
 
     def reveal(self) -> None:
         if self.scene and (area := self.scene.area_of(self.selection)):
@@ -154,7 +156,14 @@ class Canvas(Viewport):
             if self.scene and self.lit:
                 self._paint_grid(painter, area)
                 painting = Painting(
-                    painter, self.scene, colours, self.lit, self.labels, self.marks, self.shows_order
+                    painter,
+                    self.scene,
+                    colours,
+                    self.lit,
+                    self.labels,
+                    self.marks,
+                    self.shows_order,
+                    self._sprites,
                 )
                 painting.paint(area, self.camera.zoom)
                 card, hovered = self._hovered

@@ -15,7 +15,7 @@ from onnxgraft.gui.canvas.gestures import Carry
 from onnxgraft.gui.canvas.scene import Port
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.layout.routing import free_curves
+from onnxgraft.gui.layout.legs import free_curves
 from onnxgraft.model import Batch, Connect, ConnectOutput, Edit
 from onnxgraft.model.analysis.types.fitting import free_slot, mismatch, slot_name
 from onnxgraft.model.graph.index import writes

@@ -5,15 +5,15 @@ and wide on neural networks. Here each value gets one vertical lane that its con
 in horizontal bands and edges move sideways only between bands, so no edge can pass through a box.
 
 The stages are `ranks`, `lanes`, `ordering`, `placing` and `routing`. After an edit, `settling` stands
-in for ranking, ordering and placing, so that the drawing stays where it was. `nesting` puts
-layouts inside frames, and `pinning` moves boxes by hand.
+in for ranking, ordering and placing, so that the drawing stays where it was, with `making_room` for what
+is new. `nesting` puts layouts inside frames, and `pinning` moves boxes by hand.
 """
 
 from onnxgraft.gui.layout.drawing import Layout, lay_out
 from onnxgraft.gui.layout.graph import Box, Link
+from onnxgraft.gui.layout.legs import flatten
 from onnxgraft.gui.layout.nesting import OUTSIDE, Frame, lay_out_nested
 from onnxgraft.gui.layout.pinning import Pin, Pins, pinned
-from onnxgraft.gui.layout.routing import flatten
 
 __all__ = [
     "OUTSIDE",

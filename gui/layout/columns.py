@@ -24,18 +24,18 @@ class Margins(NamedTuple):
     box: float
     lane: float
 
-    def reaches(self, grid: Grid) -> list[float]:
+    def reaches(self, grid: Grid) -> Floats:
         """How far from its centre each item claims room."""
-        margin = np.where(np.arange(grid.size) < grid.boxes, self.box, self.lane)
-        reaches: list[float] = (grid.width / 2 + margin).tolist()
-        return reaches
+        margins: Floats = np.repeat(self, [grid.boxes, grid.size - grid.boxes])
+        return grid.width / 2 + margins
 
 
-def chained(size: int, upper: Ints, lower: Ints) -> list[int]:
-    """The column of each item, when each lower item joins the upper one. Pairs come from the top down."""
-    column = list(range(size))
-    for first, second in zip(upper.tolist(), lower.tolist(), strict=True):
-        column[second] = column[first]
+def chained(size: int, upper: Ints, lower: Ints) -> Ints:
+    """The column of each item, when each lower item joins the upper one."""
+    column = np.arange(size)
+    column[lower] = upper
+    while ((higher := column[column]) != column).any():
+        column = higher
     return column
 
 
@@ -87,21 +87,6 @@ class Columns:
             for other, distance in neighbours[column].items():
                 if (x[other] - x[column]) * side < distance - TOLERANCE:
                     x[other] = x[column] + side * distance
-
-    def make_room(self, pushers: set[int], watched: list[int]) -> None:
-        """Restore the distances around the pushers, in whichever way moves the fewest watched columns."""
-        order = self.left_to_right()
-        both_ways, rightwards, leftwards = list(self.x), list(self.x), list(self.x)
-        # Lazy, so that a column that has just been pushed passes the push on.
-        pushing = (column for column in order if column in pushers or both_ways[column] != self.x[column])
-        self.spread(both_ways, pushing, RIGHT)
-        self.spread(both_ways, reversed(order), LEFT)
-        if both_ways == self.x:
-            return
-        self.spread(rightwards, order, RIGHT)
-        self.spread(leftwards, reversed(order), LEFT)
-        options = (both_ways, rightwards, leftwards)
-        self.x = min(options, key=lambda x: sum(x[column] != self.x[column] for column in watched))
 
     def slide(self, column: int, goal: float) -> None:
         """Move a column towards `goal` until it meets a neighbour."""

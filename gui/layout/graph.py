@@ -14,6 +14,7 @@ Bools = NDArray[np.bool_]
 PORT_PITCH = 24.0
 CORNER_RADIUS = 13.0
 TOP, BOTTOM = -1, 1
+NEW = -1
 
 
 class Box(NamedTuple):
@@ -41,46 +42,66 @@ class Link(NamedTuple):
     target_port: int
 
 
+Links = Sequence[Link] | Ints  # as an array, a row for each
+
+
 class Graph:
     """Boxes and links, one array per field."""
 
-    def __init__(self, boxes: Sequence[Box], links: Sequence[Link]) -> None:
-        self.size = len(boxes)
-        keys, width, height, inputs, outputs, is_input, side, offsets = (
-            zip(*boxes, strict=True) if boxes else [()] * 8
-        )
-        self.keys = list(keys)
+    def __init__(
+        self,
+        boxes: Sequence[Box],
+        links: Links,
+        before: "Graph | None" = None,
+        changed: Sequence[int] | None = None,
+    ) -> None:
+        """`changed` lists the only places in which the boxes differ from those of the version `before`."""
+        self.boxes, self.size = boxes, len(boxes)
+        places = changed if before and changed is not None else range(self.size)
+        fresh = [boxes[at] for at in places]
+        keys, *fields, offsets = zip(*fresh, strict=True) if fresh else [()] * len(Box._fields)
+        self._fields: Floats = np.zeros((len(fields), self.size))
+        self.was: Ints = np.arange(self.size)
+        """For each box, its number in the version before, or NEW."""
+        if before:
+            self._fields[:, : before.size] = before._fields[:, : self.size]
+            others = (*(at for at in places if at < before.size), *range(self.size, before.size))
+            numbers = {before.boxes[at].key: at for at in others}
+            self.was[ints(places)] = [numbers.get(key, NEW) for key in keys]
+        self._fields[:, ints(places)] = fields
+        self.width, self.height, inputs, outputs, is_input, side = self._fields
         self.inputs: list[int] = np.flatnonzero(is_input).tolist()
-        self.width: Floats = np.array(width, np.float64)
-        self.height: Floats = np.array(height, np.float64)
-        self.side = ints(side)
+        self.side = side.astype(np.intp)
 
         self.source, self.source_port, self.target, self.target_port = link_columns(links)
         self.source_offset = self._offsets(self.source, self.source_port, outputs)
         self.target_offset = self._offsets(self.target, self.target_port, inputs)
-        for box, (above, below) in compress(enumerate(offsets), offsets):
+        for box, (above, below) in compress(zip(places, offsets, strict=True), offsets):
             self.target_offset[self.target == box] = np.take(above, self.target_port[self.target == box])
             self.source_offset[self.source == box] = np.take(below, self.source_port[self.source == box])
         # Equal for links that leave the same port.
         self.value: Ints = self.source * (self.source_port.max(initial=0) + 1) + self.source_port
 
-    def _offsets(self, box: Ints, port: Ints, declared: Sequence[int]) -> Floats:
-        ports = ints(declared)
+    def _offsets(self, box: Ints, port: Ints, declared: Floats) -> Floats:
+        ports = declared.astype(np.intp)
         np.maximum.at(ports, box, port + 1)
-        return port_offsets(self.width[box], ports[box], port)
+        offsets, several = np.zeros(len(box)), np.flatnonzero(ports[box] > 1)
+        offsets[several] = port_offsets(self.width[box[several]], ports[box[several]], port[several])
+        return offsets
 
-    def looks_like(self, other: "Graph") -> bool:
+    def looks_like(self, before: "Graph") -> bool:
         """Whether the same boxes are joined in the same way, so that one drawing serves both."""
-        return self.keys == other.keys and all(map(np.array_equal, self._columns(), other._columns()))
+        is_same = np.array_equal(self.was, np.arange(before.size))
+        return is_same and all(map(np.array_equal, self._columns(), before._columns()))
 
     def _columns(self) -> list[Floats | Ints]:
         ports: list[Floats | Ints] = [self.source_port, self.source_offset, self.target_offset]
-        return [self.width, self.height, self.source, self.target, *ports]
+        return [self._fields, self.source, self.target, *ports]
 
-    def neighbours(self, links: Bools | slice = slice(None)) -> tuple[list[list[int]], list[list[int]]]:
-        """The producers and the consumers of each box, along the chosen links."""
-        source, target = self.source[links], self.target[links]
-        return grouped(target, source, self.size), grouped(source, target, self.size)
+
+def neighbours(source: Ints, target: Ints, count: int) -> tuple[list[list[int]], list[list[int]]]:
+    """The producers and the consumers of each of `count` boxes."""
+    return grouped(target, source, count), grouped(source, target, count)
 
 
 def port_offsets(width: Floats | float, count: Ints | int, port: Ints) -> Floats:
@@ -90,7 +111,9 @@ def port_offsets(width: Floats | float, count: Ints | int, port: Ints) -> Floats
     return offsets
 
 
-def link_columns(links: Sequence[Link]) -> Ints:
+def link_columns(links: Links) -> Ints:
+    if isinstance(links, np.ndarray):
+        return np.ascontiguousarray(links.T)
     return np.fromiter(chain.from_iterable(links), np.intp, 4 * len(links)).reshape(-1, 4).T.copy()
 
 

@@ -50,6 +50,10 @@ class Grid:
         """The lanes so long that they run down the side of the drawing."""
         return self.bottom - self.top >= OUTER_LENGTH
 
+    def beside(self, item: int) -> Ints:
+        """The items that share a rank with this one, itself included."""
+        return np.flatnonzero((self.top <= self.bottom[item]) & (self.bottom >= self.top[item]))
+
     def across(self, items: Ints, offsets: Floats) -> Floats:
         """Offsets from the centres of items as fractions of their widths, between -0.5 and 0.5."""
         return offsets / (self.width[items] + 1)
@@ -66,7 +70,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Hops:
-    """The steps that edges take down from an item on one rank to an item on the next, sorted by rank."""
+    """The steps that edges take down from an item on one rank to an item on the next."""
 
     upper: Ints
     lower: Ints
@@ -75,6 +79,11 @@ class Hops:
     lower_offset: Floats
     taps: Bools
     """The hops that leave a lane which continues."""
+
+    def in_order(self, grid: Grid) -> "Hops":
+        """By rank, and within an item by port."""
+        order = np.lexsort((self.lower_offset, grid.top[self.lower]))
+        return Hops(*(column[order] for column in vars(self).values()))
 
 
 def build_grid(graph: Graph, rank: Ints) -> Grid:
@@ -108,6 +117,9 @@ def build_grid(graph: Graph, rank: Ints) -> Grid:
 
 def _longest_affordable(lane_key: Ints, reach: Ints, budget: int) -> int:
     """The greatest reach that links may have for their lanes to stay within the budget."""
+    longest, lane_key, reach = int(reach.max(initial=0)), lane_key[reach > 0], reach[reach > 0]
+    if reach.sum() <= budget:
+        return longest
     lane = np.unique(lane_key, return_inverse=True)[1]
 
     def cost(limit: int) -> int:
@@ -115,7 +127,6 @@ def _longest_affordable(lane_key: Ints, reach: Ints, budget: int) -> int:
         np.maximum.at(lengths, lane, np.where(reach <= limit, reach, 0))
         return int(lengths.sum())
 
-    longest = int(reach.max(initial=0))
     return longest if cost(longest) <= budget else bisect_right(range(longest), budget, key=cost) - 1
 
 
@@ -130,6 +141,4 @@ def find_hops(graph: Graph, grid: Grid) -> Hops:
     lower = np.concatenate([grid.link_lane[entering], graph.target[arriving]])
     upper_offset = np.concatenate([graph.source_offset[entering], graph.source_offset[arriving] * direct])
     lower_offset = np.concatenate([np.zeros(len(entering)), graph.target_offset[arriving]])
-    order = np.lexsort((lower_offset, grid.top[lower]))
-    upper, lower = upper[order], lower[order]
-    return Hops(upper, lower, upper_offset[order], lower_offset[order], grid.bottom[upper] >= grid.top[lower])
+    return Hops(upper, lower, upper_offset, lower_offset, grid.bottom[upper] >= grid.top[lower])

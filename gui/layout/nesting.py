@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout, lay_out
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Ints, Link, ints
-from onnxgraft.gui.layout.routing import NO_PIECE
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Link, Links, ints, link_columns
+from onnxgraft.gui.layout.legs import STUB, Legs
 
 OUTSIDE = -1
 TITLE_HEIGHT, PADDING = 36.0, 18.0
@@ -60,7 +60,7 @@ class _Level:
 
     def framed(self, frame: Frame, layout: Layout) -> Box:
         """This level as a box. Its origin is then from that box's top left corner."""
-        rects, xs = layout.rects, layout.curves[:, :, 0]
+        rects, xs = layout.rects, layout.legs.lane_x
         left = min(rects[:, 0].min(), xs.min(initial=np.inf))
         right = max((rects[:, 0] + rects[:, 2]).max(), xs.max(initial=-np.inf))
         width = 2 * np.ceil(max(right - left + 2 * PADDING, frame.least_width) / 2)
@@ -75,7 +75,7 @@ class _Level:
 
 def lay_out_nested(
     boxes: Sequence[Box],
-    links: Sequence[Link],
+    links: Links,
     frames: Sequence[Frame],
     homes: Sequence[int],
     previous: Layout | None = None,
@@ -88,7 +88,8 @@ def lay_out_nested(
     for at, frame in enumerate(frames):
         levels[at] = _Level(levels[frame.parent])
     places = [(levels[home], levels[home].add(box)) for box, home in zip(boxes, homes, strict=True)]
-    routes = [_legs(link, (boxes[link.source].key, link.source_port), places) for link in links]
+    listed = map(Link, *link_columns(links).tolist())
+    routes = [_legs(link, (boxes[link.source].key, link.source_port), places) for link in listed]
 
     drawn: dict[_Level, Layout] = {}
     for at, level in reversed(levels.items()):
@@ -99,7 +100,7 @@ def lay_out_nested(
     outlines = []
     for level in levels.values():
         if level.parent:
-            outlines.append(drawn[level.parent].rects[level.place] + np.pad(level.parent.origin, (0, 2)))
+            outlines.append(drawn[level.parent].rects[level.place] + np.array([*level.parent.origin, 0, 0]))
             level.origin += outlines[-1][:2]
     kept = {key: parts[key] for key in (None, *(frame.key for frame in frames))}
     return _joined(drawn, places, routes, np.array(outlines), kept)
@@ -133,37 +134,23 @@ def _joined(
         counts = np.cumsum([0, *(len(getattr(layout, field)) for layout in drawn.values())])
         return dict(zip(drawn, counts.tolist(), strict=False))
 
-    def placed(field: str) -> Floats:
-        return np.concatenate([getattr(layout, field) + level.origin for level, layout in drawn.items()])
-
-    first_box, first_leg, first_curve = firsts("rects"), firsts("starts"), firsts("curves")
-    legs = ints([first_leg[level] + leg for route in routes for level, leg in route])
+    first_box, first_leg = firsts("rects"), firsts("starts")
+    steps = ints([first_leg[level] + leg for route in routes for level, leg in route])
     lengths = ints([len(route) for route in routes])
-    leg_links, last = np.repeat(np.arange(len(routes)), lengths), np.cumsum(lengths) - 1
-    link_of = np.zeros(sum(len(level.legs) for level in drawn), np.intp)
-    link_of[legs] = leg_links
-
-    def owners(field: str) -> Ints:
-        numbers: Ints = np.concatenate([getattr(it, field) + first_leg[level] for level, it in drawn.items()])
-        return link_of[numbers]
-
-    rects = np.concatenate([layout.rects + np.pad(level.origin, (0, 2)) for level, layout in drawn.items()])
-    pieces = [
-        np.where(it.pieces == NO_PIECE, NO_PIECE, it.pieces + first_curve[level])
-        for level, it in drawn.items()
-    ]
-    stubs = np.concatenate([layout.stubs for layout in drawn.values()])[legs]
+    step_links, last = np.repeat(np.arange(len(routes)), lengths), np.cumsum(lengths) - 1
+    legs = Legs.joined([layout.legs.moved(*level.origin) for level, layout in drawn.items()])
+    legs.link[steps] = step_links
+    rects = np.concatenate(
+        [layout.rects + np.array([*level.origin, 0, 0]) for level, layout in drawn.items()]
+    )
     return Layout(
-        rects=rects[[first_box[level] + box for level, box in places]],
-        curves=placed("curves"),
-        curve_links=owners("curve_links"),
-        starts=placed("starts")[legs[last - lengths + 1]],
-        ends=placed("ends")[legs[last]],
-        junctions=placed("junctions"),
-        junction_links=owners("junction_links"),
-        stubs=np.bincount(leg_links, stubs, len(routes)) > 0,
-        pieces=np.concatenate(pieces)[legs],
-        leg_links=leg_links,
+        rects=np.asfortranarray(rects[[first_box[level] + box for level, box in places]]),
+        legs=legs,
+        step_links=step_links,
+        step_legs=steps,
+        starts=np.stack([legs.start_x, legs.start_y])[:, steps[last - lengths + 1]].T,
+        ends=np.stack([legs.end_x, legs.end_y])[:, steps[last]].T,
+        stubs=np.bincount(step_links, legs.kind[steps] == STUB, len(routes)) > 0,
         frames=outlines,
         parts=parts,
     )

@@ -1,14 +1,14 @@
 """Boxes that the user has put somewhere by hand. They lie over the layout, which keeps their place."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout
-from onnxgraft.gui.layout.graph import Box, Floats, Ints
-from onnxgraft.gui.layout.routing import BEND, NO_PIECE, TIP, TIP_LENGTH, free_curves, lines
+from onnxgraft.gui.layout.graph import Floats, Ints
+from onnxgraft.gui.layout.legs import Legs
 
 
 class Pin(NamedTuple):
@@ -28,44 +28,36 @@ def tops(rects: Floats) -> Floats:
     return np.stack([rects[:, 0] + rects[:, 2] / 2, rects[:, 1]], axis=1)
 
 
-def pinned(layout: Layout, boxes: Sequence[Box], link_boxes: Ints, pins: Pins) -> Layout:
-    """The layout with those boxes moved, and their edges drawn directly."""
-    numbers = {box.key: at for at, box in enumerate(boxes)} if pins else {}
+def pinned(layout: Layout, numbers: Mapping[Hashable, int], link_boxes: Ints, pins: Pins) -> Layout:
+    """The layout with those boxes moved, and their edges drawn directly. `numbers` are the boxes', by key."""
     if numbers.keys().isdisjoint(pins):
         return layout
-    places, shifts = tops(layout.rects), np.zeros((len(boxes), 2))
+    rects, starts, ends = (each.copy("K") for each in (layout.rects, layout.starts, layout.ends))
     for key, pin in pins.items():
         if key in numbers:
-            drift = places[numbers[pin.anchor]] - pin[3:] if pin.anchor in numbers else 0
-            shifts[numbers[key]] = np.round(np.add(pin[:2], drift) - places[numbers[key]])
-    is_loose = abs(shifts[link_boxes]).sum(axis=(1, 2)) > 0
-    starts, ends = layout.starts + shifts[link_boxes[:, 0]], layout.ends + shifts[link_boxes[:, 1]]
+            place, anchor = tops(layout.rects[[numbers[key], numbers.get(pin.anchor, 0)]])
+            drift = anchor - pin[3:] if pin.anchor in numbers else 0
+            rects[numbers[key], :2] += np.round(np.add(pin[:2], drift) - place)
+    is_moved, is_loose = (rects != layout.rects).any(axis=1), np.zeros(len(starts), bool)
+    for ports, boxes in zip((starts, ends), link_boxes.T, strict=True):
+        links = np.flatnonzero(is_moved[boxes])
+        ports[links] += rects[boxes[links], :2] - layout.rects[boxes[links], :2]
+        is_loose[links] = True
 
-    loose, stays = np.flatnonzero(is_loose), ~is_loose[layout.leg_links]
-    pieces, leg_links = layout.pieces[stays], layout.leg_links[stays]
-    is_drawn = pieces != NO_PIECE
-    used, first, renumbered = np.unique(pieces[is_drawn], return_index=True, return_inverse=True)
-    lane_legs, lanes = layout.lanes_of(pieces)
-    pieces[is_drawn] = renumbered
-    direct = np.full((len(loose), 4), NO_PIECE)
-    direct[:, [BEND, TIP]] = len(used) + np.arange(2 * len(loose)).reshape(2, -1).T
-    necks = ends[loose] - (0, TIP_LENGTH)
-    order = np.argsort(np.concatenate([leg_links, loose]), kind="stable")
-    dots = ~is_loose[layout.junction_links] & ~np.isin(layout.junction_links, leg_links[lane_legs])
+    loose, stays = np.flatnonzero(is_loose), ~is_loose[layout.step_links]
+    step_links, step_legs = layout.step_links[stays], layout.step_legs[stays]
+    owners = np.full(len(layout.legs.link), -1)
+    owners[step_legs] = step_links
+    used = np.flatnonzero(owners >= 0)
+    free = Legs.free(loose, starts[loose], ends[loose])
+    places = step_links.searchsorted(loose)
     return replace(
         layout,
-        rects=layout.rects + np.pad(shifts, ((0, 0), (0, 2))),
-        curves=np.concatenate(
-            [layout.curves[used], free_curves(starts[loose], necks), lines(necks, ends[loose]), lanes]
-        ),
-        curve_links=np.concatenate(
-            [leg_links[np.nonzero(is_drawn)[0][first]], loose, loose, leg_links[lane_legs]]
-        ),
+        rects=rects,
+        legs=Legs.joined([layout.legs._replace(link=owners).taken(used), free]),
+        step_links=np.insert(step_links, places, loose),
+        step_legs=np.insert(np.cumsum(owners >= 0)[step_legs] - 1, places, len(used) + np.arange(len(loose))),
         starts=starts,
         ends=ends,
-        junctions=layout.junctions[dots],
-        junction_links=layout.junction_links[dots],
         stubs=layout.stubs & ~is_loose,
-        pieces=np.concatenate([pieces, direct])[order],
-        leg_links=np.concatenate([leg_links, loose])[order],
     )

@@ -25,7 +25,8 @@ MAX_OVERHANG = 150.0
 def place(graph: Graph, grid: Grid, hops: Hops, rows: list[list[int]]) -> Floats:
     """The centre of each item in whole pixels, with the drawing's left edge at about 0."""
     plain = _plain_hops(grid, hops)
-    columns = Columns(rows, MARGINS.reaches(grid), chained(grid.size, hops.upper[plain], hops.lower[plain]))
+    chains = chained(grid.size, hops.upper[plain], hops.lower[plain])
+    columns = Columns(rows, MARGINS.reaches(grid).tolist(), chains.tolist())
     ties = _ties(graph, grid, hops)
 
     _pack(columns)

@@ -10,7 +10,7 @@ from math import isqrt
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import Graph, Ints, grouped, ints
+from onnxgraft.gui.layout.graph import Graph, Ints, grouped, ints, neighbours
 
 MAX_SLACK = 5
 MAX_INPUTS_ON_TOP = 8
@@ -22,7 +22,7 @@ def rank_boxes(graph: Graph) -> Ints:
     order = _flow_order(graph)
     position = np.argsort(ints(order))
     forward = position[graph.source] < position[graph.target]
-    producers, consumers = graph.neighbours(forward)
+    producers, consumers = neighbours(graph.source[forward], graph.target[forward], graph.size)
     on_top = set(graph.inputs) if len(graph.inputs) <= MAX_INPUTS_ON_TOP else set()
 
     rank = [0] * graph.size

@@ -6,22 +6,18 @@ shifts all that lies below by the same amount. Boxes and lanes keep their x, and
 nearest free spot. Only a box that grew, or that stands on an inserted rank, pushes its neighbours aside.
 """
 
-from collections.abc import Iterator
 from math import ceil, floor, inf
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.columns import Columns, Margins, chained
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Bools, Floats, Graph, Ints, ints
-from onnxgraft.gui.layout.lanes import Grid, build_grid, find_hops
-from onnxgraft.gui.layout.placing import MARGINS
+from onnxgraft.gui.layout.graph import BOTTOM, NEW, TOP, Bools, Floats, Graph, Ints, neighbours
+from onnxgraft.gui.layout.lanes import Grid, build_grid
+from onnxgraft.gui.layout.making_room import find_spots, make_room
 from onnxgraft.gui.layout.routing import GAP_STEP, gap_heights
-from onnxgraft.gui.layout.vacancies import Vacancies
 
-NEW = -1
-# Tighter than in a fresh layout, so that a box can grow a little before anything has to move.
-LEAST_MARGINS = Margins(box=5.0, lane=4.0)
+# Each item that moves is compared with all. Past this many comparisons, a fresh layout is quicker.
+MOST_COMPARISONS = 5e8
 # Levels are old ranks, with fractions for the ranks to insert. A power of two keeps sums exact.
 LEVEL_STEP = 2.0**-24
 
@@ -37,35 +33,60 @@ class Arrangement(NamedTuple):
     """The room above each rank."""
 
 
+class _Vicinity(NamedTuple):
+    """The boxes that may get another rank, and their neighbours. The lists count among these alone."""
+
+    boxes: Ints
+    producers: list[list[int]]
+    consumers: list[list[int]]
+
+
 def settle(graph: Graph, before: Arrangement) -> Arrangement | None:
     """Arrange `graph` like `before`, or return None if they have too little in common."""
-    numbers = {key: box for box, key in enumerate(before.graph.keys)}
-    old_box = ints([numbers.get(key, NEW) for key in graph.keys])
-    if not graph.size or 2 * np.count_nonzero(old_box == NEW) > graph.size:
+    if not graph.size or 2 * np.count_nonzero(graph.was == NEW) > graph.size:
         return None
 
-    producers, consumers = graph.neighbours()
-    old_rank = np.where(old_box == NEW, inf, before.grid.top[old_box])
-    level = np.array(_levels(old_rank.tolist(), producers, consumers))
-    inner = level[graph.side == 0]
-    level[graph.side == TOP] = min(0, ceil(inner.min(initial=1)) - 1)
-    level[graph.side == BOTTOM] = max(before.grid.ranks - 1, floor(inner.max(initial=0)) + 1)
-    levels, rank = np.unique(level, return_inverse=True)
-    grid = build_grid(graph, rank)
-    inserted = (levels % 1 != 0) | (levels < 0) | (levels >= before.grid.ranks)
+    level = np.where(graph.was == NEW, inf, before.grid.top[graph.was])
+    near = _vicinity(graph, level)
+    level[near.boxes] = _levels(level[near.boxes].tolist(), near.producers, near.consumers)
+    if graph.side.any():
+        inner = level[graph.side == 0]
+        level[graph.side == TOP] = min(0, ceil(inner.min(initial=1)) - 1)
+        level[graph.side == BOTTOM] = max(before.grid.ranks - 1, floor(inner.max(initial=0)) + 1)
+    levels = np.sort(level)
+    levels = levels[np.append(True, levels[1:] != levels[:-1])]
+    grid = build_grid(graph, levels.searchsorted(level))
+    inserted = (levels != np.floor(levels)) | (levels < 0) | (levels >= before.grid.ranks)
 
-    old = np.concatenate([old_box, _old_lanes(graph, grid, old_box, before)])
+    old = np.concatenate([graph.was, _old_lanes(graph, grid, before)])
     stays = (
         (old != NEW)
         & (levels[grid.top] >= before.grid.top[old])
         & (levels[grid.bottom] <= before.grid.bottom[old])
     )
-    x = _wishes(graph, grid, np.where(old == NEW, np.nan, before.x[old]), producers, consumers)
     pushy = np.where(stays, grid.width > before.grid.width[old], inserted[grid.top])
     pushy[grid.boxes :] = False
-    _find_spots(grid, x, stays, pushy, old != NEW)
-    x = _make_room(graph, grid, x, pushy)
+    if np.count_nonzero(pushy | ~stays) * grid.size > MOST_COMPARISONS:
+        return None
+    x = _wishes(graph, grid, np.where(old == NEW, np.nan, before.x[old]), near)
+    find_spots(grid, x, stays, pushy, old != NEW)
+    x = make_room(graph, grid, x, pushy)
     return Arrangement(graph, grid, x, _steady_gaps(gap_heights(graph, grid, x), levels, inserted, before))
+
+
+def _vicinity(graph: Graph, old_rank: Floats) -> _Vicinity:
+    """New boxes have rank inf. Old ones can be pushed only between the ends of links that do not fall."""
+    source, target = old_rank[graph.source], old_rank[graph.target]
+    unsettled = (source >= target) | (target == inf)
+    highest = target[unsettled].min(initial=inf)
+    lowest = source[unsettled & (source < inf)].max(initial=-inf)
+    chosen = (old_rank == inf) | ((old_rank >= highest) & (old_rank <= lowest))
+    links = np.flatnonzero(chosen[graph.source] | chosen[graph.target])
+    ends = np.stack([graph.source[links], graph.target[links]])
+    chosen[ends] = True
+    boxes = np.flatnonzero(chosen)
+    sources, targets = boxes.searchsorted(ends)
+    return _Vicinity(boxes, *neighbours(sources, targets, len(boxes)))
 
 
 def _steady_gaps(gaps: Floats, levels: Floats, inserted: Bools, before: Arrangement) -> Floats:
@@ -123,31 +144,33 @@ def _flow_order(old_rank: list[float], producers: list[list[int]], consumers: li
     return order
 
 
-def _old_lanes(graph: Graph, grid: Grid, old_box: Ints, before: Arrangement) -> Ints:
+def _old_lanes(graph: Graph, grid: Grid, before: Arrangement) -> Ints:
     """For each lane, the item that carried its value before, or NEW."""
 
-    def identities(graph: Graph, grid: Grid, box: Ints) -> Iterator[tuple[int, int, bool]]:
+    def identities(graph: Graph, grid: Grid, boxes: Ints) -> Ints:
         links = grid.lane_link
-        source, port, rising = box[graph.source[links]], graph.source_port[links], grid.rising[links]
-        return zip(source.tolist(), port.tolist(), rising.tolist(), strict=True)
+        return np.asarray(
+            boxes[graph.source[links]] << 32 | graph.source_port[links] << 1 | grid.rising[links]
+        )
 
-    old = identities(before.graph, before.grid, np.arange(before.grid.boxes))
-    items = {identity: item for item, identity in enumerate(old, before.grid.boxes)}
-    return ints([items.get(identity, NEW) for identity in identities(graph, grid, old_box)])
+    old = identities(before.graph, before.grid, np.arange(before.grid.boxes))  # lanes are in this order
+    new = identities(graph, grid, graph.was)
+    places = old.searchsorted(new)
+    is_found = (places < len(old)) & (np.append(old, 0)[places] == new)
+    return np.where(is_found, before.grid.boxes + places, NEW)
 
 
-def _wishes(
-    graph: Graph, grid: Grid, old_x: Floats, producers: list[list[int]], consumers: list[list[int]]
-) -> Floats:
-    """Where each item would like to be: where it was, or else in line with what it is joined to."""
-    x = old_x.copy()
-    new = np.flatnonzero(np.isnan(x[: grid.boxes]))
-    downwards = new[np.argsort(grid.top[new], kind="stable")].tolist()
-    for boxes, neighbours in ((downwards, producers), (downwards[::-1], consumers)):
+def _wishes(graph: Graph, grid: Grid, x: Floats, near: _Vicinity) -> Floats:
+    """Fill in where each new item would like to be: in line with what it is joined to."""
+    near_x, rank = x[near.boxes], grid.top[near.boxes]
+    new = np.flatnonzero(np.isnan(near_x))
+    downwards = new[np.argsort(rank[new], kind="stable")].tolist()
+    for boxes, others in ((downwards, near.producers), (downwards[::-1], near.consumers)):
         for box in boxes:
-            known = [other for other in neighbours[box] if not np.isnan(x[other])]
-            if known and np.isnan(x[box]):
-                x[box] = x[known[np.argmin(abs(grid.top[known] - grid.top[box]))]]
+            known = [other for other in others[box] if not np.isnan(near_x[other])]
+            if known and np.isnan(near_x[box]):
+                near_x[box] = near_x[known[np.argmin(abs(rank[known] - rank[box]))]]
+    x[near.boxes] = near_x
     box_x, lane_x = x[: grid.boxes], x[grid.boxes :]
     unattached = np.isnan(box_x)
     highest = np.argmin(np.where(unattached, inf, grid.top[: grid.boxes]))
@@ -155,44 +178,3 @@ def _wishes(
     under_port = x[graph.source[grid.lane_link]] + graph.source_offset[grid.lane_link]
     np.copyto(lane_x, under_port, where=np.isnan(lane_x))
     return x
-
-
-def _find_spots(grid: Grid, x: Floats, stays: Bools, pushy: Bools, is_old: Bools) -> None:
-    """Move each item that cannot simply stay to the free spot nearest its wish."""
-    # Only items that share a rank with one that moves can be in its way.
-    moving_begun = np.searchsorted(np.sort(grid.top[~stays]), grid.bottom, side="right")
-    moving_ended = np.searchsorted(np.sort(grid.bottom[~stays]), grid.top)
-    nearby = stays & (moving_begun > moving_ended)
-
-    # A pushy box looks only at the other new boxes: the lanes beside it will give way.
-    everything, newcomers = Vacancies(grid), Vacancies(grid)
-    least, usual = LEAST_MARGINS.reaches(grid), MARGINS.reaches(grid)
-    for item in np.flatnonzero(nearby).tolist():
-        everything.take(item, float(x[item]), least[item])
-    order = np.lexsort((~is_old, np.arange(grid.size) >= grid.boxes))
-    for item in order[~stays[order]].tolist():
-        vacancies = newcomers if pushy[item] else everything
-        spot = vacancies.nearest(item, float(x[item]), least[item])
-        if spot != x[item]:
-            # It has to move anyway, so leave the usual room, and what its neighbour did not claim.
-            spot = vacancies.nearest(item, float(x[item]), 2 * usual[item] - least[item])
-        x[item] = spot
-        everything.take(item, spot, least[item])
-        if pushy[item]:
-            newcomers.take(item, spot, least[item])
-
-
-def _make_room(graph: Graph, grid: Grid, x: Floats, pushy: Bools) -> Floats:
-    """Push aside whatever is too close to a pushy box. What is in line stays in line."""
-    hops = find_hops(graph, grid)
-    in_line = np.flatnonzero(~hops.taps & (x[hops.upper] == x[hops.lower]))
-    # Items that share both a rank and an x are about to be parted, so only one of them may stay in line.
-    for ends in (hops.upper, hops.lower):
-        in_line = np.sort(in_line[np.unique(ends[in_line], return_index=True)[1]])
-    column = chained(grid.size, hops.upper[in_line], hops.lower[in_line])
-
-    rows = grid.rows(np.lexsort((ints(column), x)).tolist())
-    columns = Columns(rows, LEAST_MARGINS.reaches(grid), column)
-    columns.x = x.tolist()
-    columns.make_room({column[box] for box in np.flatnonzero(pushy).tolist()}, watched=column[: grid.boxes])
-    return columns.centres()

@@ -198,11 +198,14 @@ def layout():
         overlaps = through = crossed = width = 0
         for diagram in diagrams:
             drawn = lay_out(diagram.boxes, diagram.links)
-            routes = [(wire.value, line) for at, wire in enumerate(diagram.wires) for line in drawn.route(at)]
+            links = range(len(diagram.links))
+            routes = [(diagram.wire(at).value, line) for at in links for line in drawn.route(at)]
             overlaps += overlapping_boxes(drawn.rects)
             through += edges_through_boxes(drawn.rects, [line for _, line in routes])
             crossed += crossings(routes)
-            width = max(width, (drawn.rects[:, 0] + drawn.rects[:, 2]).max(), drawn.curves[..., 0].max())
+            width = max(
+                width, (drawn.rects[:, 0] + drawn.rects[:, 2]).max(), drawn.legs.pieces().curves[..., 0].max()
+            )
         boxes = sum(len(each.boxes) for each in diagrams)
         row(name, f"{boxes:,}", f"{took:.2f} s", overlaps, through, f"{crossed:,}", f"{width:,.0f} px")
         target(overlaps == through == 0 and took < 1, f"layout of {name}")

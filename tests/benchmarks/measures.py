@@ -127,6 +127,7 @@ def edits(path, view):
     from PySide6.QtCore import QEventLoop
 
     from onnxgraft import model as api
+    from onnxgraft.gui.jobs import post
 
     user = _user(path, flat=view == "ungrouped")
     document, canvas = user.document, user.canvas
@@ -134,17 +135,19 @@ def edits(path, view):
     is_small = len(user.graph.nodes) < 20_000
 
     def until_painted(act):
-        before, loop = document.model, QEventLoop()
+        before, loop, ends = document.model, QEventLoop(), []
 
         def painted():
             if document.model is not before and canvas.scene.site.model is document.model:
-                loop.quit()
+                post(lambda: (ends.append(time.perf_counter()), loop.quit()))  # once it is on the screen
 
         canvas.painted.connect(painted)
-        took = _milliseconds(lambda: (act(), loop.exec()))
+        start = time.perf_counter()
+        act()
+        loop.exec()
         canvas.painted.disconnect(painted)
         user.settle(analysis=is_small or not document.stack.canUndo())  # checking a huge model takes long
-        return took
+        return 1000 * (ends[0] - start)
 
     kinds = {
         "Rename": lambda node: api.Rename(values={node.outputs[0]: "renamed"}),
@@ -170,7 +173,7 @@ def steadiness(path):
 
     def on_screen():
         scene, camera = user.canvas.scene, user.canvas.camera
-        return {key: camera.transform().map(*scene.place(key)) for key in scene.keys}
+        return {key: camera.transform().map(*scene.place(key)) for key in scene.diagram.numbers}
 
     for at, node in enumerate(_unary_nodes(user)):
         _show(user, node)

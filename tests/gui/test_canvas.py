@@ -16,7 +16,7 @@ EMPTY = QPoint(20, 20)
 
 
 def lit_edges(canvas):
-    return {wire.value for wire, lit in zip(canvas.scene.diagram.wires, canvas.lit.links, strict=True) if lit}
+    return {canvas.scene.diagram.wire(link).value for link in canvas.lit.links.nonzero()[0]}
 
 
 def test_click_shift_click_and_click_on_nothing(user, written):
@@ -46,7 +46,7 @@ def test_a_row_selects_its_weight(user, example):
 
 def test_captures_are_edges_and_outer_values_are_pills(user, written):
     diagram = user.open(written(BRANCHES)).canvas.scene.diagram
-    assert [wire.value for wire in diagram.wires if wire.is_capture] == ["h"]
+    assert [diagram.wire(link).value for link in diagram.is_capture.nonzero()[0]] == ["h"]
     user.double_click(user.point("branch"))
     assert user.canvas.scene.diagram.cards[user.card("h")].kind is Kind.OUTER
 

@@ -23,7 +23,7 @@ def test_problems_follow_edits_and_a_click_goes_into_the_body(user, written):
 
 def test_a_cycle_is_highlighted(user):
     user.open(case("broken_cycle")).settle(analysis=True)
-    assert {user.canvas.scene.diagram.wires[link].value for link in user.canvas.marks.cycle_links} == {
+    assert {user.canvas.scene.diagram.wire(link).value for link in user.canvas.marks.cycle_links} == {
         "a",
         "b",
     }

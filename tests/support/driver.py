@@ -129,7 +129,9 @@ class Driver:
 
     def edge_point(self, value):
         scene = self.canvas.scene
-        x, y = scene.layout.ends[[wire.value for wire in scene.diagram.wires].index(value)]
+        x, y = scene.layout.ends[
+            next(it for it in range(len(scene.link_cards)) if scene.diagram.wire(it).value == value)
+        ]
         return self.on_screen(x, y - 6)
 
     def click(self, target, modifier=PLAIN, button=LEFT):

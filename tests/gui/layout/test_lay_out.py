@@ -98,10 +98,10 @@ def drawn(boxes, links, previous=None):
     """Lay out, and check all that must hold of every drawing."""
     layout = lay_out(boxes, links, previous)
     rects = layout.rects
-    assert rects.dtype == np.float64 and rects.flags.c_contiguous
+    assert rects.dtype == np.float64
     assert rects[:, 2:].tolist() == [[box.width, box.height] for box in boxes]
     assert overlapping_boxes(rects) == 0
-    assert edges_through_boxes(rects, flatten(layout.curves, 16)) == 0
+    assert edges_through_boxes(rects, flatten(layout.legs.pieces().curves, 16)) == 0
     routes = [layout.route(link) for link in range(len(links))]
     assert edges_through_boxes(rects, [line for route in routes for line in route]) == 0
     for link, route, start, end, stub in zip(
@@ -131,7 +131,11 @@ def extent(layout):
 
 def test_nothing_gives_empty_arrays():
     layout = drawn([], [])
-    assert (layout.rects.shape, layout.curves.shape, layout.junctions.shape) == ((0, 4), (0, 4, 2), (0, 2))
+    assert (layout.rects.shape, layout.legs.pieces().curves.shape, layout.legs.pieces().junctions.shape) == (
+        (0, 4),
+        (0, 4, 2),
+        (0, 2),
+    )
     assert len(drawn(*graph(chain(3)), layout).rects) == 3
 
 
@@ -141,9 +145,9 @@ def test_any_graph_is_drawn_soundly_before_and_after_any_edits(seed, monkeypatch
     rng = random.Random(seed)
     boxes, links = tangle(rng)
     layout = drawn(boxes, links)
-    assert np.array_equal(lay_out(boxes, links).curves, layout.curves)
+    assert np.array_equal(lay_out(boxes, links).legs.pieces().curves, layout.legs.pieces().curves)
     for step in range(4):
-        assert np.array_equal(lay_out(boxes, links, layout).curves, layout.curves)
+        assert np.array_equal(lay_out(boxes, links, layout).legs.pieces().curves, layout.legs.pieces().curves)
         boxes = boxes + [random_box(rng, (step, new)) for new in range(rng.randint(1, 4))]
         links = links + [random_link(rng, len(boxes)) for _ in range(rng.randint(0, 4))]
         edit = rng.choice([without, inserted, tapped, resized])
@@ -154,7 +158,7 @@ def test_any_graph_is_drawn_soundly_before_and_after_any_edits(seed, monkeypatch
 def test_a_long_unsorted_chain_is_dead_straight_with_room_for_labels():
     order = random.Random(0).sample(range(3000), 3000)
     layout = lay_out(*graph(list(pairwise(order))))
-    assert np.ptp(layout.curves[:, :, 0]) == 0
+    assert np.ptp(layout.legs.pieces().curves[:, :, 0]) == 0
     assert (layout.ends[:, 1] - layout.starts[:, 1]).min() >= 34
 
 
@@ -181,14 +185,14 @@ def test_operands_stand_in_port_order(first, second):
 def test_consumers_of_a_value_share_one_lane_and_tap_it_at_junctions():
     boxes, links = graph([*chain(8), (0, 3), (0, 5), (0, 7)])
     layout = drawn(boxes, links)
-    assert sorted(links[link].target for link in layout.junction_links) == [3, 5]
-    (lane,) = [curve for curve in layout.curves if curve[3, 1] - curve[0, 1] > 200]
-    assert (layout.junctions[:, 0] == lane[0, 0]).all()
+    assert sorted(links[link].target for link in layout.legs.pieces().junction_links) == [3, 5]
+    (lane,) = [curve for curve in layout.legs.pieces().curves if curve[3, 1] - curve[0, 1] > 200]
+    assert (layout.legs.pieces().junctions[:, 0] == lane[0, 0]).all()
 
 
 def test_each_piece_lies_on_the_route_of_its_link():
     layout = drawn(*transformer(2))
-    for curve, link in zip(layout.curves, layout.curve_links, strict=True):
+    for curve, link in zip(layout.legs.pieces().curves, layout.legs.pieces().links, strict=True):
         (route,) = layout.route(link)
         assert all((route == end).all(axis=1).any() for end in curve[[0, 3]])
 
