@@ -11,20 +11,18 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from onnxgraft import resources
+from onnxgraft.gui.dialogs.files import MODELS, ask_where
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Model, Problem, load, save
 from onnxgraft.model.files.sides import home_of
-from onnxgraft.model.files.text import SYNTAXES
 from onnxgraft.model.graph.records import Graph, Opset
 from onnxgraft.model.graph.words import counted
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
 
-_TEXT = " ".join(f"*{suffix}" for suffix in SYNTAXES)
-_FILTERS = f"ONNX models (*.onnx *.pb {_TEXT});;All files (*)"
 _NOT_OPENED, _NOT_SAVED = "A file could not be opened.", "The model was not saved."
 _Button = QMessageBox.StandardButton
 
@@ -54,7 +52,7 @@ class Filing:
         self._complaints: dict[str, QMessageBox] = {}  # those on show, by headline
 
     def browse(self) -> None:
-        names, _ = QFileDialog.getOpenFileNames(self._window, "Open a model", str(self._folder()), _FILTERS)
+        names, _ = QFileDialog.getOpenFileNames(self._window, "Open a model", str(self._folder()), MODELS)
         for name in names:
             self.open(Path(name))
 
@@ -114,7 +112,7 @@ class Filing:
     def choose_guest(
         self, document: Document, then: Callable[[Path, Model], None], title: str = "Insert a model"
     ) -> None:
-        name, _ = QFileDialog.getOpenFileName(self._window, title, str(self._folder()), _FILTERS)
+        name, _ = QFileDialog.getOpenFileName(self._window, title, str(self._folder()), MODELS)
         if name:
             document.run(
                 "Opening", lambda: load(name), partial(then, Path(name)), partial(self.complain, _NOT_OPENED)
@@ -130,11 +128,8 @@ class Filing:
 
     def _target(self, path: Path) -> Path | None:
         start = self._folder() / path.name if path.parent == home_of(resources.EXAMPLE).parent else path
-        dialog = QFileDialog(self._window, "Save as", str(start), _FILTERS, defaultSuffix="onnx")
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        chosen = home_of(Path(dialog.selectedFiles()[0])) if dialog.exec() else None
-        dialog.deleteLater()
-        return chosen
+        chosen = ask_where(self._window, "Save as", start, MODELS)
+        return chosen and home_of(chosen)
 
     def _write(self, tab: Tab, path: Path, then: Callable[[], object]) -> None:
         def saved() -> None:

@@ -17,7 +17,7 @@ from onnxgraft.model import (
     SetShapes,
 )
 from onnxgraft.model.analysis.operators.entries import starts_with_type
-from onnxgraft.model.graph.constants import FLOAT, constant_of, find_constant
+from onnxgraft.model.graph.constants import FLOAT, constant_of, feedable, find_constant
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape, parse_type, split_list
@@ -54,22 +54,12 @@ def move_input(document: Document, step: int) -> Edit | None:
 
 
 def _passed(site: Site) -> list[str]:
-    """Old models list every weight as an input."""
-    return [
-        name
-        for name in site.index.inputs
-        if not site.model.lists_weights_as_inputs or name not in site.index.weights
-    ]
+    return list(filter(feedable(site).__contains__, site.index.inputs))
 
 
 def can_be_constant(document: Document) -> bool:
     values, site = document.selection.values, document.site
-    return (
-        len(values) == 1
-        and not site.parent
-        and min(values) in site.index.inputs
-        and min(values) in _passed(site)
-    )
+    return len(values) == 1 and not site.parent and min(values) in feedable(site)
 
 
 def to_input(document: Document, *, keep_default: bool = False) -> Edit | None:

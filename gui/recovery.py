@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tab import Tab
-from onnxgraft.model import FileError
+from onnxgraft.model.graph.errors import or_refusal
 
 if TYPE_CHECKING:
     from onnxgraft.gui.keeping import Claim, Keeper
@@ -50,7 +50,7 @@ class Recovery:
             if found:
                 Recovering(self._window, found, self._recover).open()
 
-        Latest().request(lambda: {claim: _read(claim) for claim in orphans(self._folder)}, show)
+        Latest().request(lambda: {claim: or_refusal(claim.read) for claim in orphans(self._folder)}, show)
 
     def _recover(self, claim: Claim, work: Unsaved) -> None:
         window = self._window
@@ -65,10 +65,3 @@ class Recovery:
             instead_of=next(iter(twins), None),
             then=lambda tab: self._keeper(tab).take_over(claim),
         )
-
-
-def _read(claim: Claim) -> Unsaved | str:
-    try:
-        return claim.read()
-    except FileError as error:
-        return str(error)

@@ -1,6 +1,7 @@
 """A dialog that tries its edit while the user types, so that a refusal shows before OK is pressed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
@@ -22,6 +23,7 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import NameLine, Surface, Text, offer
 from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
+from onnxgraft.model.graph.errors import or_refusal
 
 _NAME_WIDTH = 280  # pixels
 
@@ -82,15 +84,9 @@ class EditDialog(QDialog):
             self._tried(str(error))
             return
 
-        def work() -> tuple[Edit, Model] | str:
-            try:
-                return edit, edit.apply(model)
-            except OnnxgraftError as error:
-                return str(error)
-
         self.refusal.clear()
         self.ok.setEnabled(True)
-        self.trial.request(work, self._tried)
+        self.trial.request(partial(or_refusal, lambda: (edit, edit.apply(model))), self._tried)
 
     def _tried(self, outcome: tuple[Edit, Model] | str) -> None:
         self._outcome = outcome

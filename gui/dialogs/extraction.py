@@ -12,9 +12,10 @@ from onnxgraft.gui.dialogs.base import EditDialog, scrolling, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.selection import Selection
-from onnxgraft.gui.widgets import Link, NameLine, Text, tooltip
+from onnxgraft.gui.widgets import Link, NameLine, Text, empty, tooltip
 from onnxgraft.model import Edit, EditError, Extract, ExtractFunction, Model
 from onnxgraft.model.analysis.parts import around, cut, site_of_cut
+from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.words import counted
 
 RESULTS = TAB, FILE, TRIM, FUNCTION = (
@@ -46,9 +47,7 @@ class Extraction(EditDialog):
         listing = scrolling(self._grid)
         listing.setMinimumHeight(220)
         self.setMinimumWidth(450)  # about that of the inspector and the minimap, which it covers
-        self.point = value_picker(
-            (it for site in self._site.outward() for it in site.index.defined()), "a value's name"
-        )
+        self.point = value_picker(visible_names(self._site), "a value's name")
         adding = QHBoxLayout()
         adding.setSpacing(6)
         adding.addWidget(self.point, 1)
@@ -118,10 +117,7 @@ class Extraction(EditDialog):
         )
         self.form.setRowVisible(self.function, is_function)
         self.keep_state.setEnabled(not is_function)
-        while item := self._grid.takeAt(0):
-            if widget := item.widget():
-                widget.hide()
-                widget.deleteLater()
+        empty(self._grid)
         self.rows = {}
         ends = [("Input", it, self._inputs) for it in part.inputs] + [
             ("Output", it, self._outputs) for it in part.outputs

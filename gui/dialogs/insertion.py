@@ -14,6 +14,7 @@ from onnxgraft.model.analysis.parts import around
 from onnxgraft.model.analysis.types.matching import Typed, proposed
 from onnxgraft.model.analysis.types.shapes import conflict
 from onnxgraft.model.graph.constants import fed_inputs
+from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.records import ValueInfo
 
 
@@ -60,7 +61,7 @@ class Insertion(EditDialog):
         self._propose()
 
     def _section(self, heading: str, wanted: Typed, placeholder: str) -> dict[str, QLineEdit]:
-        names = [name for site in self._site.outward() for name in site.index.defined()]
+        names = list(visible_names(self._site))
         self._grid.addWidget(Text(heading.upper(), "heading"), self._grid.rowCount(), 0, 1, 2)
         return {name: self._row(name, wanted, value_picker(names, placeholder)) for name in wanted}
 

@@ -22,7 +22,7 @@ from onnxgraft.model import (
 from onnxgraft.model.edits.interface.declarations import symbols
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import parse_array
-from onnxgraft.model.files.npy import read_arrays
+from onnxgraft.model.files.npy import read_array
 from onnxgraft.model.graph.records import Function
 from onnxgraft.model.graph.sites import calls_of
 
@@ -68,15 +68,13 @@ def to_constant(parent: QWidget, document: Document) -> Prompt:
     values = NameLine(placeholderText="its default" if has_default else "0, or [[1, 2], [3, 4]]")
     loaded: dict[str, Array] = {}  # by what the field says for it
 
-    def take(path: str, arrays: dict[str, Array] | str) -> None:
+    def take(path: str, array: Array | str) -> None:
         if not isValid(prompt):
             return
-        if isinstance(arrays, str):
-            prompt.refusal.setText(arrays)
-        elif name not in arrays and len(arrays) > 1:
-            prompt.refusal.setText(f"{path} holds several arrays, and none is called {name!r}.")
+        if isinstance(array, str):
+            prompt.refusal.setText(array)
         else:
-            loaded[path] = arrays.get(name, next(iter(arrays.values())))
+            loaded[path] = array
             values.setText(path)
 
     def browse() -> None:
@@ -84,7 +82,7 @@ def to_constant(parent: QWidget, document: Document) -> Prompt:
             prompt, "Load values", str(document.path.parent), "NumPy (*.npy *.npz)"
         )
         if path:
-            document.run("Reading", lambda: read_arrays(path), partial(take, path), partial(take, path))
+            document.run("Reading", lambda: read_array(path, name), partial(take, path), partial(take, path))
 
     def edit() -> Edit:
         if has_default and not values.text().strip():

@@ -1,13 +1,12 @@
 """Saving the drawing as a picture."""
 
-from pathlib import Path
-
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui.canvas.export import export
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.scene import Scene
+from onnxgraft.gui.dialogs.files import ask_where, folder_of
 from onnxgraft.gui.tab import Tab
 
 _FORMATS = {"PNG picture (*.png)": "png", "SVG drawing (*.svg)": "svg", "PDF document (*.pdf)": "pdf"}
@@ -16,12 +15,9 @@ _FORMATS = {"PNG picture (*.png)": "png", "SVG drawing (*.svg)": "svg", "PDF doc
 def export_picture(parent: QWidget, tab: Tab, *, selected: bool) -> None:
     """The graph as it is folded and arranged now, or the selected nodes on their own."""
     document, shown = tab.document, tab.canvas.scene
-    dialog = QFileDialog(parent, "Export a picture", str(document.path.with_suffix("")), defaultSuffix="png")
-    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-    dialog.setNameFilters(list(_FORMATS))
-    dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_FORMATS[chosen]))
-    path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
-    dialog.deleteLater()
+    path = ask_where(
+        parent, "Export a picture", folder_of(document) / document.path.stem, ";;".join(_FORMATS)
+    )
     if not path or not shown:
         return
     if path.suffix.lower()[1:] not in _FORMATS.values():

@@ -1,10 +1,8 @@
 """The history as a recipe or a script, and a recipe as an edit."""
 
-from pathlib import Path
-
 from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
-from onnxgraft.gui.dialogs.replacing import ask_where, folder_of
+from onnxgraft.gui.dialogs.files import RECIPES, ask_where, folder_of
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.settings import state_folder
 from onnxgraft.model import Model, Recipe, load_recipe, save_recipe
@@ -12,12 +10,11 @@ from onnxgraft.model.graph.words import counted
 from onnxgraft.model.recipes.scripts import script
 from onnxgraft.model.recipes.shelf import Shelf
 
-_RECIPES = "Recipes (*.json);;All files (*)"
-
 
 def save_history(parent: QWidget, document: Document) -> None:
     edits = [step.edit for step in document.steps]
-    if path := ask_where(parent, document, "Save as a recipe", f"{document.path.stem}.recipe.json", _RECIPES):
+    start = folder_of(document) / f"{document.path.stem}.recipe.json"
+    if path := ask_where(parent, "Save as a recipe", start, RECIPES):
         document.run(
             "Saving the recipe",
             lambda: save_recipe(edits, path),
@@ -27,7 +24,7 @@ def save_history(parent: QWidget, document: Document) -> None:
 
 
 def apply_recipe(parent: QWidget, document: Document) -> None:
-    name, _ = QFileDialog.getOpenFileName(parent, "Apply a recipe", folder_of(document), _RECIPES)
+    name, _ = QFileDialog.getOpenFileName(parent, "Apply a recipe", str(folder_of(document)), RECIPES)
 
     def work() -> tuple[Recipe, Model, Model, list[str]]:
         recipe, model = load_recipe(name), document.model
@@ -47,7 +44,7 @@ def copy_history(_: QWidget, document: Document) -> None:
     """A clipboard holds no files, so models and large arrays go in the user's state folder."""
     edits, source = [step.edit for step in document.steps], document.path
     home = state_folder()
-    target = Path(folder_of(document), f"{source.stem}_edited.onnx")
+    target = folder_of(document) / f"{source.stem}_edited.onnx"
 
     def done(text: str) -> None:
         QApplication.clipboard().setText(text)

@@ -7,7 +7,6 @@ from pathlib import Path
 from PySide6.QtCore import QDateTime, QLocale
 from PySide6.QtWidgets import (
     QDialogButtonBox,
-    QFileDialog,
     QGridLayout,
     QHBoxLayout,
     QMessageBox,
@@ -16,6 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui.dialogs.base import scrolling
+from onnxgraft.gui.dialogs.files import RECIPES, ask_where
 from onnxgraft.gui.dialogs.help import Notice
 from onnxgraft.gui.jobs import Job
 from onnxgraft.gui.keeping import Claim
@@ -87,11 +87,10 @@ class Recovering(Notice):
 
     def _export(self, work: Unsaved) -> None:
         start = Path.cwd() / f"{work.path.stem}.recipe.json"
-        name, _ = QFileDialog.getSaveFileName(self, "Save as a recipe", str(start), "Recipes (*.json)")
-        if name:
+        if path := ask_where(self, "Save as a recipe", start, RECIPES):
             window = self.parentWidget() or self
             Job(
-                lambda: save_recipe(work.edits, name),
+                lambda: save_recipe(work.edits, path),
                 lambda _: None,
                 lambda error: message_box(window, "The recipe was not saved.", str(error)).open(),
             )

@@ -1,12 +1,12 @@
 """What to put in all the places that a search found: an operator, a model file, or calls of one function."""
 
 import itertools
-from pathlib import Path
 
-from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QTreeWidgetItem, QWidget
+from PySide6.QtWidgets import QComboBox, QLineEdit, QTreeWidgetItem, QWidget
 
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, table, value_picker
+from onnxgraft.gui.dialogs.files import MODELS, ask_where, folder_of
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Text, tooltip
 from onnxgraft.model import Edit, EditError, Model, save
@@ -85,7 +85,7 @@ class WithOperator(ReplaceAll):
         self._site = self.survey.matches[0].site if self.survey.matches else self.document.site
         # An operator from a later opset is offered too, and brings that opset with it.
         later = (versions[0] for versions in schemas.catalogue().values() if not versions[-1].is_withdrawn)
-        self._schemas = {_spelled(each): each for each in (*later, *schemas.available(self._site))}
+        self._schemas = {each.spelled: each for each in (*later, *schemas.available(self._site))}
         self._shown: schemas.Schema | None = None
         self.inputs: list[QComboBox] = []
         self.attributes: dict[str, QLineEdit] = {}
@@ -180,33 +180,8 @@ class WithOperator(ReplaceAll):
         return self.survey.replacing(one_node(self._site, self.survey.pattern, schema, inputs, attributes))
 
 
-def _spelled(schema: schemas.Schema) -> str:
-    return (
-        f"{schema.domain}::" * bool(schema.domain)
-        + schema.name
-        + f":{schema.overload}" * bool(schema.overload)
-    )
-
-
-def folder_of(document: Document) -> str:
-    return str(document.path.parent if document.has_file else Path.cwd())
-
-
-def ask_where(parent: QWidget, document: Document, title: str, name: str, filters: str) -> Path | None:
-    """Where to save a file that belongs with the document."""
-    dialog = QFileDialog(
-        parent, title, str(Path(folder_of(document), name)), filters, defaultSuffix=Path(name).suffix[1:]
-    )
-    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-    chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
-    dialog.deleteLater()
-    return chosen
-
-
 def save_pattern(parent: QWidget, document: Document, pattern: Model) -> None:
-    if path := ask_where(
-        parent, document, "Save the pattern", "pattern.onnx", "ONNX models (*.onnx *.onnxtxt)"
-    ):
+    if path := ask_where(parent, "Save the pattern", folder_of(document) / "pattern.onnx", MODELS):
         document.run(
             "Saving",
             lambda: save(pattern, path),

@@ -6,7 +6,7 @@ from PySide6.QtCore import QSize
 from PySide6.QtWidgets import QHBoxLayout, QWidget
 
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.gui.widgets import Link, Text, empty
 
 
 class Breadcrumb(QWidget):
@@ -23,10 +23,7 @@ class Breadcrumb(QWidget):
         return self.sizeHint().boundedTo(QSize(280 if len(self._document.trail) > 1 else 0, 100))
 
     def _rebuild(self) -> None:
-        while item := self._row.takeAt(0):
-            if widget := item.widget():
-                widget.hide()
-                widget.deleteLater()
+        empty(self._row)
         self._row.addStretch()
         *outer, here = self._document.trail
         for site in outer:

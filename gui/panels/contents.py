@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
-from onnxgraft.model.graph.constants import constant_of, fed_inputs
+from onnxgraft.model.graph.constants import fed_inputs, own_constants
 from onnxgraft.model.graph.records import ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.graph.words import bytes_text
@@ -90,20 +90,13 @@ class Contents:
         return self._branch(head, module.children, lambda each: self._module(site, each), 0)
 
     def _weights(self, sites: Iterable[Site]) -> Row:
-        held = [each for site in sites for each in _held(site)]
+        held = [(site, *each) for site in sites for each in own_constants(site)]
         head = Row(("Weights",), "Weights", bytes_text(sum(weight.byte_size for _, _, weight in held)))
         if self.is_open.get(head.key):
             held.sort(key=ORDERS[self.order])
         head = self._branch(head, held, _weight, 0)
         order = Row(("Weights", ORDER), self.order, f"{len(held):,}", ("Click to change the order",))
         return head._replace(children=[order, *head.children]) if head.children else head
-
-
-def _held(site: Site) -> Iterator[Held]:
-    yield from ((site, each.name, each) for each in site.graph.weights)
-    for node in site.graph.nodes:
-        if node.op_type == "Constant" and (weight := constant_of(node)):
-            yield site, node.outputs[0], weight
 
 
 def _weight(held: Held) -> Row:

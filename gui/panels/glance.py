@@ -1,5 +1,6 @@
 """A weight's histogram and figures, small enough for the inspector."""
 
+from functools import partial
 from math import prod, sqrt
 
 from PySide6.QtCore import QRectF, Qt, QTimer
@@ -9,9 +10,9 @@ from shiboken6 import isValid
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.model import OnnxgraftError
 from onnxgraft.model.analysis.statistics import Statistics, statistics
 from onnxgraft.model.files.arrays import to_array
+from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.graph.records import Weight
 from onnxgraft.model.graph.types import element
 
@@ -46,15 +47,8 @@ class Glance(QWidget):
             self._show("")
 
     def _measure(self) -> None:
-        def work() -> Statistics | str:
-            assert weight
-            try:
-                return statistics(to_array(weight))
-            except OnnxgraftError as error:
-                return str(error)
-
-        weight = self._weight
-        self._measuring.request(work, self._show)
+        if weight := self._weight:
+            self._measuring.request(partial(or_refusal, lambda: statistics(to_array(weight))), self._show)
 
     def _show(self, found: Statistics | str) -> None:
         if isValid(self):

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QHBoxLayout, QLabel, QLayout, QVBoxLayout, QWidget
 from onnxgraft.gui.canvas.folding import Arithmetic
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.stage import Stage
-from onnxgraft.gui.widgets import Link, Surface, Text
+from onnxgraft.gui.widgets import Link, Surface, Text, empty
 
 
 class Legend(Surface):
@@ -33,9 +33,7 @@ class Legend(Surface):
         if self._shown == (shown := (overlay, bool(folding.focus), folding.arithmetic)):
             return
         self._shown = shown
-        while (item := self._column.takeAt(0)) and (line := item.widget()):
-            line.hide()
-            line.deleteLater()
+        empty(self._column)
         if overlay:
             keys = [
                 widget for text, colour in overlay.legend for widget in (_swatch(colour), Text(text, "muted"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
@@ -17,11 +18,12 @@ from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
-from onnxgraft.model import Edit, Model, OnnxgraftError, Replace, ReplaceWithFunction
+from onnxgraft.model import Edit, Model, Replace, ReplaceWithFunction
 from onnxgraft.model.analysis.similarity.patterns import pattern_at
 from onnxgraft.model.analysis.similarity.similar import LEFT_OUT, Occurrence
 from onnxgraft.model.edits.replacing.replace import operators_text
 from onnxgraft.model.edits.replacing.surveys import Query, Survey, survey_of_edits
+from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.sites import site_of
 from onnxgraft.model.graph.words import counted
@@ -144,12 +146,6 @@ class Similar(Surface):
         self._request(lambda: Survey(model, query, Survey(query.source, query) if is_late else earlier), then)
 
     def _request(self, make: Callable[[], Survey], then: Callable[[Survey], object] | None) -> None:
-        def work() -> Survey | str:
-            try:
-                return make()
-            except OnnxgraftError as error:
-                return str(error)
-
         def done(result: Survey | str) -> None:
             if isinstance(result, str):
                 self._show_message(result)
@@ -158,7 +154,7 @@ class Similar(Surface):
                 if then:
                     then(result)
 
-        self.searching.request(work, done)
+        self.searching.request(partial(or_refusal, make), done)
 
     def _replacing_of(self, survey: Survey | None) -> Edit | None:
         """The Replace all that led from the survey's model to the present one."""

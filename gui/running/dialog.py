@@ -27,6 +27,7 @@ from onnxgraft.model import Model, OnnxgraftError
 from onnxgraft.model.analysis.runs.comparing import Tolerance
 from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing, sizes_or_symbols
 from onnxgraft.model.graph.constants import fed_inputs
+from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.runtime import children, session
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import feeding
@@ -173,20 +174,13 @@ class RunDialog(QDialog):
             self.refusal.setText(str(error))
             return
 
-        def refusal() -> str:
-            try:
-                choices.settings(self._model)
-            except OnnxgraftError as error:
-                return str(error)
-            return ""
-
-        def tried(message: str) -> None:
-            self.refusal.setText(message)
-            if not message:
+        def tried(outcome: RunSettings | str) -> None:
+            self.refusal.setText(outcome if isinstance(outcome, str) else "")
+            if not isinstance(outcome, str):
                 self.accept()
                 self._chosen(choices, runs)
 
-        self.trial.request(refusal, tried)
+        self.trial.request(lambda: or_refusal(choices.settings, self._model), tried)
 
 
 def _providers() -> list[str]:

@@ -6,13 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QSplitter, QStackedWidget
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSplitter, QStackedWidget
 
 from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs.files import ask_where, folder_of
 from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tensors.view import ArrayView
@@ -176,17 +176,13 @@ class RunPage(Page):
             return
         rows, suffix = (self.rows, "npz") if everything else ([self.current], "npy")
         stem = self.document.path.stem if everything else re.sub(r"\W+", "_", self.current.name).strip("_")
-        start = str(self.document.path.with_name(f"{stem[-80:]}.{suffix}"))
-        dialog = QFileDialog(self, "Save values", start, f"Arrays (*.{suffix})", defaultSuffix=suffix)
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        if dialog.exec():
-            path, told = Path(dialog.selectedFiles()[0]), self.document.told.emit
+        start = folder_of(self.document) / f"{stem[-80:]}.{suffix}"
+        if path := ask_where(self, "Save values", start, f"Arrays (*.{suffix})"):
             names = Counter(row.name for row in rows)
             arrays = {f"{it.name} ({it.role})" if names[it.name] > 1 else it.name: it.array for it in rows}
             self.document.run(
                 "Saving",
                 lambda: save_values(path, arrays),
-                lambda _: told(f"Saved {path}."),
+                lambda _: self.document.told.emit(f"Saved {path}."),
                 self.document.noted.emit,
             )
-        dialog.deleteLater()

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QFileDialog, QTreeWidgetItem
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import table
+from onnxgraft.gui.dialogs.files import MODELS
 from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, tooltip
@@ -56,9 +57,7 @@ class VerifyPage(Page):
 
     def choose(self) -> None:
         start = str(self._other or self.document.path.parent)
-        if name := QFileDialog.getOpenFileName(
-            self, "Verify against", start, "Models (*.onnx);;All files (*)"
-        )[0]:
+        if name := QFileDialog.getOpenFileName(self, "Verify against", start, MODELS)[0]:
             self.verify(Path(name))
 
     def verify(self, other: Path | None = None) -> None:

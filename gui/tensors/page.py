@@ -13,21 +13,23 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
 
 from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs.files import ask_where, folder_of
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.tensors.sharing import SharingDialog
 from onnxgraft.gui.tensors.subject import Subject, selected_subjects, subjects_of
 from onnxgraft.gui.tensors.view import ArrayView
 from onnxgraft.gui.widgets import Link, Text
-from onnxgraft.model import FileError, OnnxgraftError
+from onnxgraft.model import OnnxgraftError
 from onnxgraft.model.analysis.tensors import Holding
 from onnxgraft.model.edits.parts.weights import SetTensor
 from onnxgraft.model.files.arrays import Array, converted, to_array
 from onnxgraft.model.files.literals import array_text, parse_array, parse_elements
-from onnxgraft.model.files.npy import read_arrays, write_arrays
+from onnxgraft.model.files.npy import read_array, write_arrays
+from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.graph.records import SparseTensor, Weight
 from onnxgraft.model.graph.sites import site_of
-from onnxgraft.model.graph.words import bytes_text, counted, listed
+from onnxgraft.model.graph.words import bytes_text, counted
 
 _MAX_LITERAL = 32  # elements
 
@@ -128,7 +130,7 @@ class TensorPage(QWidget):
             if not self._weight or self._weight.dims != weight.dims:
                 self.view.setEnabled(False)  # its cells are no places in this tensor
             self._weight = weight
-            self._reading.request(partial(_array_or_fault, weight), self._show)
+            self._reading.request(partial(or_refusal, to_array, weight), self._show)
 
     def _list_siblings(self) -> None:
         subject, model = self._subject, self._document.model
@@ -223,20 +225,16 @@ class TensorPage(QWidget):
     def _save(self) -> None:
         if not (held := self._held(self._subject)):
             return
-        start = self._document.path.with_name(
-            re.sub(r"[^\w.-]+", "_", _name(held)).strip("_.")[-100:] + ".npy"
-        )
-        dialog = QFileDialog(self, "Save values", str(start), "numpy array (*.npy)", defaultSuffix="npy")
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        if dialog.exec():
-            path = Path(dialog.selectedFiles()[0])
+        stem = re.sub(r"[^\w.-]+", "_", _name(held)).strip("_.")[-100:]
+        if path := ask_where(
+            self, "Save values", folder_of(self._document) / f"{stem}.npy", "Arrays (*.npy)"
+        ):
             self._document.run(
                 "Saving values",
                 lambda: write_arrays(path, {_name(held): to_array(held.weight)}),
                 lambda _: self._document.told.emit(f"Saved {path.name}."),
                 self._refuse,
             )
-        dialog.deleteLater()
 
 
 def _name(held: Holding) -> str:
@@ -256,17 +254,7 @@ def _about(held: Holding) -> str:
     return " · ".join(text for text, holds in facts.items() if holds)
 
 
-def _array_or_fault(weight: Weight) -> Array | str:
-    try:
-        return to_array(weight)
-    except OnnxgraftError as error:
-        return str(error)
-
-
 def _loaded(path: Path, name: str, code: int) -> Array:
-    arrays = read_arrays(path)
-    if len(arrays) > 1 and name not in arrays:
-        raise FileError(f"{path.name} holds {listed(arrays)}, and none is called {name!r}.")
-    array = converted(arrays.get(name, next(iter(arrays.values()))), code)
+    array = converted(read_array(path, name), code)
     array.flags.writeable = False  # so that the edit need not copy it
     return array

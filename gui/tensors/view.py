@@ -21,7 +21,7 @@ from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tensors.plots import Heatmap, Histogram
 from onnxgraft.gui.tensors.sheet import Sheet
 from onnxgraft.gui.tensors.table import Table
-from onnxgraft.gui.widgets import Link, Text
+from onnxgraft.gui.widgets import Link, Text, empty
 from onnxgraft.model.analysis.statistics import FIGURES, Statistics, statistics
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import element_text
@@ -110,9 +110,7 @@ class ArrayView(QWidget):
         self._slice()
 
     def _offer_axes(self, shape: tuple[int, ...]) -> None:
-        while (item := self._axis_row.takeAt(0)) and (widget := item.widget()):
-            widget.hide()
-            widget.deleteLater()
+        empty(self._axis_row)
         long = [axis for axis, size in enumerate(shape) if size > 1]
         self.axes = {axis: QSpinBox(minimum=-1) for axis in long if long[1:]}
         for axis, box in self.axes.items():

@@ -126,7 +126,9 @@ def feedable(site: Site) -> Set[str]:
 def own_constants(site: Site) -> Iterator[tuple[str, Weight]]:
     """The graph's weights, then what its Constant nodes hold, each with its name."""
     yield from site.index.weights.items()
-    yield from ((node.outputs[0], weight) for node in site.graph.nodes if (weight := constant_of(node)))
+    for node in site.graph.nodes:
+        if node.op_type == "Constant" and (weight := constant_of(node)):
+            yield node.outputs[0], weight
 
 
 def with_weights(graph: G, weights: Sequence[Weight]) -> G:

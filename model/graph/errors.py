@@ -1,5 +1,11 @@
 """Every failure that a user can cause is one of these, with a message written for that user."""
 
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
 
 class OnnxgraftError(Exception):
     """The base of every error that onnxgraft raises on purpose."""
@@ -15,3 +21,11 @@ class FileError(OnnxgraftError):
 
 class CancelledError(OnnxgraftError):
     """The user stopped the work. Nothing was changed."""
+
+
+def or_refusal(work: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T | str:
+    """The result, or else the message, for callers that show either in one place."""
+    try:
+        return work(*arguments, **options)
+    except OnnxgraftError as error:
+        return str(error)

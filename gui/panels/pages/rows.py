@@ -12,6 +12,7 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link
 from onnxgraft.model.analysis.wording import weight_text
 from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
 
@@ -77,7 +78,7 @@ def notes(form: Form, subject: Subject, heading: str = "Notes") -> None:
 
 
 def completing_values(field: Field, site: Site) -> None:
-    field.complete_from(lambda: _visible(site))
+    field.complete_from(lambda: visible_names(site))
 
 
 def value_named(site: Site, text: str) -> str:
@@ -85,9 +86,5 @@ def value_named(site: Site, text: str) -> str:
     return (
         text
         if site.owner(text)
-        else next((it for it in _visible(site) if printable(it).strip() == text), text)
+        else next((it for it in visible_names(site) if printable(it).strip() == text), text)
     )
-
-
-def _visible(site: Site) -> Iterable[str]:
-    return (name for each in site.outward() for name in each.index.defined())

@@ -10,7 +10,7 @@ from onnxgraft.gui.panels.pages import rows
 from onnxgraft.model import ConnectOutput, Rename
 from onnxgraft.model.analysis.wording import contents_text
 from onnxgraft.model.files.sides import SideData
-from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.constants import feedable, find_constant
 from onnxgraft.model.graph.records import Function, Tensor, Weight
 from onnxgraft.model.graph.words import bytes_text, counted
 
@@ -53,7 +53,7 @@ def one(form: Form, name: str) -> None:
     readers = sorted(site.index.readers.get(name, ()), key=lambda node: site.index.positions[node.id])
     for node in form.section("Read by", readers):
         rows.node(form, site, node)
-    if name in site.index.inputs and (not constant or not site.model.lists_weights_as_inputs):
+    if name in feedable(site):
         _place(form, "input", site.graph.input_names.index(name), len(site.graph.inputs))
         if not site.parent:
             form.row("", form.link("Turn into a constant…", form.dialog(to_constant)))

@@ -1,0 +1,36 @@
+"""Asking where to save a file, and the kinds of file that several dialogs offer."""
+
+import re
+from pathlib import Path
+
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from onnxgraft import resources
+from onnxgraft.gui.document import Document
+from onnxgraft.model.files.sides import home_of
+from onnxgraft.model.files.text import SYNTAXES
+
+MODELS = f"ONNX models (*.onnx *.pb *{' *'.join(SYNTAXES)});;All files (*)"
+RECIPES = "Recipes (*.json);;All files (*)"
+
+
+def folder_of(document: Document) -> Path:
+    """For files that belong with it. Nothing is put beside the example, which lies inside the program."""
+    folder = document.path.parent
+    return Path.cwd() if folder == home_of(resources.EXAMPLE).parent else folder
+
+
+def ask_where(parent: QWidget, title: str, start: Path, filters: str) -> Path | None:
+    """A name without an extension gets the first of the chosen filter."""
+
+    def follow(chosen: str) -> None:
+        if suffix := re.search(r"\*\.(\w+)", chosen):
+            dialog.setDefaultSuffix(suffix[1])
+
+    dialog = QFileDialog(parent, title, str(start), filters)
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.filterSelected.connect(follow)
+    follow(filters)
+    path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+    dialog.deleteLater()
+    return path
