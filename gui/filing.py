@@ -136,9 +136,13 @@ class Filing:
             self._remember(path)
             then()
 
+        def refused(message: str) -> None:
+            self.complain(_NOT_SAVED, message and f"{message} Your edits are still here.")
+
         def checked(problems: list[Problem]) -> None:
             if all(self._saves_despite(*warning) for warning in _warnings(tab.document, path, problems)):
-                tab.document.save(path, saved, lambda message: self.complain(_NOT_SAVED, message))
+                tab.banner.hide()
+                tab.document.save(path, saved, refused)
 
         if path != tab.document.path and any(other.document.path == path for other in self._window.tabs):
             self.complain(_NOT_SAVED, f"{path} is open in another tab. Close that one first.")
@@ -149,6 +153,7 @@ class Filing:
     def _saves_despite(self, headline: str, details: str) -> bool:
         box = message_box(self._window, f"{headline} Save anyway?", details)
         box.setStandardButtons(_Button.Save | _Button.Cancel)
+        box.setDefaultButton(_Button.Cancel)
         return box.exec() == _Button.Save
 
     def reload(self, tab: Tab) -> None:
@@ -191,7 +196,7 @@ class Filing:
             return
         self._window.failed.emit(message)
         if box := self._complaints.get(headline):
-            box.setText("\n\n".join([headline, *box.text().split("\n\n")[1:][-7:], message]))
+            box.setInformativeText("\n\n".join([*box.informativeText().split("\n\n")[-7:], message]))
         else:
             box = self._complaints[headline] = message_box(self._window, headline, message)
             box.finished.connect(lambda: self._complaints.pop(headline, None))

@@ -23,6 +23,9 @@ class Panes:
 
     def reset(self) -> None:
         self._states |= self._defaults
-        for name, state in self._defaults.items():
-            for splitter in self._window.findChildren(QSplitter, name):
-                splitter.restoreState(state)
+        for name in self._defaults:
+            self.restore(name)
+
+    def restore(self, name: str) -> None:
+        for splitter in self._window.findChildren(QSplitter, name):
+            splitter.restoreState(self._states.get(name, self._defaults[name]))

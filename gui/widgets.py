@@ -4,16 +4,18 @@ import html
 import re
 from collections.abc import Callable, Iterable
 
-from PySide6.QtCore import QPoint, QRect, QSize, Qt
+from PySide6.QtCore import QEvent, QSize, Qt
 from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractButton,
     QCompleter,
     QFrame,
+    QGridLayout,
     QLabel,
     QLayout,
     QLineEdit,
     QListView,
+    QMenu,
     QMessageBox,
     QSizePolicy,
     QStyledItemDelegate,
@@ -123,7 +125,7 @@ class Link(QAbstractButton):
 
 
 class NameLine(QLineEdit):
-    """A long name shows its end, after an ellipsis rather than half a letter."""
+    """A text that is too long is cut off by an ellipsis rather than through a letter."""
 
     def __init__(self, text: str = "", *, placeholderText: str = "") -> None:
         super().__init__(placeholderText=placeholderText, maxLength=2**31 - 1)  # Qt would cut it short
@@ -131,11 +133,26 @@ class NameLine(QLineEdit):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        if not self.hasFocus() and self.cursorPositionAt(QPoint(0, 0)):
-            start = QRect(2, 4, 22, self.height() - 8)
+        inside = self.rect().adjusted(9, 3, -9 - 22 * len(self.actions()), -3)
+        side = Qt.TextElideMode.ElideLeft if self.cursorPosition() else Qt.TextElideMode.ElideRight
+        text = self.text()[-_MAX_SHOWN:] if self.cursorPosition() else self.text()[:_MAX_SHOWN]
+        if (
+            not self.hasFocus()
+            and (short := self.fontMetrics().elidedText(text, side, inside.width())) != text
+        ):
             with QPainter(self) as painter:
-                painter.fillRect(start, theme.current().field)
-                painter.drawText(start, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter, "…")
+                painter.fillRect(inside.adjusted(-4, 0, 4, 0), theme.current().field)
+                painter.drawText(inside, Qt.AlignmentFlag.AlignVCenter, short)
+
+
+class Menu(QMenu):
+    """While it is open, a letter picks its item. Qt would take the letter as one of the canvas's keys."""
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ShortcutOverride:
+            event.accept()
+            return True
+        return super().event(event)
 
 
 def offer(line: QLineEdit, names: Iterable[str]) -> QCompleter:
@@ -154,9 +171,12 @@ def offer(line: QLineEdit, names: Iterable[str]) -> QCompleter:
 
 
 def message_box(parent: QWidget, headline: str, details: str) -> QMessageBox:
-    box = QMessageBox(QMessageBox.Icon.NoIcon, "onnxgraft", "", parent=parent)
+    box = QMessageBox(QMessageBox.Icon.NoIcon, "onnxgraft", headline, parent=parent)
+    box.setInformativeText(details)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setText(f"{headline}\n\n{details}")
+    if isinstance(grid := box.layout(), QGridLayout):
+        grid.setContentsMargins(6, 16, 18, 16)
+        grid.setColumnMinimumWidth(grid.columnCount() - 1, 400)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     return box
 

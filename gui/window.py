@@ -30,6 +30,7 @@ from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import Surface, tooltip, unmnemonic
 
 _LOW = 112  # pixels under the canvas: enough for three problems
+_FRAME = QSize(8, 40)  # room for the title bar and borders that the system adds
 
 
 class Window(QMainWindow):
@@ -46,7 +47,7 @@ class Window(QMainWindow):
         self.tabs: list[Tab] = []
         self.filing: Filing = Filing(self)
         self.reopening: Reopening = Reopening(self)
-        self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
+        self.resize((self.screen().availableSize() - _FRAME).boundedTo(QSize(1500, 940)))
         self.panes: Panes = Panes(self, self.settings.layout if remembers_files else {})
         self.tab_bar = QTabBar(tabsClosable=True, movable=True, expanding=False)
         self.tab_bar.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -180,6 +181,8 @@ class Window(QMainWindow):
         if tab := self.tab:
             for stack, widget in zip(self._stacks, tab.widgets, strict=True):
                 stack.setCurrentWidget(widget)
+            self.panes.restore("rows")  # the room that another tab's page made would be empty here
+            tab.reports.make_room()
             tab.canvas.setFocus()
         else:
             self.welcome = Welcome(

@@ -169,7 +169,7 @@ class Interface(_JobDialog):
         sides = ("Inputs", fed_inputs(self.model)), ("Outputs", self.model.graph.outputs)
         self.form.addRow(Text("A Cast or a Transpose is added. Values are not scaled.", "muted"))
         self.add_table(((side, list(self._rows(infos))) for side, infos in sides), width=180)
-        for name in document.selection.values & self.types.keys():
+        for name in [*(document.selection.values & self.types.keys()), *self.types][:1]:
             self.types[name].setFocus()
 
     def _rows(self, infos: Iterable[ValueInfo]) -> Iterator[tuple[str, QWidget, QWidget, QWidget]]:

@@ -18,7 +18,8 @@ class Banner(Surface):
         row.addWidget(self.message, 1)
         self._row = row
         self._offers: list[Link] = []
-        row.addWidget(Link("Dismiss", self.hide), 0, Qt.AlignmentFlag.AlignTop)
+        self._dismiss = Link("Dismiss", self.hide)
+        row.addWidget(self._dismiss, 0, Qt.AlignmentFlag.AlignTop)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         over = QVBoxLayout(canvas)
         over.setContentsMargins(16, 16, 124, 12)  # clear of the minimap
@@ -34,6 +35,10 @@ class Banner(Surface):
         self._offers = [Link(text, act) for text, act in (offers or {}).items()]
         for at, link in enumerate(self._offers, 1):
             self._row.insertWidget(at, link, 0, Qt.AlignmentFlag.AlignTop)
+        for link in reversed(self._offers):  # new widgets come last for Tab
+            self.setTabOrder(self._dismiss, link)
+        if self._offers:
+            self.setTabOrder(self._offers[-1], self._dismiss)
         self.message.set_role("warning")
         self.message.setText(message)
         self.setVisible(bool(message))

@@ -95,11 +95,14 @@ class Reports(Surface):
         self.tabs.addTab(getattr(page, "title", ""))
 
     def show_page(self, page: QWidget) -> None:
-        """Raise it, and make room for it."""
         self.tabs.setCurrentIndex(self._pages.indexOf(page))
-        stack = self.parentWidget()
-        if stack and isinstance(splitter := stack.parentWidget(), QSplitter):
-            wanted = max(self.height(), int(splitter.height() * _PAGE_SHARE))
+        self.make_room()
+
+    def make_room(self) -> None:
+        """For the page in front, unless it is one of the two short lists."""
+        stack, is_list = self.parentWidget(), isinstance(self._pages.currentWidget(), _List)
+        if not is_list and stack and isinstance(splitter := stack.parentWidget(), QSplitter):
+            wanted = max(stack.height(), int(splitter.height() * _PAGE_SHARE))
             splitter.setSizes([splitter.height() - wanted, wanted])
 
     def _list_problems(self) -> None:

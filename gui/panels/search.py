@@ -17,6 +17,24 @@ from onnxgraft.model.analysis.search import Match, search
 from onnxgraft.model.graph.sites import site_of
 
 _LIMIT, _ROWS, _WIDTH = 200, 12, 560
+# What other tools call a command.
+OTHER_WORDS = {
+    "Add node": "operator layer preprocess postprocess",
+    "Extract": "split subgraph crop trim",
+    "Insert a model": "chain merge compose combine append prepend",
+    "Inline every node of this kind": "expand decompose",
+    "Make output": "expose intermediate",
+    "Change input shapes or batch size": "resize dynamic static fix",
+    "Change element types and layouts": "dtype cast transpose nchw nhwc uint8",
+    "Convert to float16": "fp16 half precision",
+    "Clean up": "simplify optimize prune unused",
+    "Fold constants": "simplify optimize",
+    "Convert the opset": "change upgrade downgrade version",
+    "Repair all": "fix",
+    "View tensor": "edit weight initializer",
+    "Compare with another model": "diff",
+    "Compare with the file as opened": "diff",
+}
 
 
 class Command(NamedTuple):
@@ -26,10 +44,14 @@ class Command(NamedTuple):
     action: QAction
 
 
+def _words_for(command: Command) -> str:
+    return f"{command.menu} {command.name} {OTHER_WORDS.get(command.name, '')}".casefold()
+
+
 def _fitting(commands: Sequence[Command], query: str) -> list[Command]:
     """Those that can be used now come first, and among them those that start with the query."""
     words = query.casefold().split()
-    found = [it for it in commands if all(word in f"{it.menu} {it.name}".casefold() for word in words)]
+    found = [it for it in commands if all(word in _words_for(it) for word in words)]
     return sorted(
         found, key=lambda it: (not it.action.isEnabled(), not it.name.casefold().startswith(" ".join(words)))
     )

@@ -66,7 +66,7 @@ def test_dropped_files_get_a_tab_each_and_only_one(user, example, written):
 def test_a_file_that_is_no_model_gets_a_message_and_no_tab(user, tmp_path):
     (tmp_path / "m.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     user.open(tmp_path / "m.onnx")
-    assert "Git LFS pointer" in QApplication.activeModalWidget().text()
+    assert "Git LFS pointer" in QApplication.activeModalWidget().informativeText()
     assert user.window.tabs == []
 
 
@@ -86,7 +86,7 @@ def test_a_failed_save_keeps_the_tab_and_its_changes(user, example, tmp_path):
     (tmp_path / "folder").rename(tmp_path / "moved")
     user.answer(pushing("Save"))
     user.press("Ctrl+W")
-    assert "not saved" in QApplication.activeModalWidget().text()
+    assert "not saved" in QApplication.activeModalWidget().informativeText()
     assert user.document.is_modified
 
 
@@ -216,7 +216,7 @@ def test_several_wrong_files_get_one_message(user, tmp_path):
         user.window.filing.open(path)
     wait_until(lambda: not user.window.tabs)
     box = user.enter_dialog()
-    assert "is empty" in box.text() and "is a folder" in box.text()
+    assert "is empty" in box.informativeText() and "is a folder" in box.informativeText()
     user.press("Return")
     assert not QApplication.activeModalWidget()
 

@@ -3,6 +3,8 @@ import re
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication
 
+from onnxgraft.gui.panels.search import OTHER_WORDS
+
 LAPTOP = 640  # what a screen of 768 rows leaves below the menu bar
 
 
@@ -25,3 +27,11 @@ def test_the_context_menu_fits_a_laptop(user, example):
         assert menu.sizeHint().height() < LAPTOP, [each.text() for each in menu.actions()]
         menu.close()
         user.activate()
+
+
+def test_the_palette_knows_what_other_tools_call_a_command(user, example):
+    assert OTHER_WORDS.keys() <= user.window.menus.actions.keys()
+    user.open(example)
+    user.command("fp16")
+    assert user.enter_dialog().windowTitle() == "Convert to float16"
+    user.press("Esc")
