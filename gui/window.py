@@ -155,6 +155,8 @@ class Window(QMainWindow):
         canvas, page = self._rows.sizes()
         wanted = _LOW if page > canvas else (canvas + page) * 2 // 3
         self._rows.setSizes([canvas + page - wanted, wanted])
+        if self.document:
+            self.document.reveal_requested.emit()
 
     def remove_tab(self, tab: Tab) -> None:
         if tab in self.tabs:

@@ -25,6 +25,7 @@ RESULTS = TAB, FILE, TRIM, FUNCTION = (
     "A function, called in its place",
 )
 _MAX_ROWS = 200
+_AROUND = 280  # pixels of the dialog above and below its list
 
 
 class Row(NamedTuple):
@@ -81,7 +82,8 @@ class Extraction(EditDialog):
         """To one side, so that the canvas can be seen."""
         if window := self.parentWidget():
             area = window.geometry().adjusted(0, 80, -12, -24)
-            self.resize(self.width(), min(self.height(), area.height()))
+            wanted = max(self.height(), _AROUND + self._grid.sizeHint().height())
+            self.resize(self.width(), min(wanted, area.height() - 30))
             self.move(area.right() - self.width(), area.top())
 
     def _add(self, names: list[str]) -> None:

@@ -1,5 +1,7 @@
 """Small dialogs for inputs, outputs, dimensions, imports and a function's name."""
 
+from __future__ import annotations
+
 from functools import partial
 
 from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget

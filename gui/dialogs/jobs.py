@@ -217,6 +217,7 @@ class Float16(_JobDialog):
         self.form.addRow("", self.keep_io)
         for signal in (self.extent.currentIndexChanged, self.keep_io.toggled, self.keep.textChanged):
             signal.connect(lambda: self.changed())
+        self.extent.setFocus()
 
     def edit(self) -> Edit:
         keep = self.keep.text().replace(",", " ").split()

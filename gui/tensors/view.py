@@ -72,7 +72,8 @@ class ArrayView(QWidget):
         grid.setContentsMargins(14, 2, 10, 0)
         grid.setVerticalSpacing(3)
         for at, (name, figure) in enumerate(self.figures.items()):
-            grid.addWidget(Text(name, "muted"), at // 2, at % 2 * 2)
+            grid.addWidget(label := Text(name, "muted"), at // 2, at % 2 * 2)
+            label.setIndent(8 * (at % 2))
             grid.addWidget(figure, at // 2, at % 2 * 2 + 1)
             grid.setColumnStretch(at % 2 * 2 + 1, 1)
         grid.addWidget(self._histogram_place, len(FIGURES) // 2, 0, 1, 4)
