@@ -15,7 +15,7 @@ from onnxgraft.gui import theme
 from onnxgraft.gui.actions import ACTIONS, Action
 from onnxgraft.gui.hands import Hands
 from onnxgraft.gui.panels.search import Command
-from onnxgraft.gui.widgets import unmnemonic
+from onnxgraft.gui.widgets import Menu, unmnemonic
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
@@ -30,15 +30,17 @@ class Menus:
         self.actions = {action.name: self._made(action, canvases) for action in ACTIONS}
         self._history = [action for action in ACTIONS if action.name in ("Undo", "Redo")]
         self._state: object = ()
-        self.recent = QMenu("Open &recent", window)
+        self.recent = Menu("Open &recent", window)
         self.recent.aboutToShow.connect(self._list_recent)
-        submenus = {"File1": self.recent, "View4": self._theme_menu()}
+        self._themes = self._theme_menu()
+        submenus = {"File1": self.recent, "View4": self._themes}
         menus: dict[str, QMenu] = {}
         for group, actions in itertools.groupby(ACTIONS, lambda action: action.menu):
             if (title := group[:-1]) in menus:
                 menus[title].addSeparator()
             else:
-                menus[title] = window.menuBar().addMenu(f"&{title}")
+                menus[title] = Menu(f"&{title}", window)
+                window.menuBar().addMenu(menus[title])
             menus[title].addActions([self.actions[action.name] for action in actions])
             if group in submenus:
                 menus[title].addMenu(submenus[group])
@@ -74,7 +76,7 @@ class Menus:
         return toolbar
 
     def _theme_menu(self) -> QMenu:
-        menu = QMenu("T&heme", self._window)
+        menu = Menu("T&heme", self._window)
         group = QActionGroup(menu)
         for choice in theme.CHOICES:
             action = menu.addAction(f"&{choice.title()}", partial(self._window.choose_theme, choice))
@@ -118,10 +120,13 @@ class Menus:
         made = ((action, self.actions[action.name]) for action in ACTIONS)
         return [
             Command(action.menu[:-1], action.name, it.shortcut().toString(native), it) for action, it in made
+        ] + [
+            Command("View", f"Theme: {choice}", "", it)
+            for choice, it in zip(theme.CHOICES, self._themes.actions(), strict=True)
         ]
 
     def pop_up(self, position: QPoint) -> None:
-        menu = QMenu(self._window)
+        menu = Menu(self._window)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         document = self._window.document
         offered = [

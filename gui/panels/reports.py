@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 
-from PySide6.QtCore import QMargins, QPointF, Qt, Signal
+from PySide6.QtCore import QMargins, QModelIndex, QPersistentModelIndex, QPointF, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QIcon, QPainter, QPixmap
 from PySide6.QtWidgets import (
     QHBoxLayout,
@@ -10,6 +10,8 @@ from PySide6.QtWidgets import (
     QSizePolicy,
     QSplitter,
     QStackedWidget,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
     QTabBar,
     QTreeWidget,
     QTreeWidgetItem,
@@ -29,7 +31,24 @@ from onnxgraft.model.graph.sites import main_site, site_of
 from onnxgraft.model.graph.words import counted
 
 _MAX_ROWS, _MAX_LINKS = 1000, 100
+_BESIDE_TEXT = 48  # pixels of a row, for its badge and padding
 _PAGE_SHARE = 0.38  # of the height, for a page that has just been asked for
+
+
+class _Wrapping(QStyledItemDelegate):
+    """A tree measures its rows as if they had no end."""
+
+    def __init__(self, tree: QTreeWidget) -> None:
+        super().__init__(tree)
+        self._tree = tree
+        tree.setWordWrap(True)
+        tree.header().sectionResized.connect(lambda: self.sizeHintChanged.emit(QModelIndex()))
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> QSize:
+        size, metrics = super().sizeHint(option, index), self._tree.fontMetrics()
+        room = QRect(0, 0, self._tree.columnWidth(0) - _BESIDE_TEXT, 0)
+        text = metrics.boundingRect(room, Qt.TextFlag.TextWordWrap, index.data()).height()
+        return QSize(size.width(), size.height() + min(text - metrics.height(), 3 * metrics.lineSpacing()))
 
 
 class _List(QTreeWidget):
@@ -40,6 +59,7 @@ class _List(QTreeWidget):
         self.setHeaderHidden(True)
         self.setRootIsDecorated(False)
         self.setMinimumHeight(24)
+        self.setItemDelegateForColumn(0, _Wrapping(self))
         self.header().setStretchLastSection(False)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.header().setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)

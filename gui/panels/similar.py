@@ -14,6 +14,7 @@ from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs import replacing
 from onnxgraft.gui.dialogs.base import table
 from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.operators import slot_names
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.tab import Tab
@@ -25,7 +26,7 @@ from onnxgraft.model.edits.replacing.replace import operators_text
 from onnxgraft.model.edits.replacing.surveys import Query, Survey, survey_of_edits
 from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.graph.nodes import label
-from onnxgraft.model.graph.sites import site_of
+from onnxgraft.model.graph.sites import main_site, site_of
 from onnxgraft.model.graph.words import counted
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Similar(Surface):
         self.summary, self.hint = Text(wrap=True), Text(role="muted", wrap=True)
         self.places = table(["Place", ""], [])
         self.places.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.terms = table(["Must agree", ""], [140])
+        self.terms = table(["Must agree", ""], [110])
         self.terms.setFixedWidth(290)
         self.terms.setToolTip(tooltip("Untick one to let each place keep its own."))
         self._repeat = _button("Repeat my edit", self._repeat_edit, is_main=True)
@@ -185,7 +186,10 @@ class Similar(Surface):
                 )
             self.places.setColumnWidth(0, min(max(self.places.sizeHintForColumn(0), 160) + 30, 480))
             _resize(self.terms, len(survey.terms))
-            for row, (name, node, text, _) in enumerate(survey.terms):
+            for row, (name, node, text, sample) in enumerate(survey.terms):
+                if not sample:  # a constant, which goes by its slot
+                    slots = slot_names(main_site(survey.model), node)[0]
+                    text = f"{slots[node.inputs.index(name)]} = {text}"
                 _fill(self.terms, row, node.op_type, text, name not in survey.query.loose, name)
         if done:
             summary = f"{done.describe()}: done in {counted(len(self._rows), 'place')}"

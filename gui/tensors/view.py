@@ -82,7 +82,7 @@ class ArrayView(QWidget):
         for part in (summary, self._heatmap_place, self.table):
             parts.addWidget(part)
         parts.setStretchFactor(2, 1)
-        parts.setSizes([220, 200, 400])
+        parts.setSizes([220, 170, 430])
         foot = QHBoxLayout()
         foot.setContentsMargins(14, 0, 14, 4)
         foot.addLayout(self._axis_row)

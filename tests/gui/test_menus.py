@@ -1,6 +1,7 @@
 import re
 
-from PySide6.QtCore import QPoint
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from onnxgraft.gui.panels.search import OTHER_WORDS
@@ -35,3 +36,15 @@ def test_the_palette_knows_what_other_tools_call_a_command(user, example):
     user.command("fp16")
     assert user.enter_dialog().windowTitle() == "Convert to float16"
     user.press("Esc")
+
+
+def test_in_an_open_menu_a_letter_picks_its_item_and_is_no_shortcut(user, example):
+    user.open(example)
+    user.press("Alt+V")
+    for key in (Qt.Key.Key_H, Qt.Key.Key_D):  # H alone dims shape arithmetic
+        QTest.keyClick(QApplication.activePopupWidget().windowHandle(), key)
+    assert user.window.settings.theme == "dark"
+    user.activate()
+    user.canvas.setFocus()
+    user.command("light")
+    assert user.window.settings.theme == "light"
