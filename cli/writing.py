@@ -30,7 +30,7 @@ def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] 
         notes += edit.notes(before, model)
     write(arguments, model)
     tell(notes)
-    warn(raised_versions(opened, model))
+    warn(raised_versions(opened, model, [edit.sets_version for edit in edits]))
     return model
 
 

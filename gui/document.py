@@ -23,7 +23,6 @@ from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
 from onnxgraft.model.analysis.hierarchy import modules_of
-from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.errors import CancelledError
@@ -243,7 +242,7 @@ class Document(QObject):
 
             def work() -> tuple[Model, list[str]]:
                 changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
-                return changed, [*edit.notes(model, changed), *raised_versions(model, changed)]
+                return changed, edit.all_notes(model, changed)
 
             self._run(edit.describe(), work, done, refused or self.noted.emit)
 
@@ -264,7 +263,9 @@ class Document(QObject):
             def done(warnings: list[str]) -> None:
                 self.path, self.stamp, self.has_file = path, stamp_of(path), True
                 self.saved = model
-                self._note(warnings)
+                if warnings:
+                    more = [f"({len(warnings) - 3:,} more.)"] * (len(warnings) > 3)
+                    self.noted.emit(" ".join([*warnings[:3], *more]))
                 saved()
 
             self._run("Saving", lambda: save(model, path), done, refused)
@@ -327,11 +328,6 @@ class Document(QObject):
         self.job = Job(work, lambda result: finish(lambda: done(result)), failed)
         self.activity = activity
         self.state_changed.emit()
-
-    def _note(self, warnings: list[str]) -> None:
-        if warnings:
-            more = f" ({len(warnings) - 1} more like this.)" if len(warnings) > 1 else ""
-            self.noted.emit(warnings[0] + more)
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.model, tuple(site.graph.id for site in self.trail), self.selection, self._pins)

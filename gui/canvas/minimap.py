@@ -1,11 +1,12 @@
 """The whole graph in a corner. Its axes are scaled apart, because a deep model in proportion is a sliver."""
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, QTimer, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.areas import Area
+from onnxgraft.gui.canvas.brushes import wash
 from onnxgraft.gui.canvas.painting import Painting
 from onnxgraft.gui.canvas.scene import Highlight, Scene
 
@@ -57,13 +58,11 @@ class Minimap(QWidget):
         view = QRectF(view.topLeft() - grow, view.bottomRight() + grow) & QRectF(self.rect()).adjusted(
             2, 2, -2, -2
         )
-        wash = QColor(theme.current().accent)
-        wash.setAlpha(40)
         with QPainter(self) as painter:
             painter.drawPixmap(0, 0, self._picture)
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setPen(QPen(theme.current().accent, 1))
-            painter.setBrush(wash)
+            painter.setBrush(wash(theme.current().accent, 40))
             painter.drawRoundedRect(view, 2, 2)
 
     def _drawn(self, scene: Scene, lit: Highlight) -> QPixmap:

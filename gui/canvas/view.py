@@ -44,7 +44,7 @@ _ARROWS = {
     Qt.Key.Key_Down: (0, 1),
 }
 _PAGES = {Qt.Key.Key_PageUp: 1, Qt.Key.Key_PageDown: -1}
-_EMPTY = "This graph is empty.\nPress A to add a node, or use the Model menu to add an input."
+_EMPTY = "This graph is empty.\nPress A to add a node, or use the Interface menu to add an input."
 
 
 class Canvas(Viewport):

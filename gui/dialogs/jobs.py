@@ -11,7 +11,6 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import Link, NameLine, Text
 from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
-from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.edits.interface.adapting import AdaptInterface
 from onnxgraft.model.edits.jobs.halving import ConvertToFloat16
@@ -61,7 +60,7 @@ class _JobDialog(EditDialog):
 
         def work() -> tuple[Sequence[str], Sequence[str]]:
             try:
-                return self.outcome(result), [*edit.notes(model, result), *raised_versions(model, result)]
+                return self.outcome(result), edit.all_notes(model, result)
             except OnnxgraftError as error:
                 return (), [str(error)]
 

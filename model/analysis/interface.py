@@ -1,6 +1,6 @@
 """What a caller of the model has to change, compared with the file as it was opened."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxgraft.model.graph.constants import fed_inputs
@@ -29,7 +29,7 @@ def interface_changes(model: Model) -> list[InterfaceChange]:
     ]
 
 
-def raised_versions(before: Model, after: Model) -> list[str]:
+def raised_versions(before: Model, after: Model, asked: Collection[str] = ()) -> list[str]:
     """An edit may have to raise a version to make room for new nodes. Whoever deploys the model must know."""
     old = {domain_key(each.domain): each.version for each in before.opsets}
     versions = [("IR version", before.ir_version, after.ir_version)]
@@ -37,7 +37,11 @@ def raised_versions(before: Model, after: Model) -> list[str]:
         (f"{it.domain} opset".strip(), old.get(domain_key(it.domain), it.version), it.version)
         for it in after.opsets
     ]
-    return [f"The {what} was raised from {was} to {now}." for what, was, now in versions if now > was]
+    return [
+        f"The {what} was raised from {was} to {now}."
+        for what, was, now in versions
+        if now > was and what not in asked
+    ]
 
 
 def _changes(side: str, before: Sequence[ValueInfo], after: Sequence[ValueInfo]) -> Iterator[InterfaceChange]:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.references import NodeRef
@@ -19,6 +20,7 @@ class Edit(ABC):
     """
 
     notes_warn: typing.ClassVar[bool] = True  # or else they tell what was gained
+    sets_version: typing.ClassVar[str] = ""  # the one that it is asked to set, as `raised_versions` names it
 
     def __post_init__(self) -> None:
         """Take copies, so that the edit is as immutable as it looks. A lone item counts as a list of one."""
@@ -46,6 +48,10 @@ class Edit(ABC):
     def notes(self, before: Model, after: Model) -> list[str]:
         """What the user should be told about the result. It may be slow."""
         return []
+
+    def all_notes(self, before: Model, after: Model) -> list[str]:
+        """Its notes, and the versions that it raised unasked."""
+        return [*self.notes(before, after), *raised_versions(before, after, [self.sets_version])]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -60,3 +60,10 @@ def test_a_refusal_is_one_line_and_changes_nothing(line, capsys):
     assert command(line) == 2
     assert capsys.readouterr().err.count("\n") == 1
     assert onnx.load("m.onnx") == proto(MODEL)
+
+
+def test_only_a_version_that_was_not_asked_for_is_warned_of(capsys):
+    assert command("opset --version 13 --ir 7") == command("opset --version 21") == 0
+    assert capsys.readouterr().err == "onnxgraft: warning: The IR version was raised from 7 to 10.\n"
+    assert command("opset --version 23 --ir 11") == 0
+    assert not capsys.readouterr().err

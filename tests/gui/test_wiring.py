@@ -4,6 +4,7 @@ import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
 
+from onnxgraft import resources
 from onnxgraft.model.analysis.operators import schemas
 from support import oracle
 from support.driver import LEFT, PLAIN, SHIFT, choosing, rows, wait_until
@@ -195,3 +196,10 @@ def test_pictures_of_the_whole_and_of_a_selection(user, written, tmp_path):
     assert (tmp_path / "all.png").read_bytes()[1:4] == b"PNG" and (tmp_path / "all.pdf").read_bytes()[
         :4
     ] == b"%PDF"
+
+
+def test_a_picture_of_the_example_is_not_offered_a_place_inside_the_program(user, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    user.open(resources.EXAMPLE).answer(choosing("drawn"))
+    user.choose("Export a picture")
+    assert [path.stem for path in tmp_path.glob("drawn.*")] == ["drawn"]

@@ -57,6 +57,8 @@ class ConvertOpset(Edit):
     rises if the opset needs that.
     """
 
+    sets_version = "opset"
+
     version: int
 
     def apply(self, model: Model) -> Model:
@@ -164,6 +166,8 @@ def _ir_for(domain: str, version: int) -> int:
 @dataclass(frozen=True)
 class SetIRVersion(Edit):
     """Declare another version of the file format, unless the model uses what that version lacks."""
+
+    sets_version = "IR version"
 
     version: int
 

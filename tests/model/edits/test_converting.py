@@ -259,3 +259,9 @@ def test_external_weights_stay_external_as_float16(tmp_path):
     save(ConvertToFloat16(keep_io=True).apply(load(path)), out := tmp_path / "half.onnx")
     assert out.stat().st_size < 1000 and (tmp_path / "half.onnx.data").stat().st_size == 8192
     oracle.assert_same(oracle.run(out), oracle.run(path), 1e-2)
+
+
+def test_an_edit_does_not_warn_of_the_version_that_it_sets():
+    model = SetIRVersion(7).apply(ConvertOpset(13).apply(parse(IMAGE)))
+    for edit, notes in (ConvertOpset(18), ["The IR version was raised from 7 to 8."]), (SetIRVersion(9), []):
+        assert edit.all_notes(model, edit.apply(model)) == notes
