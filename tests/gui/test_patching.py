@@ -1,0 +1,70 @@
+"""After an edit, the drawing is patched. It must show what one made from nothing would."""
+
+import random
+
+import pytest
+
+from onnxgraft.gui.canvas.diagram import Diagram
+from onnxgraft.gui.canvas.folding import Folding, first_folding
+from onnxgraft.gui.canvas.lettering import lettering
+from onnxgraft.gui.canvas.scene import Scene
+from onnxgraft.gui.layout import flatten
+from onnxgraft.model import AddNode, Connect, Delete, EditError, Expose, Rename
+from onnxgraft.model.graph.sites import main_site
+from support.geometry import edges_through_boxes, overlapping_boxes
+from support.models import parse
+
+BLOCK = """["/b{at}/k"] k{at} = Constant<value = float {{2}}>() ["/b{at}/m"] m{at} = Mul(v{at}, k{at})
+    ["/b{at}/a"] a{at} = Add(m{at}, w) ["/b{at}/r"] r{at} = Relu(a{at})
+    ["/b{at}/s"] v{after} = Sum(r{at}, v{at}, mask)"""
+
+
+def contents(diagram):
+    keys = [box.key for box in diagram.boxes]
+    assert diagram.numbers == {key: at for at, key in enumerate(keys)}
+    links = [
+        (keys[source], out, keys[target], port, diagram.wire(at), bool(diagram.is_capture[at]))
+        for at, (source, out, target, port) in enumerate(diagram.links.tolist())
+    ]
+    homes = {node.id: diagram.card_of(node.id) for node in diagram.site.graph.nodes}
+    return (
+        dict(zip(keys, zip(diagram.cards, diagram.boxes, strict=True), strict=True)),
+        sorted(links, key=repr),
+        {id_: at is not None and keys[at] for id_, at in homes.items()},
+    )
+
+
+def any_edit(chance, site, step):
+    node, other = chance.sample(site.graph.nodes, 2)
+    value, reference = other.outputs[0], site.reference(node)
+    return chance.choice(
+        [
+            Delete([reference], reconnect=chance.random() < 0.6, with_weights=chance.random() < 0.5),
+            AddNode(chance.choice(["Neg", "Softplus"]), [value], splice=chance.random() < 0.6),
+            Connect(reference, 0, chance.choice([value, "w", "k0", "mask", ""])),
+            Rename(values={chance.choice([value, "mask", "w"]): f"a rather long name {step}"}),
+            Expose([value]),
+        ]
+    )
+
+
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, is_grouped):
+    chance, patched = random.Random(is_grouped), 0
+    blocks = "\n".join(BLOCK.format(at=at, after=at + 1) for at in range(52))
+    model = parse(f"g (float[2] v0, float[2] mask) => (float[2] v52) <float[2] w = {{1, 2}}> {{ {blocks} }}")
+    folding = first_folding(model.graph, may_group=True).toggled(("b3",)) if is_grouped else Folding()
+    scene = Scene(main_site(model), lettering(), folding)
+    for step in range(30):
+        try:
+            site = main_site(any_edit(chance, scene.site, step).apply(scene.site.model))
+        except EditError:
+            continue
+        scene = Scene(site, lettering(), folding, None, scene)
+        patched += scene.diagram.changed is not None
+        assert contents(scene.diagram) == contents(Diagram(site, lettering(), folding))
+        assert scene.layout.rects[:, 2:].tolist() == [[it.width, it.height] for it in scene.diagram.boxes]
+        assert scene.category_codes.tolist() == [scene.categories[it.category] for it in scene.diagram.cards]
+        assert overlapping_boxes(scene.layout.rects) == 0
+        assert edges_through_boxes(scene.layout.rects, flatten(scene.layout.legs.pieces().curves, 16)) == 0
+    assert (bool(scene.diagram.groups), patched > 15) == (is_grouped, not is_grouped)
