@@ -93,6 +93,7 @@ class VerifyPage(Page):
             item.setToolTip(5, tooltip(each.remark))
             if state != "agrees":
                 item.setForeground(1, theme.current().error if each.is_telling else theme.current().warning)
+        self.list.setColumnWidth(0, min(max(self.list.sizeHintForColumn(0), 120), self.width() // 3))
         for at, gap in enumerate(found.gaps[:_MAX_ROWS]):
             if not at:
                 self._wide("Not covered").setFont(0, theme.font(12, bold=True))
