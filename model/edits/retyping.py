@@ -5,24 +5,35 @@ from dataclasses import replace
 
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.locality import keeps_types
-from onnxgraft.model.analysis.types.shapes import infer_types, stale_declarations
+from onnxgraft.model.analysis.types.shapes import Prepared, stale_declarations
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
-from onnxgraft.model.graph.sites import main_site, with_graphs
-from onnxgraft.model.graph.types import Type
+from onnxgraft.model.graph.sites import all_sites, main_site, with_graphs
+from onnxgraft.model.graph.types import Type, dims_of
 
 
 def retyped(before: Model, after: Model) -> Model:
     """`after`, with the declarations that the edit made wrong put right. Those that were wrong stay so."""
     if keeps_types(before, after):
         return after
-    stale = {
-        info.id: actual for _, info, actual in stale_declarations(after, infer_types(after, thorough=False))
-    }
-    if stale:
-        for _, info, _ in stale_declarations(before, infer_types(before, thorough=False)):
-            stale.pop(info.id, None)
+    if stale := _stale(after):
+        for id_ in _stale(before):
+            stale.pop(id_, None)
     return redeclared(after, stale)
+
+
+def _stale(model: Model) -> dict[int, Type]:
+    prepared = Prepared(model)
+    types = prepared.infer()
+    # onnx loses the rank early in most transformers, and would then find no fault with any shape.
+    if any(
+        dims_of(declared) is not None and dims_of(inferred) is None
+        for site in all_sites(model)
+        for name, declared in site.index.declared.items()
+        if (inferred := types.inferred.get(site.graph.id, {}).get(name))
+    ):
+        types = prepared.refine(types)
+    return {info.id: actual for _, info, actual in stale_declarations(model, types)}
 
 
 def with_output_types(model: Model, outputs: Iterable[ValueInfo]) -> Model:

@@ -139,7 +139,7 @@ def edits(path, view):
 
         def painted():
             if document.model is not before and canvas.scene.site.model is document.model:
-                post(lambda: (ends.append(time.perf_counter()), loop.quit()))  # once it is on the screen
+                post(lambda: ends or (ends.append(time.perf_counter()), loop.quit()))  # once it is on screen
 
         canvas.painted.connect(painted)
         start = time.perf_counter()

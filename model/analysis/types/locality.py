@@ -7,9 +7,10 @@ from onnxgraft.model.graph.constants import constant_node, find_constant
 from onnxgraft.model.graph.index import Index
 from onnxgraft.model.graph.records import Graph, Model, Node, ValueInfo
 from onnxgraft.model.graph.sites import Site, main_site
-from onnxgraft.model.graph.types import Type, element
+from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type, element
 
 _MOST_NODES, _MOST_INFERRED = 200, 3
+_ANY_RANK = 3
 
 
 def keeps_types(before: Model, after: Model) -> bool:
@@ -36,7 +37,9 @@ def _has_types(model: Model, known: Inferred) -> bool:
 
     def was(name: str) -> Type | None:
         given = old.index.inputs.get(name) or find_constant(old, name)
-        return given.type if given else known.types.inferred.get(old.graph.id, {}).get(name)
+        return _told_apart(
+            given.type if given else known.types.inferred.get(old.graph.id, {}).get(name), name
+        )
 
     def now(name: str) -> Type | None:
         return made[name] if name in made else was(name)
@@ -79,6 +82,15 @@ def _has_same_sources(old: Index, new: Index) -> bool:
         new.weights.items() <= old.weights.items()
         and not any(map(new.mentions, old.weights.keys() - new.weights.keys()))
     )
+
+
+def _told_apart(type_: Type | None, name: str) -> Type | None:
+    """With symbols of the value's own for what is unknown of its shape: two unknowns are not alike."""
+    if not type_ or not (tensor := type_.tensor):
+        return type_
+    dims = enumerate(tensor.shape.dims if tensor.shape else (Dim(),) * _ANY_RANK)
+    named = (dim if dim.size is not None or dim.symbol else Dim(symbol=f"{name}:{at}") for at, dim in dims)
+    return Type(TensorType(tensor.element, Shape(tuple(named))))
 
 
 def _is_float(type_: Type | None) -> bool:

@@ -1,9 +1,10 @@
 import random
 
-from onnxgraft.model import AddNode, ChangeOperator, Connect, Delete, EditError, SetAttributes
+from onnxgraft.model import AddNode, ChangeOperator, Connect, Delete, EditError, SetAttributes, load
 from onnxgraft.model.analysis.types.locality import keeps_types
 from onnxgraft.model.analysis.types.shapes import infer_types, inferred_lately, stale_declarations
 from support.models import parse
+from support.shared import real_model
 
 TEXT = """g (float[2, 3] x, float[6] z) => (float[3, 2] y, float[2, 3] w) <int64[2] other = {6, 1}> {
     [a] h = Relu(x) [t] k = Transpose<perm = [1, 0]>(h) [s] size = Shape(k) [r] m = Reshape(z, size)
@@ -42,3 +43,16 @@ def test_a_run_of_small_edits_is_judged_against_the_last_inference():
     assert keeps_types(second, third)
     turned = AddNode("Transpose", ["w"], splice=True).apply(third)
     assert str(turned.graph.outputs[1].type) == "float32[3 × 2]"
+
+
+def test_an_output_follows_a_new_rank_where_onnx_alone_has_lost_the_shape():
+    model = load(real_model("minilm"))
+    assert (
+        infer_types(model, thorough=False).inferred[model.graph.id]["last_hidden_state"].tensor.shape is None
+    )
+    negated = AddNode("Neg", ["last_hidden_state"], splice=True).apply(model)
+    assert keeps_types(model, negated)
+    mean = AddNode("ReduceMean", ["last_hidden_state"], name="pool", splice=True).apply(negated)
+    pooled = SetAttributes(["pool"], {"axes": [1], "keepdims": 0}).apply(mean)
+    assert len(pooled.graph.outputs[0].type.tensor.shape.dims) == 2
+    assert str(pooled.graph.outputs[0].type).startswith("float32[batch_size × ")
