@@ -86,7 +86,7 @@ def test_a_failed_save_keeps_the_tab_and_its_changes(user, example, tmp_path):
     (tmp_path / "folder").rename(tmp_path / "moved")
     user.answer(pushing("Save"))
     user.press("Ctrl+W")
-    assert "not saved" in QApplication.activeModalWidget().informativeText()
+    assert "not saved" in QApplication.activeModalWidget().text()
     assert user.document.is_modified
 
 
