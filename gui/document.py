@@ -105,7 +105,7 @@ class Document(QObject):
         self.job: Job | None = None
         self.activity = ""
         self._is_closed = False
-        self._queue: deque[Callable[[], None]] = deque()
+        self._queue: deque[Callable[[], object]] = deque()
 
     @property
     def site(self) -> Site:
@@ -244,7 +244,7 @@ class Document(QObject):
                 changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
                 return changed, edit.all_notes(model, changed)
 
-            self._run(edit.describe(), work, done, refused or self.noted.emit)
+            self._run(edit.describe(), work, done, refused or self.noted.emit).give_way()
 
         self.when_idle(start)
 
@@ -289,7 +289,7 @@ class Document(QObject):
 
         self.when_idle(start)
 
-    def when_idle(self, step: Callable[[], None]) -> None:
+    def when_idle(self, step: Callable[[], object]) -> None:
         """Run now, or after the work that is queued."""
         self._queue.append(step)
         self._advance()
@@ -305,7 +305,7 @@ class Document(QObject):
         while self._queue and not self.job:
             self._queue.popleft()()
 
-    def _run(self, activity: str, work: Callable[[], T], done: Callable[[T], None], refused: Refused) -> None:
+    def _run(self, activity: str, work: Callable[[], T], done: Callable[[T], None], refused: Refused) -> Job:
         def finish(report: Callable[[], None]) -> None:
             self.job, self.activity = None, ""
             if self._is_closed:
@@ -325,9 +325,10 @@ class Document(QObject):
             if not is_expected:
                 raise error
 
-        self.job = Job(work, lambda result: finish(lambda: done(result)), failed)
+        self.job = job = Job(work, lambda result: finish(lambda: done(result)), failed)
         self.activity = activity
         self.state_changed.emit()
+        return job
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.model, tuple(site.graph.id for site in self.trail), self.selection, self._pins)

@@ -5,6 +5,7 @@ The old facts stay until the new ones are there, so that nothing flickers.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
@@ -18,6 +19,7 @@ from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import Type
 
 Seen = Mapping[GraphId, Mapping[str, Type]]
+_REMEMBERED = 3  # versions, so that undo and redo need no new check
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,13 @@ class _SeenTypes(Types):
     def of(self, site: Site, name: str) -> Type | None:
         found = (self.seen.get(each.graph.id, {}).get(name) for each in (site, site.owner(name) or site))
         return next(filter(None, found), None) or super().of(site, name)
+
+
+class _Found(NamedTuple):
+    model: Model
+    summary: Summary
+    types: Types
+    problems: list[Problem]
 
 
 class Facts(QObject):
@@ -42,6 +51,7 @@ class Facts(QObject):
         self._model: Model | None = None
         self._is_stopped = False
         self._work = Latest()
+        self._recent: list[_Found] = []
         self._seen: tuple[Model, Seen] | None = None
 
     @property
@@ -62,27 +72,38 @@ class Facts(QObject):
         if model is self._model or self._is_stopped:
             return
         self._model, is_first = model, self.summary is None
+        if known := next((each for each in self._recent if each.model is model), None):
+            self._work.cancel()
+            self._finish(known)
+            return
 
         def publish(change: Callable[[], None]) -> None:
             post(lambda: change() if self._model is model else None)
 
-        def work() -> tuple[Summary, Types]:
+        def work() -> _Found:
             summary, prepared = summarize(model), Prepared(model)
             types = prepared.infer()
             if is_first:
-                publish(lambda: self._set_types((summary, types)))
+                publish(lambda: self._set_types(summary, types))
             problems = find_problems(prepared)
             publish(lambda: self._set_problems(model, problems))
-            return summary, prepared.refine(types, sizes=True)
+            return _Found(model, summary, prepared.refine(types, sizes=True), problems)
 
-        self._work.request(work, self._set_types)
+        self._work.request(work, self._finish)
 
     def stop(self) -> None:
         self._model, self._is_stopped = None, True
         self._work.cancel()
 
-    def _set_types(self, found: tuple[Summary, Types]) -> None:
-        self.summary, self.types = found
+    def _finish(self, found: _Found) -> None:
+        if not found.types.failure:  # which may be a matter of chance
+            self._recent = [found, *(each for each in self._recent if each is not found)][:_REMEMBERED]
+        if self.checked is not found.model:
+            self._set_problems(found.model, found.problems)
+        self._set_types(found.summary, found.types)
+
+    def _set_types(self, summary: Summary, types: Types) -> None:
+        self.summary, self.types = summary, types
         self.types_changed.emit()
 
     def _set_problems(self, model: Model, problems: list[Problem]) -> None:

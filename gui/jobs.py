@@ -16,6 +16,7 @@ from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import CancelledError
 
 T = TypeVar("T")
+_MOMENT = 0.03  # seconds
 
 
 class _Courier(QObject):
@@ -56,7 +57,12 @@ class Job:
         self.fraction: float | None = None
         self._cancelled = False
         _courier()
-        threading.Thread(target=self._run, args=(work, done, failed), daemon=True).start()
+        self._thread = threading.Thread(target=self._run, args=(work, done, failed), daemon=True)
+        self._thread.start()
+
+    def give_way(self) -> None:
+        """Leave it the interpreter for a moment. Quick work then costs no frame to show it under way."""
+        self._thread.join(_MOMENT)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -96,6 +102,10 @@ class Latest:
             self._job.cancel()
         else:
             self._start()
+
+    def give_way(self) -> None:
+        if self._job:
+            self._job.give_way()
 
     def cancel(self) -> None:
         self._wanted = None

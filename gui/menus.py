@@ -104,7 +104,6 @@ class Menus:
             document,
             document.site,
             document.selection,
-            document.stack.index(),
             document.saved,
             document.facts.checked,
             document.facts.types,

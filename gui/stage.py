@@ -137,6 +137,8 @@ class Stage(QObject):
             return Scene(site, faces, chosen, pins, earlier, afresh=is_afresh and not twins)
 
         self.drawing.request(work, self._show)
+        if earlier:
+            self.drawing.give_way()
 
     def _show(self, scene: Scene) -> None:
         canvas, graph = self._canvas, scene.site.graph
@@ -172,7 +174,7 @@ class Stage(QObject):
             self._canvas.set_marks(marks_for(self._canvas.scene, document.facts.problems, document.overlay))
 
     def _select(self) -> None:
-        if not self._canvas.is_stale and self._canvas.selection != self._document.selection:
+        if not self.drawing.is_busy and self._canvas.selection != self._document.selection:
             self._canvas.set_selection(self._document.selection)
 
     def _reveal(self) -> None:

@@ -57,7 +57,7 @@ class Painting:
         for at in frames if zoom else ():
             # Only a little past the view: outlining a mile-long shape is slow.
             view = QRectF(QPointF(*area[:2]), QPointF(*area[2:])).adjusted(-20, -20, 20, 20)
-            brush.frame(QRectF(*scene.layout.frames[at]) & view, self.lit.frames[at])
+            brush.frame(QRectF(*scene.layout.frames[at]) & view, scene.depths[at], self.lit.frames[at])
         if scale:
             self._overview(cards, scene.edges.from_afar(area, scale))
         else:

@@ -18,7 +18,7 @@ from onnxgraft.gui.canvas.edges import Edges
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import Lettering
 from onnxgraft.gui.canvas.thinning import Thinned
-from onnxgraft.gui.layout import Layout, Pin, Pins, flatten, lay_out, lay_out_nested, pinned
+from onnxgraft.gui.layout import OUTSIDE, Layout, Pin, Pins, flatten, lay_out, lay_out_nested, pinned
 from onnxgraft.gui.layout.graph import Bools, Floats, Ints, port_offsets
 from onnxgraft.gui.layout.pinning import tops
 from onnxgraft.gui.selection import Selection
@@ -91,6 +91,9 @@ class Scene:
         self.is_faded[[diagram.numbers[it.id] for it in diagram.arithmetic if it.id in diagram.numbers]] = (
             True
         )
+        self.depths: list[int] = []  # of the frames, from 1
+        for frame in diagram.frames:
+            self.depths.append(1 if frame.parent == OUTSIDE else self.depths[frame.parent] + 1)
         self._frames = {frame.key: at for at, frame in enumerate(diagram.frames)}
 
     def _codes(self, earlier: Scene | None) -> Ints:

@@ -13,6 +13,7 @@ class Breadcrumb(QWidget):
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
+        self._shown: list[tuple[str, str]] = []
         self._row = QHBoxLayout(self)
         self._row.setContentsMargins(12, 0, 14, 0)
         self._row.setSpacing(5)
@@ -22,11 +23,17 @@ class Breadcrumb(QWidget):
         """Many tabs scroll rather than squeeze out the way back."""
         return self.sizeHint().boundedTo(QSize(280 if len(self._document.trail) > 1 else 0, 100))
 
+    def _go(self, at: int) -> None:
+        self._document.show(self._document.trail[at])
+
     def _rebuild(self) -> None:
+        *outer, here = trail = self._document.trail
+        if self._shown == (shown := [(site.title, site.label) for site in trail]):
+            return  # new widgets would have the whole window laid out again
+        self._shown = shown
         empty(self._row)
         self._row.addStretch()
-        *outer, here = self._document.trail
-        for site in outer:
-            self._row.addWidget(Link(site.title, partial(self._document.show, site), site.label))
+        for at, site in enumerate(outer):
+            self._row.addWidget(Link(site.title, partial(self._go, at), site.label))
             self._row.addWidget(Text("›", "muted"))
         self._row.addWidget(Link(here.title, None, here.label))

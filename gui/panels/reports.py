@@ -155,7 +155,9 @@ class Reports(Surface):
         )
 
     def _list_changes(self) -> None:
-        self._changes = interface_changes(self._document.model)
+        earlier, self._changes = self._changes, interface_changes(self._document.model)
+        if self.changes.topLevelItemCount() and not earlier and not self._changes:
+            return
         self.tabs.setTabText(1, f"Changes: {len(self._changes):,}" if self._changes else "Changes")
         self.changes.clear()
         gone = [each.old for each in self._changes if each.side == "output" and each.old and each.new is None]

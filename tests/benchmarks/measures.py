@@ -123,31 +123,39 @@ def frames(path):
 
 
 def edits(path, view):
-    """The median time from asking for an edit until the canvas has painted its result."""
-    from PySide6.QtCore import QEventLoop
+    """The median time from asking for an edit until the frame that shows its result is on the screen."""
+    from PySide6.QtCore import QEvent, QEventLoop, QObject
 
     from onnxgraft import model as api
-    from onnxgraft.gui.jobs import post
 
     user = _user(path, flat=view == "ungrouped")
     document, canvas = user.document, user.canvas
 
-    is_small = len(user.graph.nodes) < 20_000
+    class Frames(QObject):
+        def eventFilter(self, window, event):
+            if event.type() != QEvent.Type.UpdateRequest:
+                return False
+            window.event(event)  # paints all that is due, and hands it to the screen
+            if (
+                not self.end
+                and document.model is not self.before
+                and canvas.scene.site.model is document.model
+            ):
+                self.end = time.perf_counter()
+                self.loop.quit()
+            return True
 
     def until_painted(act):
-        before, loop, ends = document.model, QEventLoop(), []
-
-        def painted():
-            if document.model is not before and canvas.scene.site.model is document.model:
-                post(lambda: ends or (ends.append(time.perf_counter()), loop.quit()))  # once it is on screen
-
-        canvas.painted.connect(painted)
+        frames = Frames()
+        frames.before, frames.loop, frames.end = document.model, QEventLoop(), None
+        user.window.installEventFilter(frames)
         start = time.perf_counter()
         act()
-        loop.exec()
-        canvas.painted.disconnect(painted)
-        user.settle(analysis=is_small or not document.stack.canUndo())  # checking a huge model takes long
-        return 1000 * (ends[0] - start)
+        frames.loop.exec()
+        user.window.removeEventFilter(frames)
+        # An edit is timed with the window at rest, and its undo while the edit is still being checked.
+        user.settle(analysis=not document.stack.canUndo())
+        return 1000 * (frames.end - start)
 
     kinds = {
         "Rename": lambda node: api.Rename(values={node.outputs[0]: "renamed"}),
@@ -157,7 +165,7 @@ def edits(path, view):
         "Splice a node in": lambda node: api.AddNode("Neg", node.outputs, splice=True),
     }
     times = {name: [] for name in (*kinds, "Undo")}
-    for node in _unary_nodes(user)[: 5 if is_small else 2]:
+    for node in _unary_nodes(user)[:5]:
         _show(user, node)
         for name, make in kinds.items():
             times[name].append(until_painted(lambda: document.apply(make(node))))  # noqa: B023
