@@ -1,5 +1,6 @@
 """The entry point: arguments in, an exit status out, and never a traceback."""
 
+import gc
 import io
 import os
 import signal
@@ -12,6 +13,9 @@ from onnxgraft.cli.terminal import progress_bar, say, warn
 from onnxgraft.model import OnnxgraftError
 
 REFUSED = 2
+_BETWEEN_COLLECTIONS = (
+    500_000  # new objects. A model is millions that last, and looking at them frees nothing.
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # as a program: being told to stop unwinds, so that no temporary file is left
         for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
             signal.signal(getattr(signal, name), signal.default_int_handler)
+        gc.set_threshold(_BETWEEN_COLLECTIONS)
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
     try:
         with progress_bar(), warnings.catch_warnings():

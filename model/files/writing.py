@@ -40,8 +40,7 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
         own = _side_paths(model) | _side_paths(Model(model.opened))
         if home.resolve() in own:
             raise FileError(f"Cannot write {path}: it holds this model's weights.")
-        plan, warnings = _planned(model, home, external_data)
-        content: wire.Body = encode(plan.model)
+        plan, content, warnings = _planned(model, home, external_data)
         if syntax := text.syntax_of(home):
             content, dropped = text.render(wire.whole(content), syntax)
             if dropped:
@@ -65,17 +64,20 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
     ]
 
 
-def _planned(model: Model, home: Path, external_data: bool | None) -> tuple[SidePlan, list[str]]:
-    def fits(plan: SidePlan) -> bool:
-        return wire.size_of(encode(plan.model)) <= MAX_FILE
-
+def _planned(model: Model, home: Path, external_data: bool | None) -> tuple[SidePlan, wire.Body, list[str]]:
     if external_data is False:
         model = embedded(model)
     plan = SidePlan(model, home, movable(model) if external_data else set())
-    if fits(plan):
-        return plan, []
-    if external_data is None and fits(plan := SidePlan(model, home, movable(model))):
-        return plan, [f"One ONNX file cannot pass 2 GiB, so the weights are in {plan.path.name}."]
+    if wire.size_of(content := encode(plan.model)) <= MAX_FILE:
+        return plan, content, []
+    if external_data is None:
+        plan = SidePlan(model, home, movable(model))
+        if wire.size_of(content := encode(plan.model)) <= MAX_FILE:
+            return (
+                plan,
+                content,
+                [f"One ONNX file cannot pass 2 GiB, so the weights are in {plan.path.name}."],
+            )
     advice = "save it with external data" if external_data is False else "that is even without its weights"
     raise FileError(f"Cannot write {home}: the model is past the 2 GiB limit of one ONNX file; {advice}.")
 

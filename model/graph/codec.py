@@ -137,24 +137,24 @@ def slots_leading_to(target: type[Record], cls: type[Record]) -> tuple[Slot, ...
 class Decoder:
     """Reads records. `adopt` may swap each new record of a class for another."""
 
-    def __init__(self, adopt: Mapping[type[Record], Callable[[Any], Record]] | None = None) -> None:
+    def __init__(self, adopt: Mapping[type[Record], Callable[[Any], Any]] | None = None) -> None:
         self._adopt = adopt or {}
         self._shared: dict[tuple[type[Record], bytes], Any] = {}
 
     def decode(self, cls: type[R], message: Message, depth: int = 0) -> R:
         key = (cls, message) if isinstance(message, bytes) and len(message) < _SHARE_BELOW else None
         if key and (known := self._shared.get(key)):
-            return typing.cast("R", known)
+            return known  # type: ignore[no-any-return]
         if depth > MAX_DEPTH:
             raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
         plan = _plan(cls)
         found = self._read_fields(plan, message, depth + 1)
-        record: Any = cls(**found, _origin=(message, tuple((plan.defaults | found).values())))
+        record: R = cls(**found, _origin=(message, tuple((plan.defaults | found).values())))
         if cls in self._adopt:
             record = self._adopt[cls](record)
         if key and record.is_shareable():
             self._shared[key] = record
-        return typing.cast("R", record)
+        return record
 
     def _read_fields(self, plan: _Plan, message: Message, depth: int) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -245,12 +245,13 @@ def updated(record: R, **fields: Any) -> R:
 
 def find_all(record: Record, target: type[R]) -> Iterator[R]:
     """Every `target` in the record, at any depth."""
-    if isinstance(record, target):
-        yield record
-    for slot in slots_leading_to(target, type(record)):
-        if value := getattr(record, slot.name):
-            for item in value if slot.repeated else (value,):
-                yield from find_all(item, target)
+    todo = [record]
+    while todo:
+        if isinstance(record := todo.pop(), target):
+            yield record
+        for slot in reversed(slots_leading_to(target, type(record))):
+            if value := getattr(record, slot.name):
+                todo += value[::-1] if slot.repeated else (value,)
 
 
 def rewrite(record: R, target: type[S], change: Callable[[S], S]) -> R:

@@ -96,7 +96,11 @@ def split(message: Message) -> Iterator[Field]:
             continue
         at, size = 0, len(part)
         while at < size:
-            tag, start, end = read_head(part, at)
+            tag, start = part[at], at + 2
+            if tag & 0x87 == SIZED < tag and start <= size and part[at + 1] < 0x80:  # most are this short
+                end = start + part[at + 1]
+            else:
+                tag, start, end = read_head(part, at)
             if end > size:
                 raise WireError("a field is longer than the message that holds it")
             yield tag, part[at:start], part[start:end]

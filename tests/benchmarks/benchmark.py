@@ -65,7 +65,8 @@ def process(code):
 
 
 def command(*words):
-    return process(f"from onnxgraft.cli.main import main; assert not main({list(map(str, words))})")
+    given = f"import sys; sys.argv[1:] = {list(map(str, words))}"
+    return process(f"{given}; from onnxgraft.cli.main import main; assert not main()")
 
 
 def measured(name, *arguments):
