@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from operator import getitem
+from typing import NamedTuple
 
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.locality import keeps_types
-from onnxgraft.model.analysis.types.shapes import Prepared, stale_declarations
+from onnxgraft.model.analysis.types.shapes import Prepared, conflict, declarations, shapeless
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
-from onnxgraft.model.graph.sites import all_sites, main_site, with_graphs
-from onnxgraft.model.graph.types import Type, dims_of
+from onnxgraft.model.graph.sites import main_site, with_graphs
+from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type, dims_of, fixed_size, symbol_of
 
 
 def retyped(before: Model, after: Model) -> Model:
@@ -17,23 +19,52 @@ def retyped(before: Model, after: Model) -> Model:
     if keeps_types(before, after):
         return after
     if stale := _stale(after):
-        for id_ in _stale(before):
-            stale.pop(id_, None)
-    return redeclared(after, stale)
+        for id_, was in _stale(before).items():
+            if id_ in stale and (was.is_impossible or str(was.type) == str(stale[id_].type)):
+                del stale[id_]
+    return redeclared(after, {id_: each.type for id_, each in stale.items()})
 
 
-def _stale(model: Model) -> dict[int, Type]:
+class _Correction(NamedTuple):
+    type: Type
+    is_impossible: bool  # the declaration as it stands; otherwise it just names or states another size
+
+
+def _stale(model: Model) -> dict[int, _Correction]:
     prepared = Prepared(model)
-    types = prepared.infer()
+    certain = likely = prepared.infer()
     # onnx loses the rank early in most transformers, and would then find no fault with any shape.
     if any(
-        dims_of(declared) is not None and dims_of(inferred) is None
-        for site in all_sites(model)
-        for name, declared in site.index.declared.items()
-        if (inferred := types.inferred.get(site.graph.id, {}).get(name))
+        dims_of(it.type) is not None and dims_of(actual) is None
+        for _, it, actual in declarations(model, certain)
     ):
-        types = prepared.refine(types)
-    return {info.id: actual for _, info, actual in stale_declarations(model, types)}
+        likely = prepared.refine(certain, sizes=True)
+    symbols = {symbol_of(dim) for info in model.graph.inputs for dim in dims_of(info.type) or ()} - {None}
+    sure = {info.id: actual for _, info, actual in declarations(model, certain)}
+    found = {}
+    for _, info, actual in declarations(model, likely):
+        assert info.type
+        stated, dims, fit = dims_of(info.type), dims_of(actual), sure.get(info.id) or shapeless(actual)
+        if (
+            actual.tensor and dims is not None and dims_of(fit) is None
+        ):  # likely sizes are not fit to be written
+            fit = _with_dims(actual, (dim if dim.symbol in symbols else Dim() for dim in dims))
+        if conflict(info.type, fit):
+            found[info.id] = _Correction(fit, True)
+        elif stated and dims and info.type.tensor:
+            differs = [
+                str(old) not in (str(new), "?") and (fixed_size(new) is not None or new.symbol in symbols)
+                for old, new in zip(stated, dims, strict=True)
+            ]
+            if any(differs):
+                choices = zip(stated, dims_of(fit) or dims, strict=True)
+                found[info.id] = _Correction(_with_dims(info.type, map(getitem, choices, differs)), False)
+    return found
+
+
+def _with_dims(type_: Type, dims: Iterable[Dim]) -> Type:
+    assert type_.tensor
+    return Type(TensorType(type_.tensor.element, Shape(tuple(dims))))
 
 
 def with_output_types(model: Model, outputs: Iterable[ValueInfo]) -> Model:

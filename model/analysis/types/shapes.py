@@ -206,12 +206,19 @@ def _filled(types: Mapping[str, Type], more: Mapping[str, Type]) -> dict[str, Ty
 
 
 def stale_declarations(model: Model, types: Types) -> Iterator[tuple[Site, ValueInfo, Type]]:
-    """Each output and `value_info` whose type cannot be that of its value, with the type that is."""
+    """Those whose type cannot be that of their value."""
+    for site, info, actual in declarations(model, types):
+        if info.type and conflict(info.type, actual):
+            yield site, info, actual
+
+
+def declarations(model: Model, types: Types) -> Iterator[tuple[Site, ValueInfo, Type]]:
+    """Each output and `value_info` that states a type, with the type that its value is known to have."""
     for site in all_sites(model):
         for info in (*site.graph.outputs, *site.graph.value_info):
             owner = site.owner(info.name)
             if owner and info.type and info.type.is_known:
                 fed = owner.index.inputs.get(info.name) or owner.index.weights.get(info.name)
                 actual = fed.type if fed else types.inferred.get(owner.graph.id, {}).get(info.name)
-                if actual and actual.is_known and conflict(info.type, actual):
+                if actual and actual.is_known:
                     yield site, info, actual

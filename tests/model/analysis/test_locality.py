@@ -53,6 +53,13 @@ def test_an_output_follows_a_new_rank_where_onnx_alone_has_lost_the_shape():
     negated = AddNode("Neg", ["last_hidden_state"], splice=True).apply(model)
     assert keeps_types(model, negated)
     mean = AddNode("ReduceMean", ["last_hidden_state"], name="pool", splice=True).apply(negated)
+    assert str(mean.graph.outputs[0].type) == "float32[? × ? × ?]"
     pooled = SetAttributes(["pool"], {"axes": [1], "keepdims": 0}).apply(mean)
     assert len(pooled.graph.outputs[0].type.tensor.shape.dims) == 2
     assert str(pooled.graph.outputs[0].type).startswith("float32[batch_size × ")
+
+
+def test_a_declared_symbol_follows_an_edit_but_one_of_the_author_s_own_stays():
+    model = parse("g (float[N, M] x) => (float[N, M] y, float[rows, M] z) { y = Relu(x) z = Neg(x) }")
+    turned = AddNode("Transpose", ["y"], splice=True).apply(model)
+    assert [str(each.type) for each in turned.graph.outputs] == ["float32[M × N]", "float32[rows × M]"]
