@@ -5,6 +5,7 @@ from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
 
 from onnxgraft import resources
+from onnxgraft.gui import theme
 from onnxgraft.model.analysis.operators import schemas
 from support import oracle
 from support.driver import LEFT, PLAIN, SHIFT, choosing, rows, wait_until
@@ -175,7 +176,7 @@ def test_the_arrow_keys_walk_the_graph(user, written):
 def test_the_command_palette_shows_keys_and_runs_commands(user, written):
     user.open(written(CHAIN)).click("b")
     user.press("Ctrl+K")
-    assert len(rows(user.window.search.results)) == len(user.window.menus.actions)
+    assert len(rows(user.window.search.results)) == len(user.window.menus.actions) + len(theme.CHOICES)
     user.type("reconnect")
     assert rows(user.window.search.results, 2)[0] == "Shift+Del"
     user.press("Return")
