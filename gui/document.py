@@ -17,7 +17,7 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 
 from onnxgraft import resources
 from onnxgraft.gui.facts import Facts
-from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.jobs import FOR_AN_EDIT, Job, hush
 from onnxgraft.gui.layout import Pin, Pins
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
@@ -244,6 +244,7 @@ class Document(QObject):
                 changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
                 return changed, edit.all_notes(model, changed)
 
+            hush(FOR_AN_EDIT)
             self._run(edit.describe(), work, done, refused or self.noted.emit).give_way()
 
         self.when_idle(start)

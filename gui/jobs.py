@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -16,7 +17,7 @@ from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import CancelledError
 
 T = TypeVar("T")
-_MOMENT = 0.03  # seconds
+_MOMENT, FOR_A_FRAME, FOR_AN_EDIT = 0.03, 0.1, 0.5  # seconds
 
 
 class _Courier(QObject):
@@ -24,6 +25,7 @@ class _Courier(QObject):
 
     def __init__(self) -> None:
         super().__init__()
+        self.hushed_until = 0.0
         self.posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
         # Each numpy or Qt call in a frame waits this long for a busy worker to give the lock back.
         sys.setswitchinterval(0.00005)
@@ -48,13 +50,24 @@ def post(call: Callable[[], None]) -> None:
         _courier().posted.emit(call)
 
 
+def hush(seconds: float) -> None:
+    """The user is waiting for the interpreter: work that can wait rests for so long from now."""
+    _courier().hushed_until = time.monotonic() + seconds
+
+
 class Job:
     """Runs `work` at once. Exactly one of `done` and `failed` is called; after `cancel`, maybe either."""
 
     def __init__(
-        self, work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]
+        self,
+        work: Callable[[], T],
+        done: Callable[[T], None],
+        failed: Callable[[Exception], None],
+        *,
+        can_wait: bool = False,
     ) -> None:
         self.fraction: float | None = None
+        self._can_wait = can_wait
         self._cancelled = False
         _courier()
         self._thread = threading.Thread(target=self._run, args=(work, done, failed), daemon=True)
@@ -81,6 +94,8 @@ class Job:
 
     def _watch(self, done: int, total: int) -> None:
         self.fraction = done / max(total, 1)
+        while self._can_wait and not self._cancelled and time.monotonic() < _courier().hushed_until:
+            time.sleep(_MOMENT)
         if self._cancelled:
             raise CancelledError("Cancelled.")
 
@@ -88,7 +103,8 @@ class Job:
 class Latest:
     """For derived facts: one job at a time, and only the newest request is answered."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, can_wait: bool = False) -> None:
+        self._can_wait = can_wait
         self._job: Job | None = None
         self._wanted: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
 
@@ -131,4 +147,4 @@ class Latest:
             if is_wanted():
                 raise error
 
-        self._job = Job(request[0], done, failed)
+        self._job = Job(request[0], done, failed, can_wait=self._can_wait)

@@ -13,7 +13,7 @@ from onnxgraft.gui.canvas.marks import marks_for
 from onnxgraft.gui.canvas.scene import Hit, Scene
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.jobs import FOR_A_FRAME, FOR_AN_EDIT, Latest, hush
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.records import GraphId
@@ -38,6 +38,7 @@ class Stage(QObject):
         self._anchor: Hashable = None
         canvas.placeholder = f"Opening {document.path.name}…"
         canvas.picked.connect(document.select)
+        canvas.camera_changed.connect(lambda: hush(FOR_A_FRAME))
         canvas.activated.connect(self.activate)
         canvas.painted.connect(self._analyse, Qt.ConnectionType.QueuedConnection)
         document.site_changed.connect(self._redraw)
@@ -122,6 +123,7 @@ class Stage(QObject):
         site, pins, faces, canvas = self._document.site, self._document.pins, lettering(), self._canvas
         graph, may_group, is_afresh = site.graph, self._may_group, self._is_afresh
         folding = self._foldings.get(graph.id)
+        hush(FOR_AN_EDIT)
         # A click on the graph that is being left would select something that is not there.
         canvas.is_stale = not canvas.scene or canvas.scene.site.graph.id is not graph.id
         versions = [each for each in self._recent if each.site.graph.id is graph.id]

@@ -8,6 +8,7 @@ from onnxgraft.model.files.sides import SideData
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.names import kept_even_unread, pinned_names
 from onnxgraft.model.graph.order import cycles, dependencies
+from onnxgraft.model.graph.progress import paced
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.slices import unused
@@ -36,7 +37,7 @@ def obstacles_to_order(site: Site) -> Iterator[Problem]:
     """What leaves a graph with no right order: two producers, missing values and cycles."""
     index, graph = site.index, site.graph
     inputs, weights = Counter(graph.input_names), Counter(each.name for each in graph.weights)
-    for name in index.defined():
+    for name in paced(index.defined()):
         nodes = index.producers.get(name, ())
         if len(nodes) + max(inputs[name], weights[name]) > 1:
             makers = ["an input"] * inputs[name] + ["a weight"] * weights[name] + list(map(str, nodes))

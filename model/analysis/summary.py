@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.nodes import operator_name
+from onnxgraft.model.graph.progress import paced
 from onnxgraft.model.graph.records import Model, Weight
 from onnxgraft.model.graph.sites import all_sites
 from onnxgraft.model.graph.wire import size_of
@@ -36,10 +37,10 @@ def summarize(model: Model) -> Summary:
     operators: Counter[str] = Counter()
     weights: list[Weight] = []
     for site in all_sites(model):
-        operators.update(map(operator_name, site.graph.nodes))
+        operators.update(map(operator_name, paced(site.graph.nodes)))
         weights += site.graph.weights
-        weights += filter(None, map(constant_of, site.graph.nodes))
-    sizes = (each.byte_size or (size_of(encode(each)) if each.count else 0) for each in weights)
+        weights += filter(None, map(constant_of, paced(site.graph.nodes)))
+    sizes = (each.byte_size or (size_of(encode(each)) if each.count else 0) for each in paced(weights))
     return Summary(operators, len(weights), sum(max(0, each.count) for each in weights), sum(sizes))
 
 

@@ -48,6 +48,7 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
         replaced = _side_files_of(home) - own
         if home.is_symlink():
             warnings.append(f"{home.name} was a link and is now a file. What it led to is unchanged.")
+        faults = [f"{fault} The references to it are saved as they were." for fault in side_faults(model)]
         _write(plan, home, content)
     except text.TextError as error:
         raise FileError(f"Cannot write {path}: {error}. Save it as .onnx instead.") from error
@@ -59,9 +60,7 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
             plan.remember()
         if replaced:
             warnings += _remove(replaced - _side_paths(read(home)))
-    return warnings + [
-        f"{fault} The references to it are saved as they were." for fault in side_faults(model)
-    ]
+    return warnings + faults
 
 
 def _planned(model: Model, home: Path, external_data: bool | None) -> tuple[SidePlan, wire.Body, list[str]]:

@@ -16,6 +16,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.progress import paced
 from onnxgraft.model.graph.wire import Body, Field, Message, WireError
 
 MAX_DEPTH = 200  # messages; protobuf's own parsers stop at 100
@@ -217,7 +218,7 @@ def _patched(plan: _Plan, message: Message, touched: list[tuple[Slot, Any]]) -> 
 
 
 def _written(slot: Slot, value: Any) -> Iterator[Field]:
-    for item in value if slot.repeated else () if value == slot.default else (value,):
+    for item in paced(value) if slot.repeated else () if value == slot.default else (value,):
         if slot.scalar:
             yield wire.field(slot.number, slot.scalar.kind, slot.scalar.write(item))
         else:
@@ -226,7 +227,7 @@ def _written(slot: Slot, value: Any) -> Iterator[Field]:
 
 def mapped(items: tuple[T, ...], change: Callable[[T], T]) -> tuple[T, ...]:
     """`items` with `change` applied to each: the very same tuple if nothing changed."""
-    changed = tuple(map(change, items))
+    changed = tuple(map(change, paced(items)))
     return items if all(map(operator.is_, changed, items)) else changed
 
 
@@ -245,13 +246,12 @@ def updated(record: R, **fields: Any) -> R:
 
 def find_all(record: Record, target: type[R]) -> Iterator[R]:
     """Every `target` in the record, at any depth."""
-    todo = [record]
-    while todo:
-        if isinstance(record := todo.pop(), target):
-            yield record
-        for slot in reversed(slots_leading_to(target, type(record))):
-            if value := getattr(record, slot.name):
-                todo += value[::-1] if slot.repeated else (value,)
+    if isinstance(record, target):
+        yield record
+    for slot in slots_leading_to(target, type(record)):
+        if value := getattr(record, slot.name):
+            for item in paced(value) if slot.repeated else (value,):
+                yield from find_all(item, target)
 
 
 def rewrite(record: R, target: type[S], change: Callable[[S], S]) -> R:

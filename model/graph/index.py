@@ -6,7 +6,7 @@ nothing that uses an index has to think about nesting.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -259,7 +259,7 @@ class Index:
         """Whether a value or a node has this name here."""
         return self.defines(name) or self.is_read(name) or name in self.named or name in self.described
 
-    def defined(self) -> Iterable[str]:
+    def defined(self) -> Collection[str]:
         return dict.fromkeys(filter(None, (*self.inputs, *self.weights, *self.producers)))
 
 

@@ -4,10 +4,13 @@ The watcher travels in a context variable, so that no signature between the call
 to mention it. A watcher cancels by raising.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
+T = TypeVar("T")
+PACE = 128  # items
 Watcher = Callable[[int, int], None]
 
 _last: ContextVar[tuple[int, int]] = ContextVar("last", default=(0, 1))
@@ -34,3 +37,15 @@ def pulse() -> None:
     """A chance to cancel, while waiting for something that cannot say how far it is."""
     done, total = _last.get()
     report(*((done, total) if done < total else (0, 1)))
+
+
+def paced(items: Collection[T]) -> Iterable[T]:
+    """The items, with a `pulse` now and then."""
+    return _paced(items) if len(items) > 4 * PACE and _watcher.get() else items
+
+
+def _paced(items: Iterable[T]) -> Iterator[T]:
+    for at, item in enumerate(items):
+        if not at % PACE:
+            pulse()
+        yield item

@@ -48,11 +48,11 @@ def _unary_nodes(user):
     return random.Random(0).sample(nodes, min(len(nodes), 20))
 
 
-def _show(user, node):
+def _show(user, node, analysis=True):
     from onnxgraft.gui.selection import Selection
 
     user.document.show(user.document.site, Selection.of(node.id))
-    user.settle(analysis=True)
+    user.settle(analysis=analysis)
 
 
 def work(path, calls, out):
@@ -181,10 +181,11 @@ def steadiness(path):
 
     def on_screen():
         scene, camera = user.canvas.scene, user.canvas.camera
-        return {key: camera.transform().map(*scene.place(key)) for key in scene.diagram.numbers}
+        transform = camera.transform()
+        return {key: transform.map(*scene.place(key)) for key in scene.diagram.numbers}
 
     for at, node in enumerate(_unary_nodes(user)):
-        _show(user, node)
+        _show(user, node, analysis=False)
         scene, before = user.canvas.scene, on_screen()
         seen = [
             scene.diagram.boxes[it].key for it in scene.cards_in(user.canvas.camera.area(user.canvas.size()))

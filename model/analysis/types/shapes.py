@@ -192,7 +192,7 @@ class Prepared:
             {
                 self.graphs[int(tag)].id: {
                     name.decode("utf-8", "surrogateescape"): decoder.decode(Type, data)
-                    for name, data in types.items()
+                    for name, data in progress.paced(types.items())
                     if data
                 }
                 for tag, types in answer.items()
@@ -202,7 +202,10 @@ class Prepared:
 
 
 def _filled(types: Mapping[str, Type], more: Mapping[str, Type]) -> dict[str, Type]:
-    return {**types, **{name: merged(types.get(name), other) or other for name, other in more.items()}}
+    return {
+        **types,
+        **{name: merged(types.get(name), other) or other for name, other in progress.paced(more.items())},
+    }
 
 
 def stale_declarations(model: Model, types: Types) -> Iterator[tuple[Site, ValueInfo, Type]]:
