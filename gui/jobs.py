@@ -32,8 +32,12 @@ class _Courier(QObject):
         # A collection that starts on a worker would destroy widgets from the wrong thread.
         gc.disable()
         timer = QTimer(self, interval=100)  # often, so that each has little to look at
-        timer.timeout.connect(lambda: gc.collect(1))
+        timer.timeout.connect(lambda: self.is_hushed or gc.collect(1))
         timer.start()
+
+    @property
+    def is_hushed(self) -> bool:
+        return time.monotonic() < self.hushed_until
 
     def _deliver(self, call: Callable[[], None]) -> None:
         call()
@@ -94,7 +98,7 @@ class Job:
 
     def _watch(self, done: int, total: int) -> None:
         self.fraction = done / max(total, 1)
-        while self._can_wait and not self._cancelled and time.monotonic() < _courier().hushed_until:
+        while self._can_wait and not self._cancelled and _courier().is_hushed:
             time.sleep(_MOMENT)
         if self._cancelled:
             raise CancelledError("Cancelled.")

@@ -84,6 +84,7 @@ class Cards:
         self._rows: dict[tuple[str, str, int], Row] = {}
         self._widths: dict[tuple[str, tuple[Row, ...]], float] = {}
         self._nodes: dict[Node, Sized] = {}
+        self._earlier_nodes: dict[Node, Sized] = {}
         self._groups: dict[Module, _Group] = {}
         self._earlier_groups: dict[Module, _Group] = {}
         self.constants: dict[str, Weight] = {}  # those that are drawn as rows
@@ -100,12 +101,10 @@ class Cards:
 
     def _take_over(self, earlier: Cards) -> None:
         index, before = self._index, earlier._index
-        self.constants, self._nodes = earlier.constants.copy(), earlier._nodes.copy()
+        self.constants, self._earlier_nodes = earlier.constants.copy(), earlier._nodes
         changed = self._find_constants(index.names_touched_since(before).union(index.free, before.free))
         readers = [node for name in changed for node in index.readers.get(name, ())]
         gone, added, _ = index.changes_since(before)
-        for node in (*gone, *readers):
-            self._nodes.pop(node, None)
         holders = (node for name in changed for node in index.producers.get(name, ()))
         self.outdated = {node.id for node in (*gone, *added, *readers, *holders)}
         ids = {node.id for node in readers}
@@ -154,8 +153,8 @@ class Cards:
         )
 
     def node(self, node: Node) -> Sized:
-        if not (made := self._nodes.get(node)):
-            made = self._nodes[node] = self._node(node)
+        known = None if self.outdated and node.id in self.outdated else self._earlier_nodes.get(node)
+        made = self._nodes[node] = known or self._node(node)
         return made
 
     def _node(self, node: Node) -> Sized:

@@ -42,7 +42,7 @@ class Link(NamedTuple):
     target_port: int
 
 
-Links = Sequence[Link] | Ints  # as an array, a row for each
+Links = Sequence[tuple[int, int, int, int]] | Ints  # as an array, a row for each
 
 
 class Graph:
@@ -83,10 +83,11 @@ class Graph:
         self.value: Ints = self.source * (self.source_port.max(initial=0) + 1) + self.source_port
 
     def _offsets(self, box: Ints, port: Ints, declared: Floats) -> Floats:
-        ports = declared.astype(np.intp)
-        np.maximum.at(ports, box, port + 1)
-        offsets, several = np.zeros(len(box)), np.flatnonzero(ports[box] > 1)
-        offsets[several] = port_offsets(self.width[box[several]], ports[box[several]], port[several])
+        ports, later = declared.astype(np.intp), np.flatnonzero(port)
+        np.maximum.at(ports, box[later], port[later] + 1)
+        offsets, several = np.zeros(len(box)), np.flatnonzero((ports > 1)[box])
+        boxes = box[several]
+        offsets[several] = port_offsets(self.width[boxes], ports[boxes], port[several])
         return offsets
 
     def looks_like(self, before: "Graph") -> bool:

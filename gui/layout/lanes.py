@@ -89,26 +89,26 @@ class Hops:
 def build_grid(graph: Graph, rank: Ints) -> Grid:
     source, target = rank[graph.source], rank[graph.target]
     rising = target <= source
-    first = np.where(rising, target, source + 1)
-    last = np.where(rising, source, target - 1)
-    reach = last - first + 1
-    lane_key = 2 * graph.value + rising
-    stubs = reach > _longest_affordable(lane_key, reach, BASE_BUDGET + BUDGET_PER_BOX * graph.size)
+    long = np.flatnonzero(target - source != 1)  # most links just step down to the next rank
+    source, target, rises = source[long], target[long], rising[long]
+    first, last = np.where(rises, target, source + 1), np.where(rises, source, target - 1)
+    reach, lane_key = last - first + 1, 2 * graph.value[long] + rises
+    is_routed = reach <= _longest_affordable(lane_key, reach, BASE_BUDGET + BUDGET_PER_BOX * graph.size)
 
     # The link that reaches farthest gives a lane its extent.
-    routed = np.flatnonzero((reach > 0) & ~stubs)
+    routed = np.flatnonzero(is_routed)
     routed = routed[np.argsort(-reach[routed], kind="stable")]
-    _, farthest, lane = np.unique(lane_key[routed], return_index=True, return_inverse=True)
-    lane_link = routed[farthest]
-    link_lane = np.full(len(reach), NO_LANE, np.intp)
-    link_lane[routed] = graph.size + lane
+    _, firsts, lane = np.unique(lane_key[routed], return_index=True, return_inverse=True)
+    farthest = routed[firsts]
+    link_lane, stubs = np.full(len(rising), NO_LANE, np.intp), np.zeros_like(rising)
+    link_lane[long[routed]], stubs[long] = graph.size + lane, ~is_routed
     return Grid(
         boxes=graph.size,
         ranks=int(rank.max(initial=-1)) + 1,
-        top=np.concatenate([rank, first[lane_link]]),
-        bottom=np.concatenate([rank, last[lane_link]]),
-        width=np.concatenate([graph.width, np.zeros(len(lane_link))]),
-        lane_link=lane_link,
+        top=np.concatenate([rank, first[farthest]]),
+        bottom=np.concatenate([rank, last[farthest]]),
+        width=np.concatenate([graph.width, np.zeros(len(farthest))]),
+        lane_link=long[farthest],
         link_lane=link_lane,
         rising=rising,
         stubs=stubs,
@@ -117,7 +117,7 @@ def build_grid(graph: Graph, rank: Ints) -> Grid:
 
 def _longest_affordable(lane_key: Ints, reach: Ints, budget: int) -> int:
     """The greatest reach that links may have for their lanes to stay within the budget."""
-    longest, lane_key, reach = int(reach.max(initial=0)), lane_key[reach > 0], reach[reach > 0]
+    longest = int(reach.max(initial=0))
     if reach.sum() <= budget:
         return longest
     lane = np.unique(lane_key, return_inverse=True)[1]

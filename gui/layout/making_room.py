@@ -20,7 +20,8 @@ LEAST_MARGINS = Margins(box=5.0, lane=4.0)
 
 def find_spots(grid: Grid, x: Floats, stays: Bools, pushy: Bools, is_old: Bools) -> None:
     """Move each item that cannot simply stay to the free spot nearest its wish."""
-    movers = np.flatnonzero(~stays)
+    if not len(movers := np.flatnonzero(~stays)):
+        return
     least, usual = LEAST_MARGINS.reaches(grid), MARGINS.reaches(grid)
     everything, newcomers = stays.copy(), np.zeros_like(stays)
     for item in movers[np.lexsort((~is_old[movers], movers >= grid.boxes))].tolist():

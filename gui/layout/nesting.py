@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout, lay_out
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Link, Links, ints, link_columns
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Links, ints, link_columns
 from onnxgraft.gui.layout.legs import STUB, Legs
 
 OUTSIDE = -1
@@ -35,7 +35,7 @@ class _Level:
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.boxes: list[Box] = []
-        self.legs: dict[Link, int] = {}
+        self.legs: dict[tuple[int, int, int, int], int] = {}
         self.gates: dict[int, dict[Hashable, _End]] = {
             TOP: {},
             BOTTOM: {},
@@ -56,7 +56,7 @@ class _Level:
         return (box, 0), (self.place, port)
 
     def leg(self, start: _End, end: _End) -> tuple[_Level, int]:
-        return self, self.legs.setdefault(Link(*start, *end), len(self.legs))
+        return self, self.legs.setdefault(start + end, len(self.legs))
 
     def framed(self, frame: Frame, layout: Layout) -> Box:
         """This level as a box. Its origin is then from that box's top left corner."""
@@ -88,8 +88,7 @@ def lay_out_nested(
     for at, frame in enumerate(frames):
         levels[at] = _Level(levels[frame.parent])
     places = [(levels[home], levels[home].add(box)) for box, home in zip(boxes, homes, strict=True)]
-    listed = map(Link, *link_columns(links).tolist())
-    routes = [_legs(link, (boxes[link.source].key, link.source_port), places) for link in listed]
+    routes = [_legs(link, boxes, places) for link in link_columns(links).T.tolist()]
 
     drawn: dict[_Level, Layout] = {}
     for at, level in reversed(levels.items()):
@@ -106,10 +105,13 @@ def lay_out_nested(
     return _joined(drawn, places, routes, np.array(outlines), kept)
 
 
-def _legs(link: Link, value: Hashable, places: list[tuple[_Level, int]]) -> list[tuple[_Level, int]]:
+def _legs(
+    link: list[int], boxes: Sequence[Box], places: list[tuple[_Level, int]]
+) -> list[tuple[_Level, int]]:
     """Out of the frames around the source, across, and into those around the target."""
-    (upper, source), (lower, target) = places[link.source], places[link.target]
-    start, end = (source, link.source_port), (target, link.target_port)
+    source, source_port, target, target_port = link
+    (upper, first), (lower, last) = places[source], places[target]
+    start, end, value = (first, source_port), (last, target_port), (boxes[source].key, source_port)
     leaving, entering = [], []
     while upper is not lower:
         if upper.parent and upper.depth >= lower.depth:

@@ -53,9 +53,8 @@ def settle(graph: Graph, before: Arrangement) -> Arrangement | None:
         inner = level[graph.side == 0]
         level[graph.side == TOP] = min(0, ceil(inner.min(initial=1)) - 1)
         level[graph.side == BOTTOM] = max(before.grid.ranks - 1, floor(inner.max(initial=0)) + 1)
-    levels = np.sort(level)
-    levels = levels[np.append(True, levels[1:] != levels[:-1])]
-    grid = build_grid(graph, levels.searchsorted(level))
+    levels, rank = _ranked(level)
+    grid = build_grid(graph, rank)
     inserted = (levels != np.floor(levels)) | (levels < 0) | (levels >= before.grid.ranks)
 
     old = np.concatenate([graph.was, _old_lanes(graph, grid, before)])
@@ -72,6 +71,15 @@ def settle(graph: Graph, before: Arrangement) -> Arrangement | None:
     find_spots(grid, x, stays, pushy, old != NEW)
     x = make_room(graph, grid, x, pushy)
     return Arrangement(graph, grid, x, _steady_gaps(gap_heights(graph, grid, x), levels, inserted, before))
+
+
+def _ranked(level: Floats) -> tuple[Floats, Ints]:
+    """The levels in use, and each box's rank. A stable sort is quick on boxes nearly in order."""
+    order, rank = level.argsort(kind="stable"), np.empty(len(level), np.intp)
+    ascending = level[order]
+    is_next = np.append(True, ascending[1:] != ascending[:-1])
+    rank[order] = is_next.cumsum() - 1
+    return ascending[is_next], rank
 
 
 def _vicinity(graph: Graph, old_rank: Floats) -> _Vicinity:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, QTimer
 
-PATIENCE = 120  # milliseconds
+PATIENCE = 300  # milliseconds
 
 
 class Later(QTimer):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from itertools import compress, count, filterfalse
+from itertools import chain, compress, count, filterfalse
 from operator import attrgetter, is_not
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from onnxgraft.model.graph.records import Node
 
 Nodes = tuple[Node, ...]
 by_id = attrgetter("id")
+_SHIFTS = sorted(range(-200, 200), key=abs)
+_LOOK = 8  # nodes that could be numbered in the time of one look
 
 
 class Change(NamedTuple):
@@ -50,24 +52,25 @@ class Positions(dict[int, int]):
     """Each node's place, by id. Only for looking up: it is filled as it is asked.
 
     One deletion renumbers all that follows, and most edits then ask about a few nodes. Those are looked for
-    near their places in earlier versions. Any other question numbers every node.
+    near their places in earlier versions. Once that has cost as much, every node is numbered.
     """
-
-    _NEAR, _FEW = 128, 100
 
     def __init__(self, nodes: Nodes, earlier: Positions | None, certain: Mapping[int, int]) -> None:
         super().__init__(certain)
-        self._nodes = nodes
+        self._nodes, self._shift, self._effort = nodes, 0, 0
         self._far: Mapping[int, int] = {} if earlier is None else earlier._far  # the last full numbering
         is_partial = earlier is not None and len(earlier) < len(earlier._nodes)
         self._lately: dict[int, int] = earlier._lately | earlier if earlier is not None and is_partial else {}
 
     def __missing__(self, id_: int) -> int:
-        was = self._lately.get(id_, self._far.get(id_))
-        if was is not None and len(self) < self._FEW:
-            start = max(0, was - self._NEAR)
-            if id_ in (near := list(map(by_id, self._nodes[start : was + self._NEAR]))):
-                return self.setdefault(id_, start + near.index(id_))
+        was, nodes = self._lately.get(id_, self._far.get(id_)), self._nodes
+        if was is not None and self._effort < len(nodes):
+            # Neighbours have moved alike, so the shift of the last one is tried first.
+            for shift in chain([self._shift], _SHIFTS):
+                self._effort += _LOOK
+                if 0 <= (at := was + shift) < len(nodes) and nodes[at].id == id_:
+                    self._shift = shift
+                    return self.setdefault(id_, at)
         self._far = places = dict(zip(map(by_id, self._nodes), count()))
         self.update(places)
         return places[id_]

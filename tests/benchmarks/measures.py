@@ -127,6 +127,7 @@ def edits(path, view):
     from PySide6.QtCore import QEvent, QEventLoop, QObject
 
     from onnxgraft import model as api
+    from support.driver import spin
 
     user = _user(path, flat=view == "ungrouped")
     document, canvas = user.document, user.canvas
@@ -146,6 +147,7 @@ def edits(path, view):
             return True
 
     def until_painted(act):
+        spin(200)  # nobody is quicker
         frames = Frames()
         frames.before, frames.loop, frames.end = document.model, QEventLoop(), None
         user.window.installEventFilter(frames)
