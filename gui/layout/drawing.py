@@ -48,8 +48,10 @@ class Layout:
         """The pieces of just these links, each lane only as far as they follow it."""
         chosen, legs = np.zeros(len(self.starts), bool), np.zeros(len(self.legs.link), bool)
         chosen[links] = True
+        if not chosen.any():
+            return np.zeros((0, 4, 2))
         legs[self.step_legs[chosen[self.step_links]]] = True
-        return self.legs.taken(legs.nonzero()[0]).pieces().curves if legs.any() else np.zeros((0, 4, 2))
+        return self.legs.taken(legs.nonzero()[0]).pieces().curves
 
     def route(self, link: int) -> list[Floats]:
         """A link's path from port to port as (k, 2) points: one polyline, or several if it is a stub."""
@@ -80,8 +82,7 @@ def lay_out(
     if previous and before and graph.looks_like(before.graph):
         return previous
     arrangement = (before and settle(graph, before)) or _arrange(graph)
-    rects, legs = route(*arrangement)
-    starts, ends = np.stack([legs.start_x, legs.start_y]).T, np.stack([legs.end_x, legs.end_y]).T
+    rects, legs, starts, ends = route(*arrangement)
     return Layout(
         rects, legs, legs.link, legs.link, starts, ends, arrangement.grid.stubs, arrangement=arrangement
     )

@@ -79,8 +79,6 @@ class Graph:
         for box, (above, below) in compress(zip(places, offsets, strict=True), offsets):
             self.target_offset[self.target == box] = np.take(above, self.target_port[self.target == box])
             self.source_offset[self.source == box] = np.take(below, self.source_port[self.source == box])
-        # Equal for links that leave the same port.
-        self.value: Ints = self.source * (self.source_port.max(initial=0) + 1) + self.source_port
 
     def _offsets(self, box: Ints, port: Ints, declared: Floats) -> Floats:
         ports, later = declared.astype(np.intp), np.flatnonzero(port)

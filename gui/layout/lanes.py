@@ -92,7 +92,7 @@ def build_grid(graph: Graph, rank: Ints) -> Grid:
     long = np.flatnonzero(target - source != 1)  # most links just step down to the next rank
     source, target, rises = source[long], target[long], rising[long]
     first, last = np.where(rises, target, source + 1), np.where(rises, source, target - 1)
-    reach, lane_key = last - first + 1, 2 * graph.value[long] + rises
+    reach, lane_key = last - first + 1, lane_keys(graph.source[long], graph.source_port[long], rises)
     is_routed = reach <= _longest_affordable(lane_key, reach, BASE_BUDGET + BUDGET_PER_BOX * graph.size)
 
     # The link that reaches farthest gives a lane its extent.
@@ -113,6 +113,11 @@ def build_grid(graph: Graph, rank: Ints) -> Grid:
         rising=rising,
         stubs=stubs,
     )
+
+
+def lane_keys(boxes: Ints, ports: Ints, rising: Bools) -> Ints:
+    """Equal for links that share a lane. Lanes are numbered in this order."""
+    return np.asarray(boxes << 32 | ports << 1 | rising)
 
 
 def _longest_affordable(lane_key: Ints, reach: Ints, budget: int) -> int:

@@ -17,6 +17,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxgraft.gui.layout.graph import Floats, Ints
 
@@ -44,7 +45,7 @@ class Pieces(NamedTuple):
 class Legs(NamedTuple):
     """One array for each field."""
 
-    kind: Ints
+    kind: NDArray[np.int8]
     link: Ints
     """One of those that take the leg."""
     start_x: Floats
@@ -61,7 +62,7 @@ class Legs(NamedTuple):
     @staticmethod
     def free(links: Ints, starts: Floats, ends: Floats) -> Legs:
         (x, y), (end_x, end_y) = starts.T, ends.T
-        return Legs(np.full(len(links), FREE), links, x, x, end_x, y, y, y, y, end_y)
+        return Legs(np.full(len(links), FREE, np.int8), links, x, x, end_x, y, y, y, y, end_y)
 
     @staticmethod
     def joined(parts: Sequence[Legs]) -> Legs:

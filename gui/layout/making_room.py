@@ -45,8 +45,9 @@ def _nearest_outside(centres: Floats, reaches: Floats, wish: float) -> float:
 
 def make_room(graph: Graph, grid: Grid, x: Floats, pushy: Bools) -> Floats:
     """Restore the distances around the pushy boxes, in whichever way moves the fewest boxes."""
-    reach = LEAST_MARGINS.reaches(grid)
-    crowded = np.zeros_like(pushy)
+    if not pushy.any():
+        return x
+    reach, crowded = LEAST_MARGINS.reaches(grid), np.zeros_like(pushy)
     for box in np.flatnonzero(pushy).tolist():
         beside = grid.beside(box)
         close = beside[abs(x[beside] - x[box]) < reach[beside] + reach[box] - TOLERANCE]

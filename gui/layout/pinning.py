@@ -32,7 +32,7 @@ def pinned(layout: Layout, numbers: Mapping[Hashable, int], link_boxes: Ints, pi
     """The layout with those boxes moved, and their edges drawn directly. `numbers` are the boxes', by key."""
     if numbers.keys().isdisjoint(pins):
         return layout
-    rects, starts, ends = (each.copy("K") for each in (layout.rects, layout.starts, layout.ends))
+    rects, starts, ends = (each.copy("F") for each in (layout.rects, layout.starts, layout.ends))
     for key, pin in pins.items():
         if key in numbers:
             place, anchor = tops(layout.rects[[numbers[key], numbers.get(pin.anchor, 0)]])

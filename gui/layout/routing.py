@@ -4,6 +4,8 @@ Each rank is a band as tall as its tallest box. Inside a band edges run straight
 their own source; they bend only in the gaps between bands, where there are no boxes.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from onnxgraft.gui.layout.graph import Floats, Graph
@@ -16,21 +18,29 @@ GAP_PER_SIDEWAYS_PIXEL = 0.08
 GAP_STEP = 12.0
 
 
+class Routes(NamedTuple):
+    rects: Floats
+    legs: Legs
+    starts: Floats
+    ends: Floats
+
+
 def gap_heights(graph: Graph, grid: Grid, x: Floats) -> Floats:
     """The room above each rank, taller where edges travel far sideways."""
-    source, lane = graph.source, grid.link_lane
+    chosen = (x[graph.source] != x[graph.target]) | (grid.link_lane != NO_LANE)
+    links = np.flatnonzero(chosen & ~grid.rising & ~grid.stubs)
+    source, target, lane = graph.source[links], graph.target[links], grid.link_lane[links]
     via = x[np.where(lane == NO_LANE, source, lane)]
     travel = np.zeros(grid.ranks)
-    for box, below in ((source, 1), (graph.target, 0)):
-        far = np.flatnonzero((x[box] != via) & ~grid.rising & ~grid.stubs)
-        np.maximum.at(travel, grid.top[box[far]] + below, abs(x[box[far]] - via[far]))
+    np.maximum.at(travel, grid.top[source] + 1, np.abs(via - x[source]))
+    np.maximum.at(travel, grid.top[target], np.abs(x[target] - via))
     steps = np.floor(travel * GAP_PER_SIDEWAYS_PIXEL / GAP_STEP)
     gaps: Floats = np.minimum(MIN_GAP + steps * GAP_STEP, MAX_GAP)
     return gaps
 
 
-def route(graph: Graph, grid: Grid, x: Floats, gaps: Floats) -> tuple[Floats, Legs]:
-    """The boxes' rectangles and the links' legs, from each item's centre and the gap above each rank."""
+def route(graph: Graph, grid: Grid, x: Floats, gaps: Floats) -> Routes:
+    """Given the centre of each item and the gap above each rank."""
     rank = grid.top[: grid.boxes]
     heights = np.zeros(grid.ranks)
     np.maximum.at(heights, rank, np.ceil(graph.height))  # Whole pixels add up exactly, and stay crisp.
@@ -39,16 +49,18 @@ def route(graph: Graph, grid: Grid, x: Floats, gaps: Floats) -> tuple[Floats, Le
     y = band_top[rank]
     source, target, above = graph.source, graph.target, rank[graph.source]
 
-    start_x, exit_y, end_y = x[source] + graph.source_offset, band_bottom[above], y[target]
-    kind, lane_x, join_y, tap_y = np.full(len(source), DIRECT), start_x.copy(), exit_y.copy(), exit_y.copy()
-    laned = np.flatnonzero(grid.link_lane != NO_LANE)
+    # Each column lies together in memory, for the passes that a canvas makes over them.
+    rects = np.stack([x[: grid.boxes] - graph.width / 2, y, graph.width, graph.height]).T
+    start_x, lane_x, end_x, start_y, exit_y, join_y, tap_y, end_y = table = np.empty((8, len(source)))
+    lane_x[:] = np.add(x[source], graph.source_offset, out=start_x)
+    np.add(x[target], graph.target_offset, out=end_x)
+    start_y[:], end_y[:] = (y + graph.height)[source], y[target]
+    exit_y[:] = join_y[:] = tap_y[:] = band_bottom[above]
+
+    kind, laned = np.full(len(source), DIRECT, np.int8), np.flatnonzero(grid.link_lane != NO_LANE)
     falling, rising = laned[~grid.rising[laned]], laned[grid.rising[laned]]
     kind[falling], kind[rising], kind[grid.stubs] = FALLING, RISING, STUB
     lane_x[laned] = x[grid.link_lane[laned]]
     join_y[falling], tap_y[falling] = band_top[above[falling] + 1], band_bottom[rank[target[falling]] - 1]
     tap_y[rising] = end_y[rising] - TIP_LENGTH
-    xs = start_x, lane_x, x[target] + graph.target_offset
-    ys = (y + graph.height)[source], exit_y, join_y, tap_y, end_y
-    # Each column lies together in memory, for the passes that a canvas makes over them.
-    rects = np.stack([x[: grid.boxes] - graph.width / 2, y, graph.width, graph.height]).T
-    return rects, Legs(kind, np.arange(len(source)), *xs, *ys)
+    return Routes(rects, Legs(kind, np.arange(len(source)), *table), table[0:4:3].T, table[2::5].T)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.gui.layout.graph import BOTTOM, NEW, TOP, Bools, Floats, Graph, Ints, neighbours
-from onnxgraft.gui.layout.lanes import Grid, build_grid
+from onnxgraft.gui.layout.lanes import Grid, build_grid, lane_keys
 from onnxgraft.gui.layout.making_room import find_spots, make_room
 from onnxgraft.gui.layout.routing import GAP_STEP, gap_heights
 
@@ -157,11 +157,9 @@ def _old_lanes(graph: Graph, grid: Grid, before: Arrangement) -> Ints:
 
     def identities(graph: Graph, grid: Grid, boxes: Ints) -> Ints:
         links = grid.lane_link
-        return np.asarray(
-            boxes[graph.source[links]] << 32 | graph.source_port[links] << 1 | grid.rising[links]
-        )
+        return lane_keys(boxes[graph.source[links]], graph.source_port[links], grid.rising[links])
 
-    old = identities(before.graph, before.grid, np.arange(before.grid.boxes))  # lanes are in this order
+    old = identities(before.graph, before.grid, np.arange(before.grid.boxes))
     new = identities(graph, grid, graph.was)
     places = old.searchsorted(new)
     is_found = (places < len(old)) & (np.append(old, 0)[places] == new)
