@@ -73,7 +73,7 @@ class Window(QMainWindow):
         sidebars, breadcrumbs, canvases, reports, inspectors = self._stacks
         strip = Surface("strip")
         strip.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
-        row = QHBoxLayout(strip)
+        self._strip = row = QHBoxLayout(strip)
         row.setContentsMargins(0, 0, 0, 1)
         row.addWidget(self.tab_bar)
         row.addStretch()
@@ -198,6 +198,7 @@ class Window(QMainWindow):
         for at, (tab, title) in enumerate(zip(self.tabs, titles, strict=True)):
             if self.tab_bar.tabText(at) != unmnemonic(title):  # setting it lays the bar out again
                 self.tab_bar.setTabText(at, unmnemonic(title))
+                self._strip.activate()  # or scroll buttons would show for one frame
             self.tab_bar.setTabToolTip(at, tooltip(str(tab.document.path)))
         self.setWindowTitle(f"{titles[self.tabs.index(self.tab)]} — onnxgraft" if self.tab else "onnxgraft")
         self.search.setEnabled(self.document is not None)

@@ -16,7 +16,7 @@ from onnxgraft.gui.theme import Theme
 
 CARDS_FROM, ROWS_FROM, LABELS_FROM = 0.25, 0.45, 0.6  # zoom
 RADIUS = 6.0
-_FRAME_TINT = 0.027  # of the accent colour, for each level
+_FRAME_TINT = 0.027  # of the accent colour; deeper frames add less and less
 NO_PEN, NO_BRUSH = Qt.PenStyle.NoPen, Qt.BrushStyle.NoBrush
 _WHITE = QColor("white")
 
@@ -55,7 +55,7 @@ class Brush:
             else QPen(wash(self.theme.edge, 120), 0)
         )
         # Opaque and with square corners: that is far quicker, and too faint to show.
-        ground, share = self.painter.background().color(), _FRAME_TINT * depth
+        ground, share = self.painter.background().color(), _FRAME_TINT * depth**0.6
         shades = zip(ground.getRgb(), self.theme.accent.getRgb(), strict=True)  # type: ignore[call-overload]
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         self.painter.fillRect(

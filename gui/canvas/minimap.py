@@ -42,8 +42,8 @@ class Minimap(QWidget):
         self.update()
 
     def set_view(self, area: Area) -> None:
+        """It is painted with the canvas. Asking for that as well would paint what lies under it twice."""
         self._view = QRectF(QPointF(*area[:2]), QPointF(*area[2:]))
-        self.update()
 
     def changeEvent(self, event: QEvent) -> None:
         self._picture = None  # the theme, perhaps

@@ -61,7 +61,10 @@ class Painting:
         if scale:
             self._overview(cards, scene.edges.from_afar(area, scale))
         else:
+            middle = 0.5 / self.painter.deviceTransform().m11() if self.sprites else 0  # of a pixel
+            self.painter.translate(middle, 0)
             self._edges(area, zoom)
+            self.painter.translate(-middle, 0)
             for at in frames:
                 brush.frame_title(scene.diagram.framed[at].label, QRectF(*scene.layout.frames[at]))
             if self.labels and zoom >= LABELS_FROM:
@@ -140,7 +143,16 @@ class Painting:
         is_straight = (curves[:, :, 0] == curves[:, :1, 0]).all(axis=1)
         lines = curves[is_straight][:, ::3].reshape(-1, 4)
         lines[:, 1::2] = lines[:, 1::2].clip(area[1], area[3])  # a lane can be a mile long
+        # On screen they go without antialiasing, which costs by the length and would only blur them.
+        self.painter.save()
+        if self.sprites:
+            pen, device = self.painter.pen(), self.painter.deviceTransform().m11()
+            pen.setWidth(round(pen.widthF() * device) if pen.widthF() * device >= 1.5 else 0)
+            pen.setCosmetic(True)
+            self.painter.setPen(pen)
+            self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         draw_lines(self.painter, lines)
+        self.painter.restore()
         if not smooth:
             points = flatten(curves[~is_straight], 8)
             draw_lines(self.painter, np.concatenate([points[:, :-1], points[:, 1:]], axis=2).reshape(-1, 4))

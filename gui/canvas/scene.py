@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.canvas.areas import Area, bounds_of, corners, distances
+from onnxgraft.gui.canvas.areas import Area, bounds_of, corners, distances, within
 from onnxgraft.gui.canvas.cards import CHEVRON, HEADER, PADDING, ROW, Item, Kind, Row, Wire
 from onnxgraft.gui.canvas.diagram import Diagram
 from onnxgraft.gui.canvas.edges import Edges
@@ -114,6 +114,12 @@ class Scene:
                 left, top, right, _ = areas[numbers[key]].tolist()
                 return (left + right) / 2, top
         return None
+
+    def modules_above(self, area: Area) -> list[Module]:
+        """The open groups in the middle of the area whose titles lie above it, outermost first."""
+        x = (area[0] + area[2]) / 2
+        around = within(self.frame_areas, (x, area[1], x, area[1]))
+        return [self.diagram.framed[at] for at in around.tolist()]
 
     def drift(self, old: Scene, key: Hashable) -> tuple[float, float] | None:
         now, then = self.place(key), old.place(key)

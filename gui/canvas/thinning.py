@@ -7,7 +7,7 @@ import numpy as np
 from onnxgraft.gui.canvas.areas import Area, within
 from onnxgraft.gui.layout.graph import Floats, Ints
 
-_FEW = 2000
+_FEW = 500
 _STEP = 2  # between the scales for which shapes are chosen
 
 

@@ -19,7 +19,7 @@ from PySide6.QtWidgets import QApplication, QToolTip
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.areas import Area
-from onnxgraft.gui.canvas.brushes import LABELS_FROM, Brush, draw_rects
+from onnxgraft.gui.canvas.brushes import LABELS_FROM, RADIUS, Brush, draw_rects
 from onnxgraft.gui.canvas.camera import Camera
 from onnxgraft.gui.canvas.cards import NO_SLOT, Kind
 from onnxgraft.gui.canvas.gestures import Gesture, Pan, Select
@@ -172,12 +172,25 @@ class Canvas(Viewport):
                 elif card is not None:
                     for port in self.scene.ports(card):
                         brush.port(port.x, port.y, colours.accent, 5 if port == hovered else 3.5)
+                self._paint_whereabouts(brush, self.scene)
         if self.scene:
             self.painted.emit()
 
+    def _paint_whereabouts(self, brush: Brush, scene: Scene) -> None:
+        """Deep in a long group, no title is in view."""
+        if modules := scene.modules_above(self.camera.area(self.size())):
+            face = lettering().title
+            text = face.fitted(" › ".join(each.label for each in modules), self.width() / 2)
+            left = self.width() - face.width(text) - 22
+            brush.painter.resetTransform()
+            brush.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            brush.shape(QRectF(left - 10, 10, face.width(text) + 20, 22), RADIUS, brush.theme.tint, None)
+            brush.text(face, brush.theme.muted, text, left, 21)
+
     def _paint_grid(self, painter: QPainter, area: Area) -> None:
         if self.camera.zoom >= LABELS_FROM:
-            xs, ys = (np.arange(low - low % _GRID, high, _GRID) for low, high in (area[::2], area[1::2]))
+            step = _GRID if self.camera.zoom >= 1 else 2 * _GRID
+            xs, ys = (np.arange(low - low % step, high, step) for low, high in (area[::2], area[1::2]))
             dots = np.full((len(ys), len(xs), 4), 1.5 / self.camera.zoom)
             dots[..., 0], dots[..., 1] = np.meshgrid(xs, ys)
             painter.setPen(Qt.PenStyle.NoPen)

@@ -4,11 +4,13 @@ import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtGui import QColor
 
+from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.cards import Kind
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.overlay import Overlay
+from onnxgraft.gui.selection import Selection
 from onnxgraft.model import load
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.sites import main_site
@@ -107,3 +109,15 @@ def test_focus_shows_a_neighbourhood_and_shape_arithmetic_can_go(user):
     assert {"Shape", "Concat"}.isdisjoint(titles(user, Kind.NODE)) and titles(user, Kind.NODE).count(
         "Reshape"
     ) == 24
+
+
+def test_deep_in_a_group_the_canvas_says_which(user):
+    user.open(real_model("minilm"))
+    assert user.canvas.scene.modules_above(user.canvas.camera.area(user.canvas.size())) == []
+    node = [each for each in user.graph.nodes if each.op_type == "Softmax"][1]
+    user.document.show(user.document.site, Selection.of(node.id))
+    user.settle()
+    above = user.canvas.scene.modules_above(user.canvas.camera.area(user.canvas.size()))
+    assert [each.label for each in above][:3] == ["encoder", "layer.1", "attention"]
+    corner = user.canvas.grab().toImage().pixelColor(user.canvas.width() - 16, 21)
+    assert corner == theme.current().tint
