@@ -107,7 +107,8 @@ class Reopening:
                 tab.banner.say(" ".join(messages), {"Locate…": partial(self.locate, tab)} if faults else {})
 
         tab.canvas.painted.connect(
-            lambda: Latest().request(lambda: side_faults(model), say), Qt.ConnectionType.SingleShotConnection
+            lambda: Latest(can_wait=True).request(lambda: side_faults(model), say),
+            Qt.ConnectionType.SingleShotConnection,
         )
         tab.canvas.update()
 

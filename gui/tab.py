@@ -30,8 +30,6 @@ class Tab:
         self.document = document = Document(path, parent)
         self.canvas = Canvas()
         self.inspector = Inspector(document)
-        # Ahead of the stage's inference, beside which making the first page takes twice as long.
-        self.canvas.painted.connect(self.inspector.fill_first, Qt.ConnectionType.QueuedConnection)
         self.stage = Stage(document, self.canvas)
         self.banner = Banner(self.canvas)
         self.legend = Legend(self.canvas, document, self.stage)

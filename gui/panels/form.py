@@ -6,10 +6,13 @@ making and styling them is what takes the time.
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
+from math import inf
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from PySide6.QtCore import Qt, Signal
@@ -35,6 +38,10 @@ _ITEMS = 24  # of a section, until the user asks for more
 _LABEL_WIDTH = 104
 
 
+class _OutOfTimeError(Exception):
+    pass
+
+
 class Form(Surface):
     """A page of labelled rows."""
 
@@ -53,13 +60,17 @@ class Form(Surface):
         self._spare: defaultdict[Hashable, deque[QWidget]] = defaultdict(deque)
         self._held: dict[Key, QWidget] = {}
         self._used: set[QWidget] = set()
+        self._deadline, self._made = inf, 0
         self._column = QVBoxLayout(self)
         self._column.setContentsMargins(14, 12, 14, 12)
         self._column.addStretch()
         self._grid = QGridLayout()
 
-    def write(self, page: Callable[[Form], None], *, is_same_subject: bool) -> None:
-        """An edit in one field must leave the keyboard in the next: elsewhere, Backspace deletes the node."""
+    def write(self, page: Callable[[Form], None], *, is_same_subject: bool, seconds: float = inf) -> bool:
+        """Whether the page is whole: after `seconds`, it ends where a new widget would have to be made.
+
+        An edit in one field must leave the keyboard in the next: elsewhere, Backspace deletes the node.
+        """
         focus, before = self.window().focusWidget(), self._used
         held = {key: it for key, it in self.controls.items() if (it.focusProxy() or it) is focus}
         if not is_same_subject:
@@ -68,7 +79,10 @@ class Form(Surface):
                 self.finished.emit()
         self._clear(held if is_same_subject else {})
         self._column.setEnabled(False)  # or it would lay out again for each widget that is shown
-        page(self)
+        self._deadline, self._made, is_whole = time.monotonic() + seconds, len(self._kinds), False
+        with suppress(_OutOfTimeError):
+            page(self)
+            is_whole = True
         if is_same_subject and self.isAncestorOf(focus) and self._used.isdisjoint(held.values()):
             self.finished.emit()
         for widget in before ^ self._used:
@@ -77,6 +91,7 @@ class Form(Surface):
             self.setTabOrder(one, other)
         self._column.setEnabled(True)
         self._column.activate()
+        return is_whole
 
     def _tab_stops(self) -> Iterator[QWidget]:
         """Tab goes from field to field, and then through what is said aside under the same heading."""
@@ -104,6 +119,8 @@ class Form(Surface):
         key = self._heading, control or "", self._seen[self._heading, control or ""]
         widget = self._held.get(key) if control is not None else None
         if not widget or self._kinds[widget] != kind:
+            if not self._spare[kind] and len(self._kinds) > self._made and time.monotonic() > self._deadline:
+                raise _OutOfTimeError
             widget = self._spare[kind].popleft() if self._spare[kind] else make()
         if widget not in self._kinds:
             self._kinds[widget] = kind

@@ -1,11 +1,13 @@
 """Everything about the selected node or value, or about the graph when nothing is selected."""
 
+from math import inf
+
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QScrollArea
 from shiboken6 import isValid
 
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.jobs import Job
+from onnxgraft.gui.jobs import FOR_A_FRAME, Job, hush
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.later import PATIENCE, Later
@@ -13,6 +15,7 @@ from onnxgraft.gui.panels.pages import graphs, nodes, values
 from onnxgraft.model.analysis.operators import schemas
 
 _FIRST_PATIENCE = 1500  # milliseconds
+_AT_A_TIME = 0.02  # seconds; making all of a page's widgets would freeze the window
 
 
 class Inspector(QScrollArea):
@@ -27,7 +30,7 @@ class Inspector(QScrollArea):
         self._fetching: Job | None = None
         self.form = Form(document)
         self.setWidget(self.form)
-        self.later = Later(self, self._rebuild)
+        self.later = Later(self, lambda: self._rebuild(_AT_A_TIME))
         self.form.finished.connect(self.finished)
         self.form.outgrown.connect(self._rebuild)
         document.selection_changed.connect(self._follow)
@@ -41,21 +44,22 @@ class Inspector(QScrollArea):
         # The first page makes its widgets, which takes three times as long beside a running layout.
         self.later.request(_FIRST_PATIENCE if self.isVisible() and not self.form.controls else PATIENCE)
         if self.isAncestorOf(self.window().focusWidget()):  # the next key must find the page up to date
-            self.later.finish()
+            self.finish()
 
-    def fill_first(self) -> None:
-        if not self.form.controls:
-            self.later.finish()
+    def finish(self) -> None:
+        if self.later.isActive():
+            self.later.stop()
+            self._rebuild()
 
     def start_renaming(self) -> None:
-        self.later.finish()
+        self.finish()
         if self.form.fields:
             self.ensureWidgetVisible(self.form.fields[0])
             self.form.fields[0].start()
 
     def start_at(self, *headings: str) -> None:
         """Give the keyboard to the first field under one of these headings, or else to its link."""
-        self.later.finish()
+        self.finish()
         under = [each for (heading, _, _), each in self.form.controls.items() if heading in headings]
         if control := max(under, key=lambda each: isinstance(each, Field), default=None):
             self.ensureWidgetVisible(control, 0, 160)
@@ -83,10 +87,12 @@ class Inspector(QScrollArea):
         is_renamed = is_edited and old.nodes == new.nodes and len(old) == len(new)
         return site.graph.id is document.site.graph.id and (old == new or is_renamed)
 
-    def _rebuild(self) -> None:
+    def _rebuild(self, seconds: float = inf) -> None:
         is_same = self._is_same_subject()
         self._shown = self._document.site, self._document.selection
-        self.form.write(self._page, is_same_subject=is_same)
+        if not self.form.write(self._page, is_same_subject=is_same, seconds=seconds):
+            hush(FOR_A_FRAME)
+            self.later.start(1)
         if not is_same:
             self.verticalScrollBar().setValue(0)
 

@@ -12,7 +12,6 @@ class Later(QTimer):
 
     def __init__(self, parent: QObject, work: Callable[[], None]) -> None:
         super().__init__(parent, singleShot=True)
-        self._work = work
         self.timeout.connect(work)
 
     def request(self, patience: int = PATIENCE) -> None:
@@ -23,8 +22,3 @@ class Later(QTimer):
         """After the events that are waiting: this can be called while painting."""
         if self.isActive():
             self.start(0)
-
-    def finish(self) -> None:
-        if self.isActive():
-            self.stop()
-            self._work()
