@@ -39,7 +39,7 @@ class Diagram:
         self.maker: Cards = Cards(site, lettering, earlier.maker if earlier else None)
         self.cards: list[Card] = []
         self.boxes: list[Box] = []
-        self.homes: list[int] = []
+        self.homes: list[int] = []  # none if it was patched, since there are no frames then
         self.numbers: dict[Hashable, int] = {}  # of the cards, by the keys of their boxes
         self.pills: dict[str, list[Hashable]] = {}  # their keys, by value
         self.frames: list[Frame] = []
@@ -113,11 +113,8 @@ class Diagram:
 
     def _patch(self, earlier: Diagram, outdated: set[int]) -> Ints:
         index = self.site.index
-        self.cards, self.boxes, self.numbers = (
-            earlier.cards.copy(),
-            earlier.boxes.copy(),
-            earlier.numbers.copy(),
-        )
+        self.cards, self.boxes = earlier.cards.copy(), earlier.boxes.copy()
+        self.numbers = earlier.numbers.copy()
         nodes = self._drawn(filter(None, map(index.nodes.get, sorted(outdated))))
         pills = self._noted([*self._sources(), *self._outputs(self.site.graph.outputs)])
         made = [*pills, *map(self.maker.node, nodes)]
@@ -234,12 +231,9 @@ class Diagram:
 
         def maker(name: str) -> int | None:
             nodes = producers.get(name)
-            is_drawn = nodes and name not in constants and nodes[0] not in self._hidden
-            return (
-                self.numbers[path]
-                if nodes and is_drawn and (path := self._shut_in.get(nodes[0].id))
-                else None
-            )
+            if nodes and name not in constants and nodes[0] not in self._hidden:
+                return self.numbers.get(self._shut_in.get(nodes[0].id))
+            return None
 
         offered = {name for card in self.cards for name in card.outputs}
         inputs: dict[int, tuple[Wire, ...]] = {}

@@ -36,10 +36,8 @@ class _Level:
         self.depth: int = parent.depth + 1 if parent else 0
         self.boxes: list[Box] = []
         self.legs: dict[tuple[int, int, int, int], int] = {}
-        self.gates: dict[int, dict[Hashable, _End]] = {
-            TOP: {},
-            BOTTOM: {},
-        }  # a value's box here, and port outside
+        # For each value, its box here and its port outside.
+        self.gates: dict[int, dict[Hashable, _End]] = {TOP: {}, BOTTOM: {}}
         self.place = parent.add(Box(None, 0, 0, 0, 0)) if parent else 0
         self.origin = np.zeros(2)
 
@@ -57,6 +55,12 @@ class _Level:
 
     def leg(self, start: _End, end: _End) -> tuple[_Level, int]:
         return self, self.legs.setdefault(start + end, len(self.legs))
+
+    def laid_out(self, previous: Layout | None) -> Layout:
+        links, before = list(self.legs), previous and previous.arrangement and previous.arrangement.graph
+        if previous and before and before.boxes == self.boxes and before.has_links(links):
+            return previous  # as with most frames, and known without making a single array
+        return lay_out(self.boxes, links, previous)
 
     def framed(self, frame: Frame, layout: Layout) -> Box:
         """This level as a box. Its origin is then from that box's top left corner."""
@@ -93,7 +97,7 @@ def lay_out_nested(
     drawn: dict[_Level, Layout] = {}
     for at, level in reversed(levels.items()):
         key = frames[at].key if level.parent else None
-        drawn[level] = parts[key] = lay_out(level.boxes, list(level.legs), parts.get(key))
+        drawn[level] = parts[key] = level.laid_out(parts.get(key))
         if level.parent:
             level.parent.boxes[level.place] = level.framed(frames[at], drawn[level])
     outlines = []

@@ -89,7 +89,8 @@ def _told_apart(type_: Type | None, name: str) -> Type | None:
     if not type_ or not (tensor := type_.tensor):
         return type_
     dims = enumerate(tensor.shape.dims if tensor.shape else (Dim(),) * _ANY_RANK)
-    named = (dim if dim.size is not None or dim.symbol else Dim(symbol=f"size{at}of{abs(hash(name))}") for at, dim in dims)
+    own = f"size{abs(hash(name))}"  # inference drops long symbols
+    named = (dim if dim.size is not None or dim.symbol else Dim(symbol=f"{own}x{at}") for at, dim in dims)
     return Type(TensorType(tensor.element, Shape(tuple(named))))
 
 
