@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -32,6 +33,11 @@ class Folding:
     focus: frozenset[int] = frozenset()  # ids; if there are any, only their neighbourhood is shown
     reach: int = REACH  # how many steps that neighbourhood goes
     arithmetic: Arithmetic = Arithmetic.SHOWN
+
+    @property
+    def view(self) -> Hashable:
+        """Drawings with the same view differ by no more than a shift, around any one card."""
+        return self.is_grouped, self.focus, self.arithmetic is Arithmetic.HIDDEN
 
     def toggled(self, path: Path) -> Folding:
         return replace(self, opened=self.opened ^ {path})

@@ -77,7 +77,8 @@ class Scene:
             else lay_out(diagram.boxes, diagram.links, before, diagram.changed)
         )
         self.link_cards = diagram.links[:, ::2]
-        self.layout: Layout = pinned(self.unpinned, diagram.numbers, self.link_cards, self.pins)
+        in_force = {key: pin for key, pin in self.pins.items() if self._holds(pin)}
+        self.layout: Layout = pinned(self.unpinned, diagram.numbers, self.link_cards, in_force)
         self.card_areas, self.frame_areas = corners(self.layout.rects), corners(self.layout.frames)
         self.edges: Edges = (
             earlier.edges if earlier and earlier.layout is self.layout else Edges(self.layout.legs)
@@ -95,6 +96,11 @@ class Scene:
         for frame in diagram.frames:
             self.depths.append(1 if frame.parent == OUTSIDE else self.depths[frame.parent] + 1)
         self._frames = {frame.key: at for at, frame in enumerate(diagram.frames)}
+
+    def _holds(self, pin: Pin) -> bool:
+        """A place means nothing in another view, or beside a card that is now inside a shut group."""
+        is_hidden = pin.anchor in self.site.index.nodes and pin.anchor not in self.diagram.numbers
+        return pin.view == self.folding.view and not is_hidden
 
     def _codes(self, earlier: Scene | None) -> Ints:
         cards, changed = self.diagram.cards, self.diagram.changed
@@ -197,10 +203,11 @@ class Scene:
         is_fixed[[at for at in outputs if at is not None]] = False  # those sink
         is_fixed[[] if moving is None else moving] = False
         if not len(fixed := np.flatnonzero(is_fixed)):
-            return Pin(x, y)
+            return Pin(x, y, view=self.folding.view)
         places = tops(self.layout.rects[fixed])
         nearest = np.linalg.norm(places - (x, y), axis=1).argmin()
-        return Pin(x, y, self.diagram.boxes[fixed[nearest]].key, *places[nearest].tolist())
+        anchor_x, anchor_y = places[nearest].tolist()
+        return Pin(x, y, self.diagram.boxes[fixed[nearest]].key, anchor_x, anchor_y, self.folding.view)
 
     def highlight(self, selection: Selection) -> Highlight:
         """The selected cards, the edges that touch them, and the edges of the selected values."""

@@ -19,6 +19,7 @@ class Pin(NamedTuple):
     anchor: Hashable = None
     anchor_x: float = 0.0
     anchor_y: float = 0.0
+    view: Hashable = None  # for the caller: which kind of drawing it was made in
 
 
 Pins = Mapping[Hashable, Pin]
@@ -36,7 +37,7 @@ def pinned(layout: Layout, numbers: Mapping[Hashable, int], link_boxes: Ints, pi
     for key, pin in pins.items():
         if key in numbers:
             place, anchor = tops(layout.rects[[numbers[key], numbers.get(pin.anchor, 0)]])
-            drift = anchor - pin[3:] if pin.anchor in numbers else 0
+            drift = anchor - (pin.anchor_x, pin.anchor_y) if pin.anchor in numbers else 0
             rects[numbers[key], :2] += np.round(np.add(pin[:2], drift) - place)
     is_moved, is_loose = (rects != layout.rects).any(axis=1), np.zeros(len(starts), bool)
     for ports, boxes in zip((starts, ends), link_boxes.T, strict=True):

@@ -68,3 +68,18 @@ def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, 
         assert overlapping_boxes(scene.layout.rects) == 0
         assert edges_through_boxes(scene.layout.rects, flatten(scene.layout.legs.pieces().curves, 16)) == 0
     assert (bool(scene.diagram.groups), patched > 15) == (is_grouped, not is_grouped)
+
+
+def test_a_card_that_was_placed_by_hand_stays_so_only_in_that_view(qapp):
+    blocks = "\n".join(BLOCK.format(at=at, after=at + 1) for at in range(20))
+    site = main_site(
+        parse(f"g (float[2] v0, float[2] mask) => (float[2] v20) <float[2] w = {{1, 2}}> {{ {blocks} }}")
+    )
+    node, flat = site.index.producers["r15"][0], Scene(site, lettering())
+    x, y = flat.place(node.id)
+    pins = {node.id: flat.pin(x + 300, y)}
+    assert Scene(site, lettering(), None, pins).place(node.id) == (x + 300, y)
+    for folding in (Folding(True, frozenset({("b15",)})), Folding(focus=frozenset({node.id}))):
+        assert Scene(site, lettering(), folding, pins).place(node.id) == Scene(
+            site, lettering(), folding
+        ).place(node.id)
