@@ -20,6 +20,7 @@ from onnxgraft.gui import theme
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.menus import Menus
+from onnxgraft.gui.panels.later import Later
 from onnxgraft.gui.panels.search import Search
 from onnxgraft.gui.panels.status import Status
 from onnxgraft.gui.panels.welcome import Welcome
@@ -45,6 +46,7 @@ class Window(QMainWindow):
         self.is_grouped = self.settings.is_grouped and not flat  # for tabs that are yet to open
         theme.apply(self.settings.theme)
         self.tabs: list[Tab] = []
+        self.later = Later(self, self._refresh)
         self.filing: Filing = Filing(self)
         self.reopening: Reopening = Reopening(self)
         self.resize((self.screen().availableSize() - _FRAME).boundedTo(QSize(1500, 940)))
@@ -125,7 +127,8 @@ class Window(QMainWindow):
             document.facts.types_changed,
             document.facts.problems_changed,
         ):
-            signal.connect(self._refresh)
+            signal.connect(self._follow)
+        tab.canvas.painted.connect(self.later.hurry)
         tab.canvas.camera_changed.connect(self.status.refresh)
         tab.canvas.menu_requested.connect(self.menus.pop_up)
         self.panes.add("sidebar", tab.sidebar)
@@ -193,7 +196,15 @@ class Window(QMainWindow):
             self._pages.setCurrentIndex(self._pages.addWidget(self.welcome))
         self._refresh()
 
+    def _follow(self) -> None:
+        """An edit that is being drawn goes first."""
+        if self.tab and self.tab.canvas.scene and self.tab.stage.drawing.is_busy:
+            self.later.request()
+        else:
+            self._refresh()
+
     def _refresh(self) -> None:
+        self.later.stop()
         titles = [tab.document.path.name + " •" * tab.document.is_modified for tab in self.tabs]
         for at, (tab, title) in enumerate(zip(self.tabs, titles, strict=True)):
             if self.tab_bar.tabText(at) != unmnemonic(title):  # setting it lays the bar out again

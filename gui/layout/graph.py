@@ -92,13 +92,18 @@ class Graph:
         return isinstance(self._links, list) and self._links == links
 
     def looks_like(self, before: "Graph") -> bool:
-        """Whether the same boxes are joined in the same way, so that one drawing serves both."""
-        is_same = np.array_equal(self.was, np.arange(before.size))
-        return is_same and all(map(np.array_equal, self._columns(), before._columns()))
+        """Whether one drawing serves both."""
+        return self.is_joined_like(before) and self._agrees(
+            before, "_fields", "source_offset", "target_offset"
+        )
 
-    def _columns(self) -> list[Floats | Ints]:
-        ports: list[Floats | Ints] = [self.source_port, self.source_offset, self.target_offset]
-        return [self._fields, self.source, self.target, *ports]
+    def is_joined_like(self, before: "Graph") -> bool:
+        """Whether the same boxes are joined in the same way, whatever their sizes."""
+        is_same = self.size == before.size and np.array_equal(self.was, np.arange(self.size))
+        return is_same and self._agrees(before, "source", "source_port", "target", "side")
+
+    def _agrees(self, other: "Graph", *columns: str) -> bool:
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in columns)
 
 
 def neighbours(source: Ints, target: Ints, count: int) -> tuple[list[list[int]], list[list[int]]]:

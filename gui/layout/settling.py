@@ -6,6 +6,7 @@ shifts all that lies below by the same amount. Boxes and lanes keep their x, and
 nearest free spot. Only a box that grew, or that stands on an inserted rank, pushes its neighbours aside.
 """
 
+from dataclasses import replace
 from math import ceil, floor, inf
 from typing import NamedTuple
 
@@ -45,6 +46,12 @@ def settle(graph: Graph, before: Arrangement) -> Arrangement | None:
     """Arrange `graph` like `before`, or return None if they have too little in common."""
     if not graph.size or 2 * np.count_nonzero(graph.was == NEW) > graph.size:
         return None
+    if graph.is_joined_like(before.graph):  # as with the frames around an edit
+        grid = replace(before.grid, width=np.append(graph.width, before.grid.width[graph.size :]))
+        grown = grid.width > before.grid.width
+        if np.count_nonzero(grown) * grid.size > MOST_COMPARISONS:
+            return None
+        return Arrangement(graph, grid, make_room(graph, grid, before.x, grown), before.gaps)
 
     level = np.where(graph.was == NEW, inf, before.grid.top[graph.was])
     near = _vicinity(graph, level)

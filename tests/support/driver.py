@@ -59,6 +59,7 @@ class Driver:
                     if analysis and tab is self.tab
                     else tab.document.job or tab.stage.drawing.is_busy
                 )
+                or self.window.later.isActive()
                 or tab.inspector.is_busy
                 or tab.outline.is_busy
             )
