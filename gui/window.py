@@ -47,6 +47,7 @@ class Window(QMainWindow):
         theme.apply(self.settings.theme)
         self.tabs: list[Tab] = []
         self.later = Later(self, self._refresh)
+        self._titled: object = None
         self.filing: Filing = Filing(self)
         self.reopening: Reopening = Reopening(self)
         self.resize((self.screen().availableSize() - _FRAME).boundedTo(QSize(1500, 940)))
@@ -205,16 +206,21 @@ class Window(QMainWindow):
 
     def _refresh(self) -> None:
         self.later.stop()
-        titles = [tab.document.path.name + " •" * tab.document.is_modified for tab in self.tabs]
-        for at, (tab, title) in enumerate(zip(self.tabs, titles, strict=True)):
-            if self.tab_bar.tabText(at) != unmnemonic(title):  # setting it lays the bar out again
-                self.tab_bar.setTabText(at, unmnemonic(title))
-                self._strip.activate()  # or scroll buttons would show for one frame
-            self.tab_bar.setTabToolTip(at, tooltip(str(tab.document.path)))
-        self.setWindowTitle(f"{titles[self.tabs.index(self.tab)]} — onnxgraft" if self.tab else "onnxgraft")
+        files = self.tab, [(tab.document.path, tab.document.is_modified) for tab in self.tabs]
+        if files != self._titled:
+            self._titled = files
+            self._retitle()
         self.search.setEnabled(self.document is not None)
         self.menus.refresh()
         self.status.refresh()
+
+    def _retitle(self) -> None:
+        titles = [tab.document.path.name + " •" * tab.document.is_modified for tab in self.tabs]
+        for at, (tab, title) in enumerate(zip(self.tabs, titles, strict=True)):
+            self.tab_bar.setTabText(at, unmnemonic(title))
+            self.tab_bar.setTabToolTip(at, tooltip(str(tab.document.path)))
+        self._strip.activate()  # or scroll buttons would show for one frame
+        self.setWindowTitle(f"{titles[self.tabs.index(self.tab)]} — onnxgraft" if self.tab else "onnxgraft")
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

@@ -7,7 +7,7 @@ from onnxgraft.gui.canvas.thinning import Thinned
 from onnxgraft.gui.layout.graph import Floats
 from onnxgraft.gui.layout.legs import Legs, Pieces
 
-_AHEAD = 1500  # pixels above and below, so that a few frames share the work
+_AHEAD = 600  # pixels above and below, so that a few frames share the work
 
 
 class Edges:
@@ -28,5 +28,5 @@ class Edges:
         return Pieces(curves[seen], links[seen], junctions[dots], junction_links[dots])
 
     def from_afar(self, area: Area, scale: tuple[float, float]) -> Floats:
-        """Enough of the curves to look the same at this scale."""
-        return self._legs.taken(self._thinned.within(area, scale)).pieces().curves
+        """Enough straight lines to look the same at this scale."""
+        return self._legs.taken(self._thinned.within(area, scale)).lines()

@@ -72,13 +72,14 @@ class Painting:
             self._cards(brush, cards)
         self._badges(area, zoom)
 
-    def _overview(self, cards: Ints, curves: Floats) -> None:
+    def _overview(self, cards: Ints, lines: Floats) -> None:
         """Batched rectangles and hairlines, each pixel's worth drawn once."""
         painter, scene, theme = self.painter, self.scene, self.theme
         scale = np.abs([painter.transform().m11(), painter.transform().m22()] * 2)
-        for colour, pieces in ((theme.faint, curves), (theme.accent, self.lit.curves)):
+        lit = _distinct(self.lit.curves[:, ::3].reshape(-1, 4), scale)
+        for colour, chosen_lines in ((theme.faint, lines), (theme.accent, lit)):
             painter.setPen(QPen(colour, 0))
-            draw_lines(painter, _distinct(pieces[:, ::3].reshape(-1, 4), scale))
+            draw_lines(painter, chosen_lines)
         painter.setPen(NO_PEN)
         for colour, chosen in self._by_colour(cards):
             rects = _distinct(scene.layout.rects[chosen], scale)
@@ -143,16 +144,14 @@ class Painting:
         is_straight = (curves[:, :, 0] == curves[:, :1, 0]).all(axis=1)
         lines = curves[is_straight][:, ::3].reshape(-1, 4)
         lines[:, 1::2] = lines[:, 1::2].clip(area[1], area[3])  # a lane can be a mile long
-        # On screen they go without antialiasing, which costs by the length and would only blur them.
-        self.painter.save()
-        if self.sprites:
-            pen, device = self.painter.pen(), self.painter.deviceTransform().m11()
-            pen.setWidth(round(pen.widthF() * device) if pen.widthF() * device >= 1.5 else 0)
+        pen, pixels = self.painter.pen(), self.painter.pen().widthF() * self.painter.deviceTransform().m11()
+        if self.sprites:  # on screen: whole pixels are far quicker, and antialiasing would only blur lines
+            pen.setWidth(round(pixels) if pixels >= 1.5 else 0)
             pen.setCosmetic(True)
             self.painter.setPen(pen)
-            self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, not self.sprites)
         draw_lines(self.painter, lines)
-        self.painter.restore()
+        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         if not smooth:
             points = flatten(curves[~is_straight], 8)
             draw_lines(self.painter, np.concatenate([points[:, :-1], points[:, 1:]], axis=2).reshape(-1, 4))

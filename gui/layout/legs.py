@@ -88,6 +88,24 @@ class Legs(NamedTuple):
             areas[3, odd] = np.maximum(legs.end_y, exits + turn)
         return areas.T
 
+    def lines(self) -> Floats:
+        """(lines, 4): a sketch in straight lines, without the stubs."""
+        is_laned = (self.kind == FALLING) | (self.kind == RISING)
+        corners = np.array(
+            [
+                self.start_x,
+                self.start_y,
+                self.lane_x,
+                self.join_y,
+                self.lane_x,
+                self.tap_y,
+                self.end_x,
+                self.end_y,
+            ]
+        )
+        laned, direct = corners[:, is_laned], corners[:, ~is_laned & (self.kind != STUB)]
+        return np.hstack([direct[[0, 1, 6, 7]], laned[:4], laned[2:6], laned[4:]]).T
+
     def pieces(self) -> Pieces:
         """Those of one leg stand in the order in which it runs."""
         (laned,) = ((self.kind == FALLING) | (self.kind == RISING)).nonzero()

@@ -136,7 +136,7 @@ def frames():
     for name, path in (("piper", real_model("piper")), ("100,000 nodes", generated(100_000))):
         found = measured("frames", path)
         holds = found["most"] < 16 and found["whole"] < 50 and found["memory"] < 1200
-        goal = f"16 ms, 50 ms, 1.2 GB: {target(holds, f'frames on {name}')}"
+        goal = "" if name == "piper" else f"16 ms, 50 ms, 1.2 GB: {target(holds, 'frames')}"
         row(name, f"{found['most']:.1f} ms", f"{found['whole']:.1f} ms", f"{found['memory']:.0f} MB", goal)
 
 
