@@ -1,9 +1,11 @@
 """Opening a model without reading its weights."""
 
+import gc
 import itertools
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,6 +72,18 @@ def read(path: Path, located: Mapping[str, Path] | None = None) -> Model:
         raise FileError(f"Cannot open {path}: {error.strerror}.") from error
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Records are no garbage, and the collector would go through all of them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class _Reader:
     def __init__(self, path: Path, source: Source, sides: SideFiles) -> None:
         self._path, self._source, self._sides = path, source, sides
@@ -85,7 +99,8 @@ class _Reader:
             raise self._past(MAX_FILE, "bytes of text")
         else:
             message = text.parse(self._path, syntax)
-        model = Decoder({Tensor: self._tensor, Node: self._node}).decode(Model, message)
+        with _uncollected():
+            model = Decoder({Tensor: self._tensor, Node: self._node}).decode(Model, message)
         if not self._source.is_in_place():
             raise FileError(f"{self._path} is being written by another program. Open it once that is done.")
         if model.graph is NO_GRAPH:
