@@ -144,7 +144,6 @@ class Stage(QObject):
 
     def _show(self, scene: Scene) -> None:
         canvas, graph = self._canvas, scene.site.graph
-        hush(2 * FOR_A_FRAME)  # the canvas's, and then that of the panels
         most = min(_REMEMBERED, max(2, _REMEMBERED_CARDS // max(1, len(scene.diagram.cards))))
         self._recent = [*(each for each in self._recent if each is not scene), scene][-most:]
         self._foldings[graph.id] = scene.folding

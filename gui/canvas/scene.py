@@ -89,9 +89,8 @@ class Scene:
         self.category_codes: Ints = self._codes(earlier)
         self.cards_in = Thinned(self.card_areas, self.category_codes).within
         self.is_faded = np.zeros(len(diagram.cards), bool)
-        self.is_faded[[diagram.numbers[it.id] for it in diagram.arithmetic if it.id in diagram.numbers]] = (
-            True
-        )
+        faded = [diagram.numbers[it.id] for it in diagram.arithmetic if it.id in diagram.numbers]
+        self.is_faded[faded] = True
         self.depths: list[int] = []  # of the frames, from 1
         for frame in diagram.frames:
             self.depths.append(1 if frame.parent == OUTSIDE else self.depths[frame.parent] + 1)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxgraft.gui.layout.graph import Floats, Ints
+from onnxgraft.gui.layout.graph import Bools, Floats, Ints
 
 TIP_LENGTH = 7.0
 STUB_LENGTH = 15.0
@@ -88,9 +88,12 @@ class Legs(NamedTuple):
             areas[3, odd] = np.maximum(legs.end_y, exits + turn)
         return areas.T
 
+    def _is_laned(self) -> Bools:
+        return np.asarray((self.kind == FALLING) | (self.kind == RISING))
+
     def lines(self) -> Floats:
         """(lines, 4): a sketch in straight lines, without the stubs."""
-        is_laned = (self.kind == FALLING) | (self.kind == RISING)
+        is_laned = self._is_laned()
         corners = np.array(
             [
                 self.start_x,
@@ -108,7 +111,7 @@ class Legs(NamedTuple):
 
     def pieces(self) -> Pieces:
         """Those of one leg stand in the order in which it runs."""
-        (laned,) = ((self.kind == FALLING) | (self.kind == RISING)).nonzero()
+        (laned,) = self._is_laned().nonzero()
         laned = laned[np.argsort(-abs(self.tap_y - self.join_y)[laned], kind="stable")]
         _, first, lane = np.unique(_key(self.lane_x, self.join_y)[laned], True, True)
         tapping = laned[self.tap_y[laned] != self.tap_y[laned[first]][lane]]

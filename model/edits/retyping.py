@@ -45,9 +45,8 @@ def _stale(model: Model) -> dict[int, _Correction]:
     for _, info, actual in declarations(model, likely):
         assert info.type
         stated, dims, fit = dims_of(info.type), dims_of(actual), sure.get(info.id) or shapeless(actual)
-        if (
-            actual.tensor and dims is not None and dims_of(fit) is None
-        ):  # likely sizes are not fit to be written
+        if actual.tensor and dims is not None and dims_of(fit) is None:
+            # The rank and the inputs' symbols can be written into a file, but not sizes that are just likely.
             fit = _with_dims(actual, (dim if dim.symbol in symbols else Dim() for dim in dims))
         if conflict(info.type, fit):
             found[info.id] = _Correction(fit, True)
