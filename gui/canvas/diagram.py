@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from itertools import chain, count, filterfalse
 
 import numpy as np
 
-from onnxgraft.gui.canvas.cards import CHEVRON, PADDING, Card, Cards, Kind, Sized, Wire
+from onnxgraft.gui.canvas.cards import Card, Cards, Kind, Sized, Wire
 from onnxgraft.gui.canvas.folding import Arithmetic, Folding
+from onnxgraft.gui.canvas.grouping import Grouping
 from onnxgraft.gui.canvas.lettering import Lettering
-from onnxgraft.gui.layout import OUTSIDE, Box, Frame
+from onnxgraft.gui.layout import Box
 from onnxgraft.gui.layout.graph import Bools, Ints
+from onnxgraft.model.analysis.arithmetic import ShapeArithmetic
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
-from onnxgraft.model.analysis.paths import Path
-from onnxgraft.model.analysis.surroundings import neighbourhood, shape_arithmetic
+from onnxgraft.model.analysis.surroundings import neighbourhood
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import Site
@@ -35,25 +36,39 @@ class Diagram:
         afresh: bool = False,
     ) -> None:
         """Cards stand in the order of the file, unless those of an `earlier` version were patched."""
-        self.site, self.folding, self._lettering = site, folding, lettering
+        self.site, self.folding = site, folding
         self.maker: Cards = Cards(site, lettering, earlier.maker if earlier else None)
+        self.arithmetic: ShapeArithmetic | None = None
+        if folding.arithmetic is not Arithmetic.SHOWN:
+            self.arithmetic = ShapeArithmetic(site, earlier.arithmetic if earlier else None)
+        is_hidden = folding.arithmetic is Arithmetic.HIDDEN
+        self._hidden: Set[int] = self.arithmetic.ids if self.arithmetic and is_hidden else set()
+        centre = [site.index.nodes[id_] for id_ in folding.focus if id_ in site.index.nodes]
+        root = modules_of(site.graph) if folding.is_grouped and not centre else None
+        self._grouping: Grouping = Grouping(
+            root or Module(()),
+            folding.opened,
+            self._is_drawn,
+            lettering,
+            earlier._grouping if earlier else None,
+        )
         self.cards: list[Card] = []
         self.boxes: list[Box] = []
-        self.homes: list[int] = []  # none if it was patched, since there are no frames then
         self.numbers: dict[Hashable, int] = {}  # of the cards, by the keys of their boxes
         self.pills: dict[str, list[Hashable]] = {}  # their keys, by value
-        self.frames: list[Frame] = []
-        self.framed: list[Module] = []
-        self.groups: dict[int, Module] = {}  # the shut ones, by card
-        self._shut_in: dict[int, Path] = {}  # by node id
         self.changed: list[int] | None = None  # if it was patched: the cards that differ
-        self.arithmetic = shape_arithmetic(site) if folding.arithmetic is not Arithmetic.SHOWN else set()
-        self._hidden = self.arithmetic if folding.arithmetic is Arithmetic.HIDDEN else set()
-        outdated = None if afresh else self.maker.outdated
-        if earlier and outdated is not None and self._can_patch(earlier, outdated):
-            self._table: Ints = self._patch(earlier, outdated)
+        if centre:
+            self._table: Ints = self._build(self._near(neighbourhood(site.index, centre, folding.reach)))
+        elif earlier and not afresh and (outdated := self._outdated(earlier)) is not None:
+            self._table = self._patch(earlier, outdated)
         else:
-            self._table = self._build(earlier)
+            modules = (root, *self._grouping.framed) if root else ()
+            self._table = self._build(
+                self._made(chain(*(it.own for it in modules)) if root else site.graph.nodes)
+            )
+        self.frames, self.framed = self._grouping.frames, self._grouping.framed
+        self.homes = self._grouping.homes(self.boxes)
+        self.groups = {self.numbers[path]: it for path, it in self._grouping.shut.items()}  # by card
         self.links: Ints = self._table[:4].T  # as `Link`s, in the order of their targets
         self.is_capture: Bools = self._table[4] > 0
 
@@ -64,7 +79,7 @@ class Diagram:
 
     def card_of(self, id_: int) -> int | None:
         """A node's own card, or that of the shut group which it is in."""
-        return self.numbers.get(self._shut_in.get(id_, id_))
+        return self.numbers.get(self._grouping.group_of(id_) or id_)
 
     def cards_around(self, value: str, nodes: Iterable[Node]) -> list[int]:
         """The value's pills, then the cards of these nodes."""
@@ -75,19 +90,9 @@ class Diagram:
         cards = dict.fromkeys(self.cards_around(value, self.site.index.producers.get(value, ())))
         return [(at, port) for at in cards for port, it in enumerate(self.cards[at].outputs) if it == value]
 
-    def _build(self, earlier: Diagram | None) -> Ints:
-        site, folding = self.site, self.folding
-        if centre := [site.index.nodes[id_] for id_ in folding.focus if id_ in site.index.nodes]:
-            self._add_near(neighbourhood(site.index, centre, folding.reach) - self._hidden)
-        else:
-            self._add(self._noted(self._sources()))
-            root = modules_of(site.graph) if folding.is_grouped else Module((), own=list(site.graph.nodes))
-            self._add_module(root, OUTSIDE)
-            self._add(self._noted(self._outputs(site.graph.outputs)))
+    def _build(self, made: list[Sized]) -> Ints:
+        self.cards, self.boxes = [card for card, _ in made], [box for _, box in made]
         self.numbers = dict(zip([box.key for box in self.boxes], count()))
-        if self.groups:
-            self._find_shut_in(earlier)
-            self._add_group_ports()
         sources: dict[str, list[_Port]] = {}
         for at, card in enumerate(self.cards):
             for port, name in enumerate(card.outputs):
@@ -105,20 +110,21 @@ class Diagram:
         )
         return np.fromiter(chain.from_iterable(rows), np.intp).reshape(-1, 5).T.copy()
 
-    def _can_patch(self, earlier: Diagram, outdated: set[int]) -> bool:
-        """Only where each node has a card of its own can there be too many cards to go through."""
-        folding = self.folding
-        is_plain = not folding.is_grouped and not folding.focus and not self._hidden and not earlier._hidden
-        return is_plain and folding == earlier.folding and 4 * len(outdated) < len(earlier.cards)
+    def _outdated(self, earlier: Diagram) -> set[int] | None:
+        """The nodes whose cards may differ, come or go, by id; or None if patching is not worth it."""
+        if self.maker.outdated is None or self.folding != earlier.folding or self.folding.focus:
+            return None
+        outdated = self.maker.outdated.union(self._grouping.regrouped, self._hidden ^ earlier._hidden)
+        return outdated if 4 * len(outdated) < len(earlier.cards) else None
 
     def _patch(self, earlier: Diagram, outdated: set[int]) -> Ints:
-        index = self.site.index
+        index, group_of = self.site.index, self._grouping.group_of
         self.cards, self.boxes = earlier.cards.copy(), earlier.boxes.copy()
         self.numbers = earlier.numbers.copy()
-        nodes = self._drawn(filter(None, map(index.nodes.get, sorted(outdated))))
-        pills = self._noted([*self._sources(), *self._outputs(self.site.graph.outputs)])
-        made = [*pills, *map(self.maker.node, nodes)]
-        keys = {*outdated, *(key for keys in earlier.pills.values() for key in keys)}
+        nodes = list(filter(None, map(index.nodes.get, sorted(outdated))))
+        offered = chain(*(it.outputs for it in nodes), *(earlier.cards[at].outputs for at in earlier.groups))
+        made = self._made([it for it in nodes if not group_of(it.id)], offered)
+        keys = {*outdated, *earlier._grouping.shut, *chain(*earlier.pills.values())}
         self.changed = self._swap(keys.difference(box.key for _, box in made), made)
 
         # Links are found again for each card that has changed, or that reads from one which has.
@@ -152,16 +158,22 @@ class Diagram:
                 changed.add(at)
         return sorted(at for at in changed if at < len(cards))
 
-    def _add(self, made: Iterable[Sized], home: int = OUTSIDE) -> None:
-        for card, box in made:
-            self.cards.append(card)
-            self.boxes.append(box)
-        self.homes += [home] * (len(self.cards) - len(self.homes))
+    def _made(self, nodes: Iterable[Node], offered: Iterable[str] = ()) -> list[Sized]:
+        """The cards of these nodes, and all pills and groups. Other cards may read what is `offered`."""
+        sources, outputs = self._noted(self._sources()), self._noted(self._outputs(self.site.graph.outputs))
+        own = list(map(self.maker.node, filter(self._is_drawn, nodes)))
+        read = (wire.value for card, _ in chain(own, outputs) for wire in card.inputs)
+        return [
+            *sources,
+            *own,
+            *self._grouping.cards(self.maker, self._hidden, chain(read, offered)),
+            *outputs,
+        ]
 
-    def _noted(self, pills: Iterable[Sized]) -> Iterator[Sized]:
+    def _noted(self, pills: list[Sized]) -> list[Sized]:
         for card, box in pills:
             self.pills.setdefault(str(card.item), []).append(box.key)
-            yield card, box
+        return pills
 
     def _sources(self) -> list[Sized]:
         site, index, constants = self.site, self.site.index, self.maker.constants
@@ -179,74 +191,24 @@ class Diagram:
     def _outputs(self, outputs: Iterable[ValueInfo]) -> list[Sized]:
         return [self.maker.pill(Kind.OUTPUT, info.id, info, is_end=True) for info in outputs]
 
-    def _drawn(self, nodes: Iterable[Node]) -> list[Node]:
-        is_row, hidden = self.maker.is_row, self._hidden
-        return [it for it in nodes if not is_row(it) and it not in hidden]
+    def _is_drawn(self, node: Node) -> bool:
+        return node.id not in self._hidden and not self.maker.is_row(node)
 
-    def _add_module(self, module: Module, home: int) -> None:
-        self._add(map(self.maker.node, self._drawn(module.own)), home)
-        for child in module.children:
-            if self._hidden and not self._drawn(child.nodes):
-                continue
-            if child.path in self.folding.opened:
-                width = self._lettering.title.width(child.label) + CHEVRON + 2 * PADDING
-                self.frames.append(Frame(child.path, home, min(width, 400)))
-                self.framed.append(child)
-                self._add_module(child, len(self.frames) - 1)
-            else:
-                self.groups[len(self.cards)] = child
-                self._add([(Card(Kind.GROUP, child.path, ""), Box(child.path, 0, 0, 0, 0))], home)
-
-    def _add_near(self, near: set[Node]) -> None:
+    def _near(self, near: set[Node]) -> list[Sized]:
         """Just these nodes, with a pill wherever the graph goes on."""
-        index = self.site.index
-        nodes = self._drawn(sorted(near, key=lambda node: index.positions[node.id]))
-        read = dict.fromkeys(
-            name for node in nodes for name in reads(node) if name not in self.maker.constants
-        )
-        made = dict.fromkeys(name for node in nodes for name in node.outputs)
-        self._add(self._noted(each for each in self._sources() if each[0].item in read))
-        self._add(map(self.maker.node, nodes))
-        self._add(self._noted(self._outputs(info for info in self.site.graph.outputs if info.name in made)))
-        for is_end, names, others in ((False, read, index.producers), (True, made, index.readers)):
-            beyond = [name for name in names if set(others.get(name, ())) - near - self._hidden]
-            pills = (
-                self.maker.pill(Kind.BEYOND, (it, is_end), ValueInfo(it), is_end=is_end) for it in beyond
-            )
-            self._add(self._noted(pills))
-
-    def _find_shut_in(self, earlier: Diagram | None) -> None:
-        now, before = set(self.groups.values()), set(earlier.groups.values() if earlier else ())
-        self._shut_in = earlier._shut_in if earlier else {}
-        if now != before:
-            self._shut_in = self._shut_in.copy()
-            for id_ in (id_ for module in before - now for id_ in module.ids):
-                del self._shut_in[id_]
-            for module in now - before:
-                self._shut_in |= dict.fromkeys(module.ids, module.path)
-
-    def _add_group_ports(self) -> None:
-        """One port for each value that crosses a group's edge, but one wire at most between two groups."""
-        producers, constants = self.site.index.producers, self.maker.constants
-
-        def maker(name: str) -> int | None:
-            nodes = producers.get(name)
-            if nodes and name not in constants and nodes[0] not in self._hidden:
-                return self.numbers.get(self._shut_in.get(nodes[0].id))
-            return None
-
-        offered = {name for card in self.cards for name in card.outputs}
-        inputs: dict[int, tuple[Wire, ...]] = {}
-        for at, module in self.groups.items():
-            bundles: dict[int | str, list[str]] = {}
-            for name in module.needs:
-                if name not in constants and ((source := maker(name)) is not None or name in offered):
-                    bundles.setdefault(name if source is None else source, []).append(name)
-            inputs[at] = tuple(Wire(names[0], others=len(names) - 1) for names in bundles.values())
-        outputs: dict[int, dict[str, None]] = {at: {} for at in self.groups}
-        for wires in (*inputs.values(), *(card.inputs for card in self.cards)):
-            for wire in wires:
-                if (source := maker(wire.value)) is not None:
-                    outputs[source][wire.value] = None
-        for at, module in self.groups.items():
-            self.cards[at], self.boxes[at] = self.maker.group(module, inputs[at], tuple(outputs[at]))
+        index, maker = self.site.index, self.maker
+        nodes = sorted(filter(self._is_drawn, near), key=lambda node: index.positions[node.id])
+        read = dict.fromkeys(name for node in nodes for name in reads(node) if name not in maker.constants)
+        written = dict.fromkeys(name for node in nodes for name in node.outputs)
+        beyond = [
+            maker.pill(Kind.BEYOND, (name, is_end), ValueInfo(name), is_end=is_end)
+            for is_end, names, others in ((False, read, index.producers), (True, written, index.readers))
+            for name in names
+            if any(it not in near and it.id not in self._hidden for it in others.get(name, ()))
+        ]
+        return [
+            *self._noted([each for each in self._sources() if each[0].item in read]),
+            *map(maker.node, nodes),
+            *self._noted(self._outputs(info for info in self.site.graph.outputs if info.name in written)),
+            *self._noted(beyond),
+        ]

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from onnxgraft.gui.selection import Selection
+from onnxgraft.model.analysis.arithmetic import ShapeArithmetic
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
 from onnxgraft.model.analysis.paths import Path
-from onnxgraft.model.analysis.surroundings import neighbourhood, shape_arithmetic
+from onnxgraft.model.analysis.surroundings import neighbourhood
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Graph
 from onnxgraft.model.graph.sites import Site
@@ -48,11 +49,7 @@ class Folding:
         for name in selection.values - index.outputs.keys():
             is_row = find_constant(site, name)
             nodes.update(it.id for it in (index.readers if is_row else index.producers).get(name, ())[:1])
-        if (
-            self.arithmetic is Arithmetic.HIDDEN
-            and nodes
-            and nodes <= {it.id for it in shape_arithmetic(site)}
-        ):
+        if self.arithmetic is Arithmetic.HIDDEN and nodes and nodes <= ShapeArithmetic(site).ids:
             return replace(self, arithmetic=Arithmetic.DIMMED).showing(site, selection)
         if self.focus:
             near = neighbourhood(index, filter(None, map(index.nodes.get, self.focus)), self.reach)

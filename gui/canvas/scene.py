@@ -18,7 +18,7 @@ from onnxgraft.gui.canvas.edges import Edges
 from onnxgraft.gui.canvas.folding import Folding
 from onnxgraft.gui.canvas.lettering import Lettering
 from onnxgraft.gui.canvas.thinning import Thinned
-from onnxgraft.gui.layout import OUTSIDE, Layout, Pin, Pins, flatten, lay_out, lay_out_nested, pinned
+from onnxgraft.gui.layout import OUTSIDE, Layout, Pin, Pins, flatten, lay_out_nested, pinned
 from onnxgraft.gui.layout.graph import Bools, Floats, Ints, port_offsets
 from onnxgraft.gui.layout.pinning import tops
 from onnxgraft.gui.selection import Selection
@@ -71,10 +71,8 @@ class Scene:
             site, lettering, self.folding, earlier.diagram if earlier else None, afresh=afresh
         )
         diagram, before = self.diagram, earlier.unpinned if earlier and not afresh else None
-        self.unpinned: Layout = (
-            lay_out_nested(diagram.boxes, diagram.links, diagram.frames, diagram.homes, before)
-            if diagram.changed is None
-            else lay_out(diagram.boxes, diagram.links, before, diagram.changed)
+        self.unpinned: Layout = lay_out_nested(
+            diagram.boxes, diagram.links, diagram.frames, diagram.homes, before, diagram.changed
         )
         self.link_cards = diagram.links[:, ::2]
         in_force = {key: pin for key, pin in self.pins.items() if self._holds(pin)}
@@ -89,8 +87,10 @@ class Scene:
         self.category_codes: Ints = self._codes(earlier)
         self.cards_in = Thinned(self.card_areas, self.category_codes).within
         self.is_faded = np.zeros(len(diagram.cards), bool)
-        faded = [diagram.numbers[it.id] for it in diagram.arithmetic if it.id in diagram.numbers]
-        self.is_faded[faded] = True
+        if diagram.arithmetic:
+            self.is_faded[
+                [at for at in map(diagram.numbers.get, diagram.arithmetic.ids) if at is not None]
+            ] = True
         self.depths: list[int] = []  # of the frames, from 1
         for frame in diagram.frames:
             self.depths.append(1 if frame.parent == OUTSIDE else self.depths[frame.parent] + 1)

@@ -6,7 +6,7 @@ in horizontal bands and edges move sideways only between bands, so no edge can p
 
 The stages are `ranks`, `lanes`, `ordering`, `placing` and `routing`. After an edit, `settling` stands
 in for ranking, ordering and placing, so that the drawing stays where it was, with `making_room` for what
-is new. `nesting` puts layouts inside frames, and `pinning` moves boxes by hand.
+is new. `nesting` puts layouts inside frames, joined at `gates`, and `pinning` moves boxes by hand.
 """
 
 from onnxgraft.gui.layout.drawing import Layout, lay_out

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,8 +41,6 @@ class Layout:
     frames: Floats = field(default_factory=lambda: np.zeros((0, 4)))
     """(frames, 4), like `rects`."""
     arrangement: Arrangement | None = field(default=None, repr=False)
-    parts: Mapping[Hashable, Layout] = field(default_factory=dict, repr=False)
-    """What is inside each frame, to start from after an edit."""
 
     def curves_of(self, links: Bools | Ints) -> Floats:
         """The pieces of just these links, each lane only as far as they follow it."""

@@ -56,7 +56,7 @@ class Graph:
         changed: Sequence[int] | None = None,
     ) -> None:
         """`changed` lists the only places in which the boxes differ from those of the version `before`."""
-        self.boxes, self._links, self.size = boxes, links, len(boxes)
+        self.boxes, self.size = boxes, len(boxes)
         places = changed if before and changed is not None else range(self.size)
         fresh = [boxes[at] for at in places]
         keys, *fields, offsets = zip(*fresh, strict=True) if fresh else [()] * len(Box._fields)
@@ -87,9 +87,6 @@ class Graph:
         boxes = box[several]
         offsets[several] = port_offsets(self.width[boxes], ports[boxes], port[several])
         return offsets
-
-    def has_links(self, links: list[tuple[int, int, int, int]]) -> bool:
-        return isinstance(self._links, list) and self._links == links
 
     def looks_like(self, before: "Graph") -> bool:
         """Whether one drawing serves both."""

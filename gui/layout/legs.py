@@ -71,7 +71,7 @@ class Legs(NamedTuple):
     def taken(self, chosen: Ints) -> Legs:
         return Legs._make(field[chosen] for field in self)
 
-    def moved(self, dx: float, dy: float) -> Legs:
+    def moved(self, dx: Floats, dy: Floats) -> Legs:
         return Legs._make([*self[:2], *(x + dx for x in self[2:5]), *(y + dy for y in self[5:])])
 
     def areas(self) -> Floats:

@@ -7,19 +7,22 @@ that feed each other are just a cycle, and an edit costs only the frames that it
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout, lay_out
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Links, ints, link_columns
+from onnxgraft.gui.layout.gates import Ways, find_ways, nests_of
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Ints, Links, ints, link_columns
 from onnxgraft.gui.layout.legs import STUB, Legs
 
 OUTSIDE = -1
 TITLE_HEIGHT, PADDING = 36.0, 18.0
-
-_End = tuple[int, int]  # a box of one level, and its port
+_UNSIZED = Box(None, 0, 0, 0, 0)
 
 
 class Frame(NamedTuple):
@@ -28,53 +31,19 @@ class Frame(NamedTuple):
     least_width: float
 
 
-class _Level:
-    """What lies directly in one frame, or outside all."""
+class _Part(NamedTuple):
+    """One level, laid out."""
 
-    def __init__(self, parent: _Level | None) -> None:
-        self.parent = parent
-        self.depth: int = parent.depth + 1 if parent else 0
-        self.boxes: list[Box] = []
-        self.legs: dict[tuple[int, int, int, int], int] = {}
-        # For each value, its box here and its port outside.
-        self.gates: dict[int, dict[Hashable, _End]] = {TOP: {}, BOTTOM: {}}
-        self.place = parent.add(Box(None, 0, 0, 0, 0)) if parent else 0
-        self.origin = np.zeros(2)
+    given: object  # all that went into it
+    layout: Layout
+    box: Box = _UNSIZED  # its frame, seen from outside
+    origin: tuple[float, float] = (0, 0)  # from that box's top left corner
 
-    def add(self, box: Box) -> int:
-        self.boxes.append(box)
-        return len(self.boxes) - 1
 
-    def gate(self, side: int, value: Hashable) -> tuple[_End, _End]:
-        """Where the value meets the frame: seen from inside, and from outside."""
-        gates = self.gates[side]
-        if value not in gates:
-            gates[value] = self.add(Box((side, value), 0, 0, 1, 1, side=side)), len(gates)
-        box, port = gates[value]
-        return (box, 0), (self.place, port)
-
-    def leg(self, start: _End, end: _End) -> tuple[_Level, int]:
-        return self, self.legs.setdefault(start + end, len(self.legs))
-
-    def laid_out(self, previous: Layout | None) -> Layout:
-        links, before = list(self.legs), previous and previous.arrangement and previous.arrangement.graph
-        if previous and before and before.boxes == self.boxes and before.has_links(links):
-            return previous  # as with most frames, and known without making a single array
-        return lay_out(self.boxes, links, previous)
-
-    def framed(self, frame: Frame, layout: Layout) -> Box:
-        """This level as a box. Its origin is then from that box's top left corner."""
-        rects, xs = layout.rects, layout.legs.lane_x
-        left = min(rects[:, 0].min(), xs.min(initial=np.inf))
-        right = max((rects[:, 0] + rects[:, 2]).max(), xs.max(initial=-np.inf))
-        width = 2 * np.ceil(max(right - left + 2 * PADDING, frame.least_width) / 2)
-        middle = np.round((left + right) / 2)
-        self.origin = np.array([width / 2 - middle, 0 if self.gates[TOP] else TITLE_HEIGHT])
-        height = self.origin[1] + (rects[:, 1] + rects[:, 3]).max() + (0 if self.gates[BOTTOM] else PADDING)
-        above, below = (
-            tuple(rects[box, 0] - middle for box, _ in self.gates[side].values()) for side in (TOP, BOTTOM)
-        )
-        return Box(frame.key, width, height, len(above), len(below), offsets=(above, below))
+@dataclass(frozen=True, eq=False)
+class _Nested(Layout):
+    parts: Mapping[Hashable, _Part] = field(default_factory=dict, repr=False)
+    """By the keys of the frames, to start from after an edit."""
 
 
 def lay_out_nested(
@@ -83,80 +52,86 @@ def lay_out_nested(
     frames: Sequence[Frame],
     homes: Sequence[int],
     previous: Layout | None = None,
+    changed: Sequence[int] | None = None,
 ) -> Layout:
     """As `lay_out`, with each box in the frame that `homes` gives. No frame may be empty."""
-    parts: dict[Hashable, Layout] = {None: previous, **previous.parts} if previous else {}
+    if not frames and not isinstance(previous, _Nested):
+        return lay_out(boxes, links, previous, changed)
+    before: Mapping[Hashable, _Part] = {None: _Part(None, previous)} if previous else {}
+    before = previous.parts if isinstance(previous, _Nested) else before
     if not frames:
-        return lay_out(boxes, links, parts.get(None))
-    levels = {OUTSIDE: _Level(None)}
-    for at, frame in enumerate(frames):
-        levels[at] = _Level(levels[frame.parent])
-    places = [(levels[home], levels[home].add(box)) for box, home in zip(boxes, homes, strict=True)]
-    routes = [_legs(link, boxes, places) for link in link_columns(links).T.tolist()]
+        return lay_out(boxes, links, before[None].layout)
 
-    drawn: dict[_Level, Layout] = {}
-    for at, level in reversed(levels.items()):
-        key = frames[at].key if level.parent else None
-        drawn[level] = parts[key] = level.laid_out(parts.get(key))
-        if level.parent:
-            level.parent.boxes[level.place] = level.framed(frames[at], drawn[level])
-    outlines = []
-    for level in levels.values():
-        if level.parent:
-            outlines.append(drawn[level.parent].rects[level.place] + np.array([*level.parent.origin, 0, 0]))
-            level.origin += outlines[-1][:2]
-    kept = {key: parts[key] for key in (None, *(frame.key for frame in frames))}
-    return _joined(drawn, places, routes, np.array(outlines), kept)
+    columns, parents = link_columns(links), [frame.parent + 1 for frame in frames]
+    nests, levels = nests_of(parents), np.concatenate([parents, ints(homes) + 1])
+    ways = find_ways(columns + ints([len(frames), 0] * 2)[:, None], levels, nests)
+    keys = [boxes[at].key for at in columns[0, ways.gate_links].tolist()]
+    gates = map(_gate, ways.gate_sides.tolist(), keys, columns[1, ways.gate_links].tolist())
+    members = [*[_UNSIZED] * len(frames), *boxes, *gates]
 
-
-def _legs(
-    link: list[int], boxes: Sequence[Box], places: list[tuple[_Level, int]]
-) -> list[tuple[_Level, int]]:
-    """Out of the frames around the source, across, and into those around the target."""
-    source, source_port, target, target_port = link
-    (upper, first), (lower, last) = places[source], places[target]
-    start, end, value = (first, source_port), (last, target_port), (boxes[source].key, source_port)
-    leaving, entering = [], []
-    while upper is not lower:
-        if upper.parent and upper.depth >= lower.depth:
-            inside, outside = upper.gate(BOTTOM, value)
-            leaving.append(upper.leg(start, inside))
-            upper, start = upper.parent, outside
-        elif lower.parent:
-            inside, outside = lower.gate(TOP, value)
-            entering.append(lower.leg(inside, end))
-            lower, end = lower.parent, outside
-    return [*leaving, upper.leg(start, end), *entering[::-1]]
+    order, bounds = ways.levels.argsort(kind="stable"), np.arange(len(nests) + 1)
+    by_level, firsts = order.tolist(), ways.levels[order].searchsorted(bounds).tolist()
+    first_legs = ways.leg_levels.searchsorted(bounds).tolist()
+    parts: dict[Hashable, _Part] = {}
+    for level, frame in reversed(list(enumerate((None, *frames)))):
+        own = list(map(members.__getitem__, by_level[firsts[level] : firsts[level + 1]]))
+        legs, key = ways.legs[first_legs[level] : first_legs[level + 1]], frame and frame.key
+        parts[key] = _part(frame, own, legs, before.get(key))
+        if frame:
+            members[level - 1] = parts[key].box
+    return _joined(dict(reversed(parts.items())), ways, nests, order, len(boxes))
 
 
-def _joined(
-    drawn: dict[_Level, Layout],
-    places: list[tuple[_Level, int]],
-    routes: list[list[tuple[_Level, int]]],
-    outlines: Floats,
-    parts: dict[Hashable, Layout],
-) -> Layout:
-    def firsts(field: str) -> dict[_Level, int]:
-        counts = np.cumsum([0, *(len(getattr(layout, field)) for layout in drawn.values())])
-        return dict(zip(drawn, counts.tolist(), strict=False))
+@lru_cache(1 << 12)
+def _gate(side: int, source: Hashable, port: int) -> Box:
+    return Box((side, (source, port)), 0, 0, 1, 1, side=side)
 
-    first_box, first_leg = firsts("rects"), firsts("starts")
-    steps = ints([first_leg[level] + leg for route in routes for level, leg in route])
-    lengths = ints([len(route) for route in routes])
-    step_links, last = np.repeat(np.arange(len(routes)), lengths), np.cumsum(lengths) - 1
-    legs = Legs.joined([layout.legs.moved(*level.origin) for level, layout in drawn.items()])
-    legs.link[steps] = step_links
-    rects = np.concatenate(
-        [layout.rects + np.array([*level.origin, 0, 0]) for level, layout in drawn.items()]
+
+def _part(frame: Frame | None, boxes: list[Box], links: Ints, before: _Part | None) -> _Part:
+    given = frame and frame.least_width, boxes, links.tobytes()
+    if before and before.given == given:
+        return before  # as with most frames
+    layout = lay_out(boxes, links, before.layout if before else None)
+    return _Part(given, layout, *_framed(frame, boxes, layout)) if frame else _Part(given, layout)
+
+
+def _framed(frame: Frame, boxes: list[Box], layout: Layout) -> tuple[Box, tuple[float, float]]:
+    (lefts, tops, widths, heights), lanes = layout.rects.T, layout.legs.lane_x
+    left, right = float(lanes.min(initial=lefts.min())), float(lanes.max(initial=(lefts + widths).max()))
+    width = 2 * ceil(max(right - left + 2 * PADDING, frame.least_width) / 2)
+    middle, xs = round((left + right) / 2), lefts.tolist()
+    above, below = (
+        tuple(x - middle for x, box in zip(xs, boxes, strict=True) if box.side == side)
+        for side in (TOP, BOTTOM)
     )
-    return Layout(
-        rects=np.asfortranarray(rects[[first_box[level] + box for level, box in places]]),
+    top = 0 if above else TITLE_HEIGHT
+    height = top + float((tops + heights).max()) + (0 if below else PADDING)
+    box = Box(frame.key, width, height, len(above), len(below), offsets=(above, below))
+    return box, (width / 2 - middle, top)
+
+
+def _joined(parts: dict[Hashable, _Part], ways: Ways, nests: Ints, order: Ints, boxes: int) -> Layout:
+    frames, layouts = len(parts) - 1, [part.layout for part in parts.values()]
+    rects = np.empty((len(order), 4), order="F")
+    rects[order] = np.concatenate([layout.rects for layout in layouts])
+    shifts = np.array([part.origin for part in parts.values()], float)
+    shifts[1:] += rects[:frames, :2]
+    origins: Floats = shifts[nests].sum(axis=1)
+    rects[:, :2] += origins[ways.levels]
+
+    legs = Legs.joined([layout.legs for layout in layouts]).moved(*origins[ways.leg_levels].T)
+    step_links, steps = ways.step_links, ways.step_legs
+    legs.link[steps] = step_links
+    edges = step_links.searchsorted(np.arange(step_links.max(initial=-1) + 2))
+    first, last = steps[edges[:-1]], steps[edges[1:] - 1]
+    return _Nested(
+        rects=rects[frames : frames + boxes],
         legs=legs,
         step_links=step_links,
         step_legs=steps,
-        starts=np.stack([legs.start_x, legs.start_y])[:, steps[last - lengths + 1]].T,
-        ends=np.stack([legs.end_x, legs.end_y])[:, steps[last]].T,
-        stubs=np.bincount(step_links, legs.kind[steps] == STUB, len(routes)) > 0,
-        frames=outlines,
+        starts=np.array([legs.start_x[first], legs.start_y[first]]).T,
+        ends=np.array([legs.end_x[last], legs.end_y[last]]).T,
+        stubs=np.bincount(step_links, legs.kind[steps] == STUB, len(first)) > 0,
+        frames=rects[:frames],
         parts=parts,
     )

@@ -9,6 +9,7 @@ from itertools import chain
 from weakref import WeakKeyDictionary
 
 from onnxgraft.model.analysis.paths import Path, in_its_call, shared, stated_path
+from onnxgraft.model.graph.changes import by_id
 from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.index import Index, index_of, reads
 from onnxgraft.model.graph.records import Graph, Node
@@ -34,7 +35,11 @@ class Module:
 
     @cached_property
     def ids(self) -> frozenset[int]:
-        return frozenset(node.id for node in self.nodes)
+        return self.own_ids.union(*(child.ids for child in self.children)) if self.children else self.own_ids
+
+    @cached_property
+    def own_ids(self) -> frozenset[int]:
+        return frozenset(map(by_id, self.own))
 
     @cached_property
     def needs(self) -> list[str]:

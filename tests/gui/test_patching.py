@@ -5,10 +5,10 @@ import random
 import pytest
 
 from onnxgraft.gui.canvas.diagram import Diagram
-from onnxgraft.gui.canvas.folding import Folding, first_folding
+from onnxgraft.gui.canvas.folding import Arithmetic, Folding
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.scene import Scene
-from onnxgraft.gui.layout import flatten
+from onnxgraft.gui.layout import OUTSIDE, flatten
 from onnxgraft.model import AddNode, Connect, Delete, EditError, Expose, Rename
 from onnxgraft.model.graph.sites import main_site
 from support.geometry import edges_through_boxes, overlapping_boxes
@@ -16,7 +16,8 @@ from support.models import parse
 
 BLOCK = """["/b{at}/k"] k{at} = Constant<value = float {{2}}>() ["/b{at}/m"] m{at} = Mul(v{at}, k{at})
     ["/b{at}/a"] a{at} = Add(m{at}, w) ["/b{at}/r"] r{at} = Relu(a{at})
-    ["/b{at}/s"] v{after} = Sum(r{at}, v{at}, mask)"""
+    ["/b{at}/in/size"] z{at} = Shape(r{at}) ["/b{at}/in/most"] n{at} = Max(z{at}, z0)
+    ["/b{at}/in/e"] e{at} = Expand(r{at}, n{at}) ["/b{at}/s"] v{after} = Sum(e{at}, v{at}, mask)"""
 
 
 def contents(diagram):
@@ -27,7 +28,10 @@ def contents(diagram):
         for at, (source, out, target, port) in enumerate(diagram.links.tolist())
     ]
     homes = {node.id: diagram.card_of(node.id) for node in diagram.site.graph.nodes}
+    frames = [diagram.frames[at].key if at != OUTSIDE else () for at in diagram.homes]
     return (
+        dict(zip(keys, frames, strict=bool(frames))),
+        diagram.arithmetic and diagram.arithmetic.ids,
         dict(zip(keys, zip(diagram.cards, diagram.boxes, strict=True), strict=True)),
         sorted(links, key=repr),
         {id_: at is not None and keys[at] for id_, at in homes.items()},
@@ -41,19 +45,21 @@ def any_edit(chance, site, step):
         [
             Delete([reference], reconnect=chance.random() < 0.6, with_weights=chance.random() < 0.5),
             AddNode(chance.choice(["Neg", "Softplus"]), [value], splice=chance.random() < 0.6),
-            Connect(reference, 0, chance.choice([value, "w", "k0", "mask", ""])),
+            Connect(reference, 0, chance.choice([value, "w", "k0", "z3", "mask", ""])),
             Rename(values={chance.choice([value, "mask", "w"]): f"a rather long name {step}"}),
             Expose([value]),
         ]
     )
 
 
+@pytest.mark.parametrize("arithmetic", Arithmetic)
 @pytest.mark.parametrize("is_grouped", [False, True])
-def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, is_grouped):
-    chance, patched = random.Random(is_grouped), 0
+def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, is_grouped, arithmetic):
+    chance, patched = random.Random(f"{is_grouped} {arithmetic}"), 0
     blocks = "\n".join(BLOCK.format(at=at, after=at + 1) for at in range(52))
     model = parse(f"g (float[2] v0, float[2] mask) => (float[2] v52) <float[2] w = {{1, 2}}> {{ {blocks} }}")
-    folding = first_folding(model.graph, may_group=True).toggled(("b3",)) if is_grouped else Folding()
+    opened = frozenset((f"b{at}", "in")[:depth] for at in range(0, 52, 3) for depth in (1, 1 + at % 2))
+    folding = Folding(is_grouped, opened, arithmetic=arithmetic)
     scene = Scene(main_site(model), lettering(), folding)
     for step in range(30):
         try:
@@ -67,7 +73,8 @@ def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, 
         assert scene.category_codes.tolist() == [scene.categories[it.category] for it in scene.diagram.cards]
         assert overlapping_boxes(scene.layout.rects) == 0
         assert edges_through_boxes(scene.layout.rects, flatten(scene.layout.legs.pieces().curves, 16)) == 0
-    assert (bool(scene.diagram.groups), patched > 15) == (is_grouped, not is_grouped)
+    assert patched > 15
+    assert bool(scene.diagram.groups) == bool(scene.diagram.frames) == is_grouped
 
 
 def test_a_card_that_was_placed_by_hand_stays_so_only_in_that_view(qapp):

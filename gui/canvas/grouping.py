@@ -1,0 +1,122 @@
+"""Which modules are drawn, open as frames or shut as cards, and what runs in and out of the shut ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import repeat
+from typing import Generic, TypeVar
+
+from onnxgraft.gui.canvas.cards import CHEVRON, PADDING, Cards, Sized, Wire
+from onnxgraft.gui.canvas.lettering import Lettering
+from onnxgraft.gui.layout import OUTSIDE, Box, Frame
+from onnxgraft.model.analysis.hierarchy import Module
+from onnxgraft.model.analysis.paths import Path
+from onnxgraft.model.graph.records import Node
+
+K = TypeVar("K")
+_NONE = frozenset[int]()
+_WIDEST_TITLE = 400
+
+
+class _Members(Generic[K]):
+    """Sets of node ids, looked up by id. Only the sets that differ from the `earlier` ones are read."""
+
+    def __init__(self, sets: Mapping[K, frozenset[int]], earlier: _Members[K] | None) -> None:
+        self._sets = sets
+        self.by_id: dict[Hashable, K] = earlier.by_id.copy() if earlier else {}
+        self.moved: set[int] = set()
+        before = earlier._sets if earlier else {}
+        pairs = ((key, before.get(key, _NONE), sets.get(key, _NONE)) for key in {**before, **sets})
+        changes = [(key, old - new, new - old) for key, old, new in pairs if old is not new]
+        for id_ in (id_ for _, left, _ in changes for id_ in left):
+            del self.by_id[id_]
+        for key, left, joined in changes:
+            self.by_id.update(zip(joined, repeat(key)))
+            self.moved.update(left, joined)
+
+
+class Grouping:
+    """`frames` and `framed` correspond by position."""
+
+    def __init__(
+        self,
+        root: Module,
+        opened: Set[Path],
+        is_drawn: Callable[[Node], bool],
+        lettering: Lettering,
+        earlier: Grouping | None,
+    ) -> None:
+        self.frames: list[Frame] = []
+        self.framed: list[Module] = []
+        self.shut: dict[Path, Module] = {}
+        self._shut_homes: dict[Hashable, int] = {}
+
+        def add(children: Iterable[Module], home: int) -> None:
+            for child in children:
+                if not any(map(is_drawn, child.nodes)):
+                    continue
+                if child.path in opened:
+                    width = lettering.title.width(child.label) + CHEVRON + 2 * PADDING
+                    self.frames.append(Frame(child.path, home, min(width, _WIDEST_TITLE)))
+                    self.framed.append(child)
+                    add(child.children, len(self.frames) - 1)
+                else:
+                    self.shut[child.path], self._shut_homes[child.path] = child, home
+
+        add(root.children, OUTSIDE)
+        self._homes: _Members[int] = _Members(
+            {at: it.own_ids for at, it in enumerate(self.framed)}, earlier._homes if earlier else None
+        )
+        self._shut_in: _Members[Path] = _Members(
+            {path: it.ids for path, it in self.shut.items()}, earlier._shut_in if earlier else None
+        )
+        self.group_of: Callable[[int], Path | None] = self._shut_in.by_id.get  # a node's shut one, by id
+        self.regrouped = self._shut_in.moved  # the nodes for which that is not what it was earlier
+
+    def homes(self, boxes: Sequence[Box]) -> list[int]:
+        """The frame that each lies in, unless there are none."""
+        if not self.frames:
+            return []
+        homes = self._homes.by_id | self._shut_homes
+        return [homes.get(box.key, OUTSIDE) for box in boxes]
+
+    def cards(self, maker: Cards, hidden: Container[int], values: Iterable[str]) -> Iterator[Sized]:
+        """With a port for each value that crosses a group's edge, but one wire at most between two groups.
+
+        `values` must have all those that go from a shut group to a card that is not one.
+        """
+        if not self.shut:
+            return
+        index, group_of = maker.site.index, self.group_of
+
+        def sources(names: Iterable[str]) -> Iterator[tuple[str, Path | None]]:
+            """The values that are drawn as edges, each with the shut group that makes it, if one does."""
+            for name in names:
+                if name not in maker.constants:
+                    if not (nodes := index.producers.get(name)):
+                        yield name, None
+                    elif nodes[0].id not in hidden:
+                        yield name, group_of(nodes[0].id)
+
+        inputs: dict[Path, tuple[Wire, ...]] = {}
+        outputs: dict[Path | None, set[str]] = {path: set() for path in (None, *self.shut)}
+        for path, module in self.shut.items():
+            bundles: dict[Path | str, list[str]] = {}
+            for name, source in sources(module.needs):
+                if not (bundle := bundles.setdefault(source or name, [])):
+                    outputs[source].add(name)
+                bundle.append(name)
+            inputs[path] = tuple(Wire(names[0], others=len(names) - 1) for names in bundles.values())
+        for name, source in sources(set(values)):
+            readers = (node.id for node in index.readers.get(name, ()))
+            if source and (
+                name in index.outputs or any(not group_of(it) and it not in hidden for it in readers)
+            ):
+                outputs[source].add(name)
+
+        def place(name: str) -> tuple[int, int]:
+            node = index.producers[name][0]
+            return node.id, node.outputs.index(name)
+
+        for path, module in self.shut.items():
+            yield maker.group(module, inputs[path], tuple(sorted(outputs[path], key=place)))
