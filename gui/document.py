@@ -150,10 +150,7 @@ class Document(QObject):
         return [index.nodes[id_] for id_ in sorted(self.selection.nodes, key=index.positions.__getitem__)]
 
     def select(self, selection: Selection) -> None:
-        # The canvas can be a moment behind the model.
-        selection = Selection(
-            frozenset(filter(self.site.index.nodes.__contains__, selection.nodes)), selection.values
-        )
+        selection = selection.among(self.site)  # the canvas can be a moment behind the model
         if selection != self.selection:
             self.selection = selection
             self.selection_changed.emit()
@@ -338,7 +335,8 @@ class Document(QObject):
         site = site_of(model, self.site.graph.id)
         selection = self.selection.followed(self.site, site) if site else Selection()
         if site and new_at is not None:
-            added = sorted(site.index.nodes.keys() - self.site.index.nodes.keys())
+            changed = site.index.changes_since(self.site.index).added
+            added = [node.id for node in changed if node.id not in self.site.index.nodes]
             selection, pins = Selection.of(*added), dict(zip(added, new_at, strict=False))
         return Snapshot(model, self._snapshot().trail, selection, self._pinned(pins))
 

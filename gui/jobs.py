@@ -59,6 +59,12 @@ def hush(seconds: float) -> None:
     _courier().hushed_until = time.monotonic() + seconds
 
 
+def rest(can_wait: Callable[[], bool]) -> None:
+    """From a worker: until the hush is over, or it can wait no longer."""
+    while can_wait() and _courier().is_hushed:
+        time.sleep(_MOMENT)
+
+
 class Job:
     """Runs `work` at once. Exactly one of `done` and `failed` is called; after `cancel`, maybe either."""
 
@@ -73,6 +79,7 @@ class Job:
         self.fraction: float | None = None
         self._can_wait = can_wait
         self._cancelled = False
+        self._reports: list[Callable[[], None]] = []  # one, from when it has ended until that is told
         _courier()
         self._thread = threading.Thread(target=self._run, args=(work, done, failed), daemon=True)
         self._thread.start()
@@ -80,6 +87,11 @@ class Job:
     def give_way(self) -> None:
         """Leave it the interpreter for a moment. Quick work then costs no frame to show it under way."""
         self._thread.join(_MOMENT)
+
+    def report(self) -> None:
+        """If it has ended, say so now rather than after the events that are waiting."""
+        if self._reports:
+            self._reports.pop()()
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -92,14 +104,14 @@ class Job:
                 result = work()
         except Exception as error:
             # In a variable, the error would form a cycle with this frame, and keep all of the work alive.
-            post(partial(failed, error))
+            self._reports.append(partial(failed, error))
         else:
-            post(lambda: done(result))
+            self._reports.append(partial(done, result))
+        post(self.report)
 
     def _watch(self, done: int, total: int) -> None:
         self.fraction = done / max(total, 1)
-        while self._can_wait and not self._cancelled and _courier().is_hushed:
-            time.sleep(_MOMENT)
+        rest(lambda: self._can_wait and not self._cancelled)
         if self._cancelled:
             raise CancelledError("Cancelled.")
 
@@ -124,8 +136,10 @@ class Latest:
             self._start()
 
     def give_way(self) -> None:
-        if self._job:
-            self._job.give_way()
+        """Quick work is answered before this returns."""
+        if job := self._job:
+            job.give_way()
+            job.report()
 
     def cancel(self) -> None:
         self._wanted = None

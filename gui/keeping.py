@@ -12,7 +12,7 @@ from pathlib import Path
 from PySide6.QtCore import QLockFile
 
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.jobs import post
+from onnxgraft.gui.jobs import post, rest
 from onnxgraft.gui.reopening import unsaved_edits
 from onnxgraft.model import Edit, FileError, OnnxgraftError
 from onnxgraft.model.graph import progress
@@ -20,6 +20,7 @@ from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.recipes.journal import Journal, Start
 
 MAX_COPY = 2 << 30  # bytes; a larger model is not copied behind the user's back
+_PATIENCE = 0.5  # seconds for which writing an edit down may wait for the window to show it
 
 
 class Claim(Journal):
@@ -84,7 +85,8 @@ class Keeper:
 
     def _want(self, start: Start | None, edits: Sequence[Edit]) -> None:
         self._wanted = start
-        self._do(lambda: self._write(start, edits) if start else self._switch_to(None))
+        due = time.monotonic() + _PATIENCE
+        self._do(lambda: self._write(start, edits, due) if start else self._switch_to(None))
 
     def _do(self, work: Callable[[], None]) -> None:
         def run() -> None:
@@ -96,14 +98,16 @@ class Keeper:
 
         self._writer.submit(run)
 
-    def _write(self, start: Start, edits: Sequence[Edit]) -> None:
+    def _write(self, start: Start, edits: Sequence[Edit], due: float) -> None:
         def watch(_: int, total: int) -> None:
+            rest(lambda: self._wanted == start and time.monotonic() < due)
             if self._wanted != start:
                 raise CancelledError
             if total > MAX_COPY:
                 raise FileError(f"That would take a copy of more than {MAX_COPY >> 30} GiB.")
 
         self._is_behind = True
+        watch(0, 0)
         claim = self._kept[1] if self._kept and self._kept[0] == start else self._new_claim()
         try:
             with progress.watched_by(watch):

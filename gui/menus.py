@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -110,6 +111,13 @@ class Menus:
             Hands.clipboard,
         )
         actions, self._state = ACTIONS if state != self._state else self._history, state
+        self._enable(actions)
+
+    def refresh_history(self) -> None:
+        self._enable(self._history)
+
+    def _enable(self, actions: Sequence[Action]) -> None:
+        document = self._window.document
         for action in actions:
             self.actions[action.name].setEnabled(not action.when or bool(document and action.when(document)))
 

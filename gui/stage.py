@@ -34,12 +34,13 @@ class Stage(QObject):
         self._left: dict[GraphId, tuple[Scene, Camera]] = {}
         self._foldings: dict[GraphId, Folding] = {}
         self._may_group = True
-        self._reveals = self._is_afresh = self._starts_at_top = False
+        self._reveals = self._is_afresh = self._starts_at_top = self._is_unpainted = False
         self._anchor: Hashable = None
         canvas.placeholder = f"Opening {document.path.name}…"
         canvas.picked.connect(document.select)
         canvas.camera_changed.connect(lambda: hush(FOR_A_FRAME))
         canvas.activated.connect(self.activate)
+        canvas.painted.connect(self._note_painted)
         canvas.painted.connect(self._analyse, Qt.ConnectionType.QueuedConnection)
         document.site_changed.connect(self._redraw)
         document.pins_changed.connect(self._redraw)
@@ -53,6 +54,11 @@ class Stage(QObject):
     def folding(self) -> Folding:
         """That of the graph which is shown."""
         return self._foldings.get(self._document.site.graph.id, Folding())
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the screen is yet to show a change."""
+        return self.drawing.is_busy or self._is_unpainted
 
     def fold(self, folding: Folding, anchor: Hashable = None) -> None:
         """Show more or less. The card or frame with the key `anchor` stays where it is on the screen."""
@@ -153,7 +159,7 @@ class Stage(QObject):
         if self._starts_at_top:
             camera = None
         self._anchor, self._is_afresh, self._starts_at_top = None, False, False
-        canvas.is_stale = False
+        canvas.is_stale, self._is_unpainted = False, canvas.scene is not None
         canvas.selection = self._document.selection
         canvas.set_scene(scene, camera)
         self._mark()
@@ -164,6 +170,9 @@ class Stage(QObject):
     def _followed(self, scene: Scene, old: Scene, camera: Camera) -> Camera | None:
         shift = scene.drift(old, self._anchor) or scene.shift_from(old, camera.area(self._canvas.size()))
         return Camera(camera.x + shift[0], camera.y + shift[1], camera.zoom) if shift else None
+
+    def _note_painted(self) -> None:
+        self._is_unpainted = False
 
     def _analyse(self) -> None:
         """Only once the drawing is up: threads that compete for the interpreter make the window stutter."""

@@ -199,7 +199,8 @@ class Window(QMainWindow):
 
     def _follow(self) -> None:
         """An edit that is being drawn goes first."""
-        if self.tab and self.tab.canvas.scene and self.tab.stage.drawing.is_busy:
+        if self.tab and self.tab.canvas.scene and self.tab.stage.is_behind:
+            self.menus.refresh_history()  # the next key may be on its way
             self.later.request()
         else:
             self._refresh()

@@ -16,7 +16,6 @@ from onnxgraft.gui.theme import Theme
 
 CARDS_FROM, ROWS_FROM, LABELS_FROM = 0.25, 0.45, 0.6  # zoom
 RADIUS = 6.0
-_FRAME_TINT = 0.027  # of the accent colour; deeper frames add less and less
 NO_PEN, NO_BRUSH = Qt.PenStyle.NoPen, Qt.BrushStyle.NoBrush
 _WHITE = QColor("white")
 
@@ -48,20 +47,12 @@ class Brush:
         pen = QPen(self.theme.accent, 2 / min(self.zoom, 1), style)
         self.shape(rect.adjusted(-3, -3, 3, 3), _radius(card, rect) + 3, None, pen)
 
-    def frame(self, rect: QRectF, depth: int, is_selected: bool) -> None:
+    def frame(self, rect: QRectF, is_selected: bool) -> None:
         pen = (
             QPen(self.theme.accent, 2 / min(self.zoom, 1))
             if is_selected
             else QPen(wash(self.theme.edge, 120), 0)
         )
-        # Opaque and with square corners: that is far quicker, and too faint to show.
-        ground, share = self.painter.background().color(), _FRAME_TINT * depth**0.6
-        shades = zip(ground.getRgb(), self.theme.accent.getRgb(), strict=True)  # type: ignore[call-overload]
-        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-        self.painter.fillRect(
-            rect.adjusted(1, 1, -1, -1), QColor(*(round(a + (b - a) * share) for a, b in shades))
-        )
-        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, self.zoom >= CARDS_FROM)
         self.shape(rect, RADIUS, None, pen)
 
     def frame_title(self, title: str, rect: QRectF) -> None:

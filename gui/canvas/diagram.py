@@ -67,7 +67,7 @@ class Diagram:
                 self._made(chain(*(it.own for it in modules)) if root else site.graph.nodes)
             )
         self.frames, self.framed = self._grouping.frames, self._grouping.framed
-        self.homes = self._grouping.homes(self.boxes)
+        self.homes = self._homes() if self.frames else []
         self.groups = {self.numbers[path]: it for path, it in self._grouping.shut.items()}  # by card
         self.links: Ints = self._table[:4].T  # as `Link`s, in the order of their targets
         self.is_capture: Bools = self._table[4] > 0
@@ -89,6 +89,15 @@ class Diagram:
     def sources(self, value: str) -> list[_Port]:
         cards = dict.fromkeys(self.cards_around(value, self.site.index.producers.get(value, ())))
         return [(at, port) for at in cards for port, it in enumerate(self.cards[at].outputs) if it == value]
+
+    def _homes(self) -> list[int]:
+        """A missing value stands among its readers, where the node that made it was."""
+        homes, index = self._grouping.homes(self.boxes), self.site.index
+        for name in index.free:
+            if (at := self.numbers.get((Kind.MISSING, name))) is not None:
+                readers = self.cards_around(name, index.readers.get(name, ()))
+                homes[at] = self._grouping.around(homes[it] for it in readers if it != at)
+        return homes
 
     def _build(self, made: list[Sized]) -> Ints:
         self.cards, self.boxes = [card for card, _ in made], [box for _, box in made]

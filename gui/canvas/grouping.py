@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import repeat
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from onnxgraft.gui.canvas.cards import CHEVRON, PADDING, Cards, Sized, Wire
@@ -23,11 +24,12 @@ class _Members(Generic[K]):
 
     def __init__(self, sets: Mapping[K, frozenset[int]], earlier: _Members[K] | None) -> None:
         self._sets = sets
-        self.by_id: dict[Hashable, K] = earlier.by_id.copy() if earlier else {}
         self.moved: set[int] = set()
         before = earlier._sets if earlier else {}
         pairs = ((key, before.get(key, _NONE), sets.get(key, _NONE)) for key in {**before, **sets})
         changes = [(key, old - new, new - old) for key, old, new in pairs if old is not new]
+        self.by_id: dict[Hashable, K] = earlier.by_id if earlier else {}
+        self.by_id = self.by_id.copy() if changes else self.by_id
         for id_ in (id_ for _, left, _ in changes for id_ in left):
             del self.by_id[id_]
         for key, left, joined in changes:
@@ -74,11 +76,17 @@ class Grouping:
         self.regrouped = self._shut_in.moved  # the nodes for which that is not what it was earlier
 
     def homes(self, boxes: Sequence[Box]) -> list[int]:
-        """The frame that each lies in, unless there are none."""
-        if not self.frames:
-            return []
+        """The frame that each lies in."""
         homes = self._homes.by_id | self._shut_homes
-        return [homes.get(box.key, OUTSIDE) for box in boxes]
+        return list(map(homes.get, map(attrgetter("key"), boxes), repeat(OUTSIDE)))
+
+    def around(self, frames: Iterable[int]) -> int:
+        """The innermost frame that is, or holds, each of these."""
+        inner = set(frames)
+        while len(inner) > 1:
+            inner.remove(last := max(inner))
+            inner.add(self.frames[last].parent)
+        return inner.pop() if inner else OUTSIDE
 
     def cards(self, maker: Cards, hidden: Container[int], values: Iterable[str]) -> Iterator[Sized]:
         """With a port for each value that crosses a group's edge, but one wire at most between two groups.

@@ -19,6 +19,7 @@ from onnxgraft.gui.canvas.brushes import (
     draw_lines,
     draw_rects,
 )
+from onnxgraft.gui.canvas.ground import paint_ground, shades
 from onnxgraft.gui.canvas.labels import Labels
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.marks import Marks
@@ -53,11 +54,16 @@ class Painting:
         scale = (transform.m11(), transform.m22()) if zoom < CARDS_FROM else None
         cards = scene.cards_in(area, scale)
         frames = within(scene.frame_areas, area).tolist()
+        if self.sprites:
+            paint_ground(brush, scene, area)
+        elif zoom:  # one on top of the other, since a picture's viewer would show seams between pieces
+            for rect, colour in shades(brush, scene, area):
+                self.painter.fillRect(rect, colour)
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing, zoom >= CARDS_FROM)
         for at in frames if zoom else ():
             # Only a little past the view: outlining a mile-long shape is slow.
             view = QRectF(QPointF(*area[:2]), QPointF(*area[2:])).adjusted(-20, -20, 20, 20)
-            brush.frame(QRectF(*scene.layout.frames[at]) & view, scene.depths[at], self.lit.frames[at])
+            brush.frame(QRectF(*scene.layout.frames[at]) & view, self.lit.frames[at])
         if scale:
             self._overview(cards, scene.edges.from_afar(area, scale))
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QContextMenuEvent,
@@ -18,8 +17,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.areas import Area
-from onnxgraft.gui.canvas.brushes import LABELS_FROM, RADIUS, Brush, draw_rects
+from onnxgraft.gui.canvas.brushes import LABELS_FROM, RADIUS, Brush
 from onnxgraft.gui.canvas.camera import Camera
 from onnxgraft.gui.canvas.cards import NO_SLOT, Kind
 from onnxgraft.gui.canvas.gestures import Gesture, Pan, Select
@@ -35,7 +33,6 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model.analysis.types.shapes import Types
 
-_GRID = 24
 _PORT_REACH = 6  # pixels
 _ARROWS = {
     Qt.Key.Key_Left: (-1, 0),
@@ -141,40 +138,36 @@ class Canvas(Viewport):
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        colours = theme.current()
         with QPainter(self) as painter:
-            painter.setBackground(colours.canvas)
-            painter.eraseRect(event.rect())
-            if not self.scene or not self.lit or not self.scene.diagram.cards:
-                painter.setPen(colours.muted)
+            painter.setBackground(theme.current().canvas)
+            if self.scene and self.lit:
+                painter.setTransform(self.camera.transform())
+                self._paint_scene(painter, self.scene, self.lit, QRectF(event.rect()))
+                painter.resetTransform()
+            else:
+                painter.eraseRect(event.rect())
+            if not self.scene or not self.scene.diagram.cards:
+                painter.setPen(theme.current().muted)
                 painter.drawText(
                     self.rect(), Qt.AlignmentFlag.AlignCenter, _EMPTY if self.scene else self.placeholder
                 )
-            painter.setTransform(self.camera.transform())
-            brush, dirty = Brush(painter, colours, self.camera.zoom), QRectF(event.rect())
-            area = *self.camera.to_scene(dirty.topLeft()), *self.camera.to_scene(dirty.bottomRight())
-            if self.scene and self.lit:
-                self._paint_grid(painter, area)
-                painting = Painting(
-                    painter,
-                    self.scene,
-                    colours,
-                    self.lit,
-                    self.labels,
-                    self.marks,
-                    self.shows_order,
-                    self._sprites,
-                )
-                painting.paint(area, self.camera.zoom)
-                card, hovered = self._hovered
-                if self.gesture:
-                    self.gesture.paint(brush)
-                elif card is not None:
-                    for port in self.scene.ports(card):
-                        brush.port(port.x, port.y, colours.accent, 5 if port == hovered else 3.5)
-                self._paint_whereabouts(brush, self.scene)
         if self.scene:
             self.painted.emit()
+
+    def _paint_scene(self, painter: QPainter, scene: Scene, lit: Highlight, dirty: QRectF) -> None:
+        colours, camera = theme.current(), self.camera
+        area = *camera.to_scene(dirty.topLeft()), *camera.to_scene(dirty.bottomRight())
+        painting = Painting(
+            painter, scene, colours, lit, self.labels, self.marks, self.shows_order, self._sprites
+        )
+        painting.paint(area, camera.zoom)
+        brush, (card, hovered) = Brush(painter, colours, camera.zoom), self._hovered
+        if self.gesture:
+            self.gesture.paint(brush)
+        elif card is not None:
+            for port in scene.ports(card):
+                brush.port(port.x, port.y, colours.accent, 5 if port == hovered else 3.5)
+        self._paint_whereabouts(brush, scene)
 
     def _paint_whereabouts(self, brush: Brush, scene: Scene) -> None:
         """Deep in a long group, no title is in view."""
@@ -186,16 +179,6 @@ class Canvas(Viewport):
             brush.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             brush.shape(QRectF(left - 10, 10, face.width(text) + 20, 22), RADIUS, brush.theme.tint, None)
             brush.text(face, brush.theme.muted, text, left, 21)
-
-    def _paint_grid(self, painter: QPainter, area: Area) -> None:
-        if self.camera.zoom >= LABELS_FROM:
-            step = _GRID if self.camera.zoom >= 1 else 2 * _GRID
-            xs, ys = (np.arange(low - low % step, high, step) for low, high in (area[::2], area[1::2]))
-            dots = np.full((len(ys), len(xs), 4), 1.5 / self.camera.zoom)
-            dots[..., 0], dots[..., 1] = np.meshgrid(xs, ys)
-            painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(theme.current().grid)
-            draw_rects(painter, dots.reshape(-1, 4))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if self.is_stale or self.gesture:

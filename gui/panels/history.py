@@ -13,6 +13,7 @@ class History(QUndoView):
         super().__init__(document.stack)
         self.setEmptyLabel(f"Open {document.path.name}")
         self.setItemDelegate(_UndoneSteps(self))
+        self.setUniformItemSizes(True)  # or every edit would measure every step
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)

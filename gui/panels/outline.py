@@ -118,6 +118,8 @@ class Outline(QTreeWidget):
 
     def _mark(self) -> None:
         """The row of the selected value, of the module that holds the selection, or of the graph shown."""
+        if self.later.isActive():  # the new list will be marked
+            return
         graph, selection = self._document.site.graph, self._document.selection
         names = selection.values if len(selection) == 1 else ()
         touched = modules_of(graph).holding(selection.nodes) if selection.nodes else ()
@@ -135,8 +137,7 @@ class Outline(QTreeWidget):
         row, contents, document = item.row, self._contents, self._document
         if row.site:
             if site := site_of(document.model, row.site.graph.id):
-                selection = row.selection()
-                document.show(site, replace(selection, nodes=selection.nodes.intersection(site.index.nodes)))
+                document.show(site, row.selection().among(site))
             self.finished.emit()
         elif row.key[-1] == ADD:
             document.show(document.trail[0])

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import chain
+from operator import attrgetter, countOf
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from onnxgraft.model.analysis.paths import Path, in_its_call, shared, stated_path
@@ -50,7 +52,8 @@ class Module:
     @cached_property
     def size(self) -> int:
         """Its nodes, not counting Constants."""
-        return sum(each.size for each in self.children) + sum(it.op_type != "Constant" for it in self.own)
+        constants = countOf(map(attrgetter("op_type"), self.own), "Constant")
+        return sum(each.size for each in self.children) + len(self.own) - constants
 
     def walk(self) -> Iterator[Module]:
         """This module, then all in it, each before its children."""
@@ -89,6 +92,14 @@ def weight_count(index: Index, nodes: Iterable[Node]) -> int:
     return held + sum(weights[name].count for name in names if name in weights)
 
 
+class _Loose(NamedTuple):
+    """The nodes of a module that are in none of its children, in the order of the file."""
+
+    given: object
+    own: list[Node]
+    preludes: list[Module]  # one or none
+
+
 class _Tree:
     """Where each node belongs, and the modules that follow from that."""
 
@@ -100,8 +111,12 @@ class _Tree:
         self._children: dict[Path, tuple[Path, ...]] = earlier._children.copy() if earlier else {}
         self._modules: dict[Path, Module] = earlier._modules.copy() if earlier else {}
         self._calls: dict[Path, Path] = earlier._calls.copy() if earlier else {}
+        self._loose: dict[Path, _Loose] = earlier._loose.copy() if earlier else {}
         gone, added, _ = index.changes_since(before)
-        self._move(dict.fromkeys(gone) | self._placed(index, gone, added if before else index.graph.nodes))
+        moves = dict.fromkeys(gone) | self._placed(index, gone, added if before else index.graph.nodes)
+        self._move(moves)
+        names = (name for node in (moves if earlier else ()) for name in node.outputs)
+        self._stirred = {node for name in names for node in index.readers.get(name, ())}
         top = self._module(index, ())
         self.root = top if not top.path else Module((), "", top.children, top.own)
         self._stated.cache_clear()
@@ -171,15 +186,23 @@ class _Tree:
     def _simplified(self, index: Index, path: Path, inner: list[Module]) -> Module:
         """A tiny module is no group, and one that holds just another is that other."""
         label, children = "".join(path[-1:]), [each for each in inner if each.size >= _LEAST]
-        own = [*self._own[path], *(node for each in inner if each.size < _LEAST for node in each.own)]
-        own.sort(key=lambda node: index.positions[node.id])
+        nodes = [*self._own[path], *(node for each in inner if each.size < _LEAST for node in each.own)]
+        _, own, preludes = self._parted(index, path, nodes, may_lead=len(children) > 1)
         if len(children) == 1 and all(node.op_type == "Constant" for node in own):
             only = children[0]
             return Module(only.path, f"{label}/{only.label}", only.children, only.own + own)
-        if len(children) > 1 and len(prelude := self._leading(index, path, own)) > _MOST_LOOSE:
-            children.insert(0, Module((*path, _PRELUDE), _PRELUDE, own=list(prelude)))
-            own = [node for node in own if node not in prelude]
-        return Module(path, label, children, own)
+        return Module(path, label, preludes + children, own)
+
+    def _parted(self, index: Index, path: Path, nodes: list[Node], *, may_lead: bool) -> _Loose:
+        """As they were, in most of the modules around an edit."""
+        known = self._loose.get(path)
+        if not known or known.given != (nodes, may_lead) or not self._stirred.isdisjoint(nodes):
+            own, preludes = sorted(nodes, key=lambda node: index.positions[node.id]), []
+            if may_lead and len(leading := self._leading(index, path, own)) > _MOST_LOOSE:
+                preludes = [Module((*path, _PRELUDE), _PRELUDE, own=list(leading))]
+                own = [node for node in own if node not in leading]
+            known = self._loose[path] = _Loose((nodes, may_lead), own, preludes)
+        return known
 
     def _leading(self, index: Index, path: Path, own: list[Node]) -> dict[Node, None]:
         """What prepares masks and positions before any child runs. Loose, it would fill the first page."""

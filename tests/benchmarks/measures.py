@@ -6,6 +6,7 @@ import os
 import random
 import statistics
 import sys
+import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
@@ -127,9 +128,13 @@ def edits(path, view):
     from PySide6.QtCore import QEvent, QEventLoop, QObject
 
     from onnxgraft import model as api
+    from onnxgraft.gui.recovery import Recovery
     from support.driver import spin
 
-    user = _user(path, flat=view == "ungrouped")
+    user = _user(flat=view == "ungrouped")
+    journals = tempfile.TemporaryDirectory()
+    _ = Recovery(user.window, Path(journals.name))  # as in the real editor
+    user.open(Path(path)).settle(analysis=True)
     document, canvas = user.document, user.canvas
 
     class Frames(QObject):
