@@ -1,4 +1,4 @@
-"""The text on edges, placed where it covers no box and no other label.
+"""The text on edges, placed where it covers no box, no side of a frame and no other label.
 
 Labels are not part of the layout, so types that arrive late move no box. Those of a rank are placed when
 it first comes into view; one that does not fit is shortened, or left to the tooltip.
@@ -94,7 +94,7 @@ class Labels:
             yield from _type_wordings(self._types.of(scene.site, value))
 
     def _obstacles(self, lines: list[float]) -> dict[float, list[_Span]]:
-        """For each line of text, from the top down, the stretches that boxes and edges take up."""
+        """For each line of text, from the top down, the stretches that boxes, frames and edges take up."""
         spans: dict[float, list[_Span]] = {y: [] for y in lines}
         if not lines:
             return spans
@@ -103,7 +103,12 @@ class Labels:
         def crossing(areas: Floats) -> tuple[Ints, ...]:
             return np.nonzero((areas[:, 1] <= ys[:, None] + _HALF) & (areas[:, 3] >= ys[:, None] - _HALF))
 
-        curves, cards = scene.edges.within(band).curves, scene.card_areas[scene.cards_in(band)]
+        frames = scene.frame_areas[within(scene.frame_areas, band)]
+        sides = (frames[:, [at, 1, at, 3]] + (-1, 0, 1, 0) for at in (0, 2))
+        curves, cards = (
+            scene.edges.within(band).curves,
+            np.vstack([scene.card_areas[scene.cards_in(band)], *sides]),
+        )
         line, curve = crossing(areas_of(curves))
         xs, heights = flatten(curves[curve], 16).T
         above, below = heights < ys[line] - _HALF, heights > ys[line] + _HALF

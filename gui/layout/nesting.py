@@ -22,6 +22,7 @@ from onnxgraft.gui.layout.legs import STUB, Legs
 
 OUTSIDE = -1
 TITLE_HEIGHT, PADDING = 36.0, 18.0
+LABEL_ROOM = 112.0  # on both sides of a box's middle, so that the label under it fits into the frame
 _UNSIZED = Box(None, 0, 0, 0, 0)
 
 
@@ -97,9 +98,12 @@ def _part(frame: Frame | None, boxes: list[Box], links: Ints, before: _Part | No
 
 def _framed(frame: Frame, boxes: list[Box], layout: Layout) -> tuple[Box, tuple[float, float]]:
     (lefts, tops, widths, heights), lanes = layout.rects.T, layout.legs.lane_x
+    xs = lefts.tolist()
     left, right = float(lanes.min(initial=lefts.min())), float(lanes.max(initial=(lefts + widths).max()))
+    centres = [x + box.width / 2 for x, box in zip(xs, boxes, strict=True) if not box.side]
+    left, right = min(left, min(centres) - LABEL_ROOM), max(right, max(centres) + LABEL_ROOM)
     width = 2 * ceil(max(right - left + 2 * PADDING, frame.least_width) / 2)
-    middle, xs = round((left + right) / 2), lefts.tolist()
+    middle = round((left + right) / 2)
     above, below = (
         tuple(x - middle for x, box in zip(xs, boxes, strict=True) if box.side == side)
         for side in (TOP, BOTTOM)
