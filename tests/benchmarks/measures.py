@@ -128,6 +128,7 @@ def edits(path, view):
     from PySide6.QtCore import QEvent, QEventLoop, QObject
 
     from onnxgraft import model as api
+    from onnxgraft.gui.canvas.folding import Arithmetic
     from onnxgraft.gui.recovery import Recovery
     from support.driver import spin
 
@@ -136,6 +137,11 @@ def edits(path, view):
     _ = Recovery(user.window, Path(journals.name))  # as in the real editor
     user.open(Path(path)).settle(analysis=True)
     document, canvas = user.document, user.canvas
+    if view == "all groups open":
+        user.tab.stage.open_groups(True)
+    elif view == "shape arithmetic hidden":
+        user.tab.stage.fold(replace(user.tab.stage.folding, arithmetic=Arithmetic.HIDDEN))
+    user.settle()
 
     class Frames(QObject):
         def eventFilter(self, window, event):

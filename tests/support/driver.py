@@ -6,6 +6,7 @@ from PySide6.QtCore import QEventLoop, QPoint, QPointF, Qt, QTimer
 from PySide6.QtGui import QKeySequence, QWheelEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QLineEdit
+from shiboken6 import isValid
 
 from onnxgraft.gui.widgets import Link
 
@@ -25,6 +26,13 @@ def wait_until(condition, seconds=90):
     while not condition():
         assert time.monotonic() < deadline, "the window did not get there"
         spin()
+
+
+def click_again(widget, button, modifier, point):
+    """The second half of a double click. Qt's own leaves the button down, even for later tests."""
+    QTest.mouseDClick(widget, button, modifier, point)
+    if isValid(widget):
+        QTest.mouseRelease(widget, button, modifier, point)
 
 
 class Driver:
@@ -143,7 +151,7 @@ class Driver:
 
     def double_click(self, point):
         QTest.mouseClick(self.canvas, LEFT, PLAIN, point)
-        QTest.mouseDClick(self.canvas, LEFT, PLAIN, point)
+        click_again(self.canvas, LEFT, PLAIN, point)
         self.settle()
 
     def drag(self, start, end, button=LEFT, modifier=PLAIN):

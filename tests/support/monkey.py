@@ -23,7 +23,7 @@ from PySide6.QtWidgets import (
 
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.graph.sites import all_sites
-from support.driver import CTRL, LEFT, MIDDLE, PLAIN, RIGHT, SHIFT, wait_until
+from support.driver import CTRL, LEFT, MIDDLE, PLAIN, RIGHT, SHIFT, click_again, wait_until
 
 K = Qt.Key
 KEYS = (K.Key_Up, K.Key_Down, K.Key_Left, K.Key_Right, K.Key_Return, K.Key_Tab, K.Key_Space, K.Key_Delete)
@@ -207,7 +207,7 @@ class Monkey:
             QTest.mouseRelease(canvas, button, modifier, end)
         else:
             QTest.mouseMove(canvas, start)
-            (QTest.mouseClick if kind == "click" else QTest.mouseDClick)(canvas, button, modifier, start)
+            (QTest.mouseClick if kind == "click" else click_again)(canvas, button, modifier, start)
 
     def _poke(self, within=None):
         tab = self.window.tab
@@ -238,7 +238,7 @@ class Monkey:
         else:
             surface = widget.viewport() if isinstance(widget, QAbstractItemView) else widget
             self._note(f"click {(point := self._point(surface) * self.chance.random()).toTuple()} in {name}")
-            self.chance.choice([QTest.mouseClick, QTest.mouseDClick])(surface, LEFT, PLAIN, point)
+            self.chance.choice([QTest.mouseClick, click_again])(surface, LEFT, PLAIN, point)
 
     def _answer(self, dialog):
         luck = self.chance.random()
