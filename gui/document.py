@@ -9,20 +9,23 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtGui import QUndoCommand, QUndoStack
+from PySide6.QtGui import QUndoStack
 
 from onnxgraft import resources
 from onnxgraft.gui.facts import Facts
-from onnxgraft.gui.jobs import FOR_AN_EDIT, Job, hush
+from onnxgraft.gui.jobs import FOR_AN_EDIT, Job, hush, post, step_aside
 from onnxgraft.gui.layout import Pin, Pins
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
+from onnxgraft.gui.snapshots import Snapshot, Step, Swap
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
 from onnxgraft.model.analysis.hierarchy import modules_of
+from onnxgraft.model.edits.foresight import foreseen_by
 from onnxgraft.model.files.sides import home_of
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.errors import CancelledError
@@ -32,40 +35,8 @@ from onnxgraft.model.graph.words import counted
 
 T = TypeVar("T")
 Refused = Callable[[str], None]
-
-
-class Snapshot(NamedTuple):
-    model: Model
-    trail: tuple[GraphId, ...]  # the graphs that the user went through, ending with the one that is shown
-    selection: Selection
-    pins: Mapping[GraphId, Pins]  # never saved
-
-
 PinChanges = Mapping[Hashable, Pin | None]  # by the key of a box; None lets it go
-
-
-class Step(NamedTuple):
-    edit: Edit
-    before: Model
-    after: Model
-
-
-class _Swap(QUndoCommand):
-    """The only command: no edit has an inverse of its own."""
-
-    def __init__(
-        self, restore: Callable[[Snapshot], None], what: Edit | str, before: Snapshot, after: Snapshot
-    ) -> None:
-        """`what` is just words for a change to the drawing alone."""
-        super().__init__(what if isinstance(what, str) else " ".join(what.describe().split()))
-        self.step = None if isinstance(what, str) else Step(what, before.model, after.model)
-        self._restore, self._before, self._after = restore, before, after
-
-    def redo(self) -> None:
-        self._restore(self._after)
-
-    def undo(self) -> None:
-        self._restore(self._before)
+_QUICKLY_TYPED = 200  # nodes; an edit of a smaller model is drawn only once it is done
 
 
 def _indexed(model: Model) -> Model:
@@ -82,7 +53,7 @@ class Document(QObject):
     selection_changed = Signal()
     state_changed = Signal()  # the path, the modified marker, or the work in hand
     overlay_changed = Signal()
-    pins_changed = Signal()
+    drawn_changed = Signal()  # but not the site
     reveal_requested = Signal()
     noted = Signal(str)  # a warning or a refusal
     told = Signal(str)  # what went well
@@ -101,6 +72,7 @@ class Document(QObject):
         self.trail = [main_site(self.model)]
         self.selection = Selection()
         self._pins: Mapping[GraphId, Pins] = {}
+        self._foreseen: Snapshot | None = None  # what the edit in hand will give, but for its types
         self.facts = Facts(self)
         self.job: Job | None = None
         self.activity = ""
@@ -124,18 +96,26 @@ class Document(QObject):
     def steps(self) -> list[Step]:
         """The edits that lead from the model as it was opened to this one."""
         commands = map(self.stack.command, range(self.stack.index()))
-        return [command.step for command in commands if isinstance(command, _Swap) and command.step]
+        return [command.step for command in commands if isinstance(command, Swap) and command.step]
 
     @property
     def pins(self) -> Pins:
         """Where the user has put boxes of the graph that is shown."""
         return self._pins.get(self.site.graph.id, {})
 
+    @property
+    def drawn(self) -> tuple[Site, Pins]:
+        """What the canvas is to show. It can be an edit ahead of the rest."""
+        id_ = self.site.graph.id
+        if self._foreseen and (site := site_of(self._foreseen.model, id_)):
+            return site, self._foreseen.pins.get(id_, {})
+        return self.site, self.pins
+
     def move(self, changes: PinChanges) -> None:
         if changes:
             after = self._snapshot()._replace(pins=self._pinned(changes))
             words = f"Move {counted(len(changes), 'card')}" if any(changes.values()) else "Tidy the layout"
-            self.stack.push(_Swap(self._restore, words, self._snapshot(), after))
+            self.stack.push(Swap(self._restore, words, self._snapshot(), after))
 
     def _pinned(self, changes: PinChanges) -> Mapping[GraphId, Pins]:
         pins = {key: pin for key, pin in {**self.pins, **changes}.items() if pin}
@@ -231,14 +211,25 @@ class Document(QObject):
                     self.told.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *notes]))
                 else:
                     after = self._carried_to(changed, pins or {}, new_at)
-                    self.stack.push(_Swap(self._restore, edit, self._snapshot(), after))
+                    self.stack.push(Swap(self._restore, edit, self._snapshot(), after))
                     if new_at is not None:
                         self.reveal_requested.emit()
                     if notes:
                         (self.noted if edit.notes_warn else self.told).emit(" ".join(notes))
 
+            def show(draft: Model) -> None:
+                if self.model is model and not self._is_closed:
+                    self._foreseen = self._carried_to(draft, pins or {}, new_at)
+                    self.drawn_changed.emit()
+
+            def foresee(draft: Model) -> None:
+                if len(draft.graph.nodes) > _QUICKLY_TYPED:
+                    post(partial(show, _indexed(draft)))
+                    step_aside()
+
             def work() -> tuple[Model, list[str]]:
-                changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
+                with foreseen_by(foresee):
+                    changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
                 return changed, edit.all_notes(model, changed)
 
             hush(FOR_AN_EDIT)
@@ -305,12 +296,15 @@ class Document(QObject):
 
     def _run(self, activity: str, work: Callable[[], T], done: Callable[[T], None], refused: Refused) -> Job:
         def finish(report: Callable[[], None]) -> None:
-            self.job, self.activity = None, ""
+            foreseen, model = self._foreseen, self.model
+            self.job, self.activity, self._foreseen = None, "", None
             if self._is_closed:
                 return
             try:
                 report()
             finally:
+                if foreseen and self.model is model:  # nothing came of it
+                    self.drawn_changed.emit()
                 self.state_changed.emit()
                 self._advance()
 
@@ -343,10 +337,12 @@ class Document(QObject):
     def _restore(self, snapshot: Snapshot) -> None:
         moved = snapshot.model is not self.model or snapshot.trail != self._snapshot().trail
         repinned = snapshot.pins is not self._pins
+        if repinned or snapshot.model is not self.model:
+            self._foreseen = None
         self.model, self.selection, self._pins = snapshot.model, snapshot.selection, snapshot.pins
         if moved:
             self.trail = [site for graph in snapshot.trail if (site := site_of(self.model, graph))]
             self.site_changed.emit()
         elif repinned:
-            self.pins_changed.emit()
+            self.drawn_changed.emit()
         self.selection_changed.emit()

@@ -14,15 +14,26 @@ from onnxgraft.model import (
     Repair,
     Sort,
 )
-from onnxgraft.model.analysis.parts import between
+from onnxgraft.model.analysis.hierarchy import modules_of
+from onnxgraft.model.analysis.parts import around, between
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.slices import downstream, upstream
 
 
+def _has_a_group(document: Document) -> bool:
+    ids = document.selection.nodes
+    return len(ids) > 1 and any(it.ids <= ids for it in modules_of(document.site.graph).holding(ids))
+
+
 def chosen_values(document: Document) -> list[str]:
-    """The selected values, and the outputs of the selected nodes."""
-    made = (name for node in document.selected_nodes() for name in node.outputs if name)
+    """The selected values, and the outputs of the selected nodes: of a group, those that leave it."""
+    nodes = document.selected_nodes()
+    made = (
+        around(document.site, nodes).outputs
+        if _has_a_group(document)
+        else [name for node in nodes for name in node.outputs if name]
+    )
     return list(dict.fromkeys([*sorted(document.selection.values), *made]))
 
 
@@ -30,7 +41,10 @@ def delete(document: Document, *, reconnect: bool = False) -> Edit | None:
     site = document.site
     if nodes := [site.reference(node) for node in document.selected_nodes()]:
         # A node's weights are drawn inside it, so they go with it.
-        return Delete(nodes, reconnect=reconnect, with_weights=True, scope=site.scope)
+        keep_shared = reconnect and _has_a_group(document)
+        return Delete(
+            nodes, reconnect=reconnect, with_weights=True, keep_shared=keep_shared, scope=site.scope
+        )
     return None if reconnect else remove_outputs(document) or interface.remove_inputs(document)
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from onnxgraft.model.graph.errors import CancelledError
 
 T = TypeVar("T")
 _MOMENT, FOR_A_FRAME, FOR_AN_EDIT = 0.03, 0.1, 0.5  # seconds
+_has_yielded: ContextVar[threading.Event] = ContextVar("has_yielded")  # of the job on this thread
 
 
 class _Courier(QObject):
@@ -65,6 +67,14 @@ def rest(can_wait: Callable[[], bool]) -> None:
         time.sleep(_MOMENT)
 
 
+def step_aside() -> None:
+    """From a job that has posted something to show: let the window do that first."""
+    hush(FOR_AN_EDIT)
+    due = time.monotonic() + FOR_AN_EDIT
+    _has_yielded.get().set()
+    rest(lambda: time.monotonic() < due)
+
+
 class Job:
     """Runs `work` at once. Exactly one of `done` and `failed` is called; after `cancel`, maybe either."""
 
@@ -81,12 +91,12 @@ class Job:
         self._cancelled = False
         self._reports: list[Callable[[], None]] = []  # one, from when it has ended until that is told
         _courier()
-        self._thread = threading.Thread(target=self._run, args=(work, done, failed), daemon=True)
-        self._thread.start()
+        self._yielded = threading.Event()
+        threading.Thread(target=self._run, args=(work, done, failed), daemon=True).start()
 
     def give_way(self) -> None:
         """Leave it the interpreter for a moment. Quick work then costs no frame to show it under way."""
-        self._thread.join(_MOMENT)
+        self._yielded.wait(_MOMENT)
 
     def report(self) -> None:
         """If it has ended, say so now rather than after the events that are waiting."""
@@ -99,6 +109,7 @@ class Job:
     def _run(
         self, work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]
     ) -> None:
+        _has_yielded.set(self._yielded)
         try:
             with progress.watched_by(self._watch):
                 result = work()
@@ -108,6 +119,7 @@ class Job:
         else:
             self._reports.append(partial(done, result))
         post(self.report)
+        self._yielded.set()
 
     def _watch(self, done: int, total: int) -> None:
         self.fraction = done / max(total, 1)

@@ -1,6 +1,6 @@
 """Colours that a feature lays over the nodes: time taken, differences, matches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from PySide6.QtGui import QColor
@@ -14,3 +14,4 @@ class Overlay:
     legend: Sequence[tuple[str, QColor]]  # the levels, weakest first; they carry white text
     levels: Mapping[int, int]  # by node id, a place in the legend
     notes: Mapping[int, str] = field(default_factory=dict)  # by node id, for its tooltip
+    summed: Callable[[Iterable[int]], int] | None = None  # the level of these nodes together, if they add up

@@ -31,6 +31,7 @@ class Stage(QObject):
         self._document, self._canvas = document, canvas
         self.drawing = Latest()
         self._recent: list[Scene] = []  # newest last, so that undo is instant and puts every box back
+        self._ahead: Scene | None = None  # the one of an edit that is not done yet, which undo never needs
         self._left: dict[GraphId, tuple[Scene, Camera]] = {}
         self._foldings: dict[GraphId, Folding] = {}
         self._may_group = True
@@ -43,7 +44,7 @@ class Stage(QObject):
         canvas.painted.connect(self._note_painted)
         canvas.painted.connect(self._analyse, Qt.ConnectionType.QueuedConnection)
         document.site_changed.connect(self._redraw)
-        document.pins_changed.connect(self._redraw)
+        document.drawn_changed.connect(self._redraw)
         document.selection_changed.connect(self._select)
         document.facts.types_changed.connect(lambda: canvas.set_types(document.facts.shown_types))
         document.facts.problems_changed.connect(self._mark)
@@ -126,13 +127,15 @@ class Stage(QObject):
         self._redraw()
 
     def _redraw(self) -> None:
-        site, pins, faces, canvas = self._document.site, self._document.pins, lettering(), self._canvas
+        (site, pins), faces, canvas = self._document.drawn, lettering(), self._canvas
         graph, may_group, is_afresh = site.graph, self._may_group, self._is_afresh
         folding = self._foldings.get(graph.id)
         hush(FOR_AN_EDIT)
         # A click on the graph that is being left would select something that is not there.
         canvas.is_stale = not canvas.scene or canvas.scene.site.graph.id is not graph.id
         versions = [each for each in self._recent if each.site.graph.id is graph.id]
+        if folding and versions:
+            folding = folding.followed(versions[-1].site, site)
         twins = [each for each in versions if each.site.graph is graph and each.folding == folding]
         if same := next((it for it in twins if it.site.model is site.model and it.pins == pins), None):
             self.drawing.cancel()
@@ -151,7 +154,8 @@ class Stage(QObject):
     def _show(self, scene: Scene) -> None:
         canvas, graph = self._canvas, scene.site.graph
         most = min(_REMEMBERED, max(2, _REMEMBERED_CARDS // max(1, len(scene.diagram.cards))))
-        self._recent = [*(each for each in self._recent if each is not scene), scene][-most:]
+        self._recent = [*(each for each in self._recent if each not in (scene, self._ahead)), scene][-most:]
+        self._ahead = None if scene.site.model is self._document.model else scene
         self._foldings[graph.id] = scene.folding
         if canvas.scene:
             self._left[canvas.scene.site.graph.id] = canvas.scene, canvas.camera

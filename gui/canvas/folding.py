@@ -43,6 +43,13 @@ class Folding:
     def toggled(self, path: Path) -> Folding:
         return replace(self, opened=self.opened ^ {path})
 
+    def followed(self, before: Site, after: Site) -> Folding:
+        """In another version of the graph. If all in focus has gone, its neighbours take over."""
+        if not self.focus or any(id_ in after.index.nodes for id_ in self.focus):
+            return self
+        near = neighbourhood(before.index, filter(None, map(before.index.nodes.get, self.focus)), 1)
+        return replace(self, focus=frozenset(it.id for it in near if it.id in after.index.nodes))
+
     def showing(self, site: Site, selection: Selection) -> Folding:
         """Changed as little as it takes to show the selection. A group that is selected whole stays shut."""
         index, nodes = site.index, set(selection.nodes)
@@ -53,7 +60,10 @@ class Folding:
             return replace(self, arithmetic=Arithmetic.DIMMED).showing(site, selection)
         if self.focus:
             near = neighbourhood(index, filter(None, map(index.nodes.get, self.focus)), self.reach)
-            return self if nodes <= {node.id for node in near} else replace(self, focus=frozenset(nodes))
+            if nodes <= {node.id for node in near}:
+                return self
+            is_beside = near & neighbourhood(index, filter(None, map(index.nodes.get, nodes)), 1)
+            return replace(self, focus=self.focus | nodes if is_beside else frozenset(nodes))
         if not self.is_grouped:
             return self
         root = modules_of(site.graph)
@@ -77,7 +87,9 @@ def first_folding(graph: Graph, *, may_group: bool) -> Folding:
         shut.remove(largest)
         shut += largest.children
         cards += _cards_in(largest) - 1
-    return Folding(root.size > _SMALL and bool(root.children), frozenset(each.path for each in opened))
+    # Where most nodes are loose, a few groups among them only tangle the drawing.
+    is_grouped = _SMALL < root.size < 2 * sum(child.size for child in root.children)
+    return Folding(is_grouped, frozenset(each.path for each in opened))
 
 
 def _cards_in(module: Module) -> int:

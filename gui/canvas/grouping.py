@@ -55,7 +55,7 @@ class Grouping:
 
         def add(children: Iterable[Module], home: int) -> None:
             for child in children:
-                if not any(map(is_drawn, child.nodes)):
+                if not any(map(is_drawn, reversed(child.nodes))):  # constants tend to come first
                     continue
                 if child.path in opened:
                     width = lettering.title.width(child.label) + CHEVRON + 2 * PADDING

@@ -66,6 +66,9 @@ def _tints(scene: Scene, overlay: Overlay) -> Tints:
                 it for name in node.outputs for it in scene.cards_of(name)
             ]:
                 levels[card] = max(levels[card], found)
+    for card, module in scene.diagram.groups.items():
+        if overlay.summed and levels[card] >= 0:
+            levels[card] = max(levels[card], overlay.summed(module.ids))
     return Tints([colour for _, colour in overlay.legend], levels, overlay.notes)
 
 

@@ -70,9 +70,15 @@ class Scene:
         self.diagram: Diagram = Diagram(
             site, lettering, self.folding, earlier.diagram if earlier else None, afresh=afresh
         )
-        diagram, before = self.diagram, earlier.unpinned if earlier and not afresh else None
+        diagram, before = self.diagram, earlier.unpinned if earlier else None
         self.unpinned: Layout = lay_out_nested(
-            diagram.boxes, diagram.links, diagram.frames, diagram.homes, before, diagram.changed
+            diagram.boxes,
+            diagram.links,
+            diagram.frames,
+            diagram.homes,
+            before,
+            diagram.changed,
+            afresh=afresh,
         )
         self.link_cards = diagram.links[:, ::2]
         in_force = {key: pin for key, pin in self.pins.items() if self._holds(pin)}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,6 +42,13 @@ class Layout:
     frames: Floats = field(default_factory=lambda: np.zeros((0, 4)))
     """(frames, 4), like `rects`."""
     arrangement: Arrangement | None = field(default=None, repr=False)
+
+    def for_boxes(self, boxes: Sequence[Box]) -> Layout:
+        """The same drawing, of boxes that differ in their keys alone."""
+        assert self.arrangement
+        graph = copy(self.arrangement.graph)
+        graph.boxes = boxes
+        return replace(self, arrangement=self.arrangement._replace(graph=graph))
 
     def curves_of(self, links: Bools | Ints) -> Floats:
         """The pieces of just these links, each lane only as far as they follow it."""

@@ -54,14 +54,18 @@ def lay_out_nested(
     homes: Sequence[int],
     previous: Layout | None = None,
     changed: Sequence[int] | None = None,
+    *,
+    afresh: bool = False,
 ) -> Layout:
-    """As `lay_out`, with each box in the frame that `homes` gives. No frame may be empty."""
-    if not frames and not isinstance(previous, _Nested):
-        return lay_out(boxes, links, previous, changed)
+    """As `lay_out`, with each box in the frame that `homes` gives. No frame may be empty.
+
+    With `afresh`, only the frames that are just as they were keep their `previous` layout.
+    """
     before: Mapping[Hashable, _Part] = {None: _Part(None, previous)} if previous else {}
-    before = previous.parts if isinstance(previous, _Nested) else before
+    if isinstance(previous, _Nested):
+        before, changed = previous.parts, None
     if not frames:
-        return lay_out(boxes, links, before[None].layout)
+        return lay_out(boxes, links, before[None].layout if before and not afresh else None, changed)
 
     columns, parents = link_columns(links), [frame.parent + 1 for frame in frames]
     nests, levels = nests_of(parents), np.concatenate([parents, ints(homes) + 1])
@@ -73,13 +77,17 @@ def lay_out_nested(
     order, bounds = ways.levels.argsort(kind="stable"), np.arange(len(nests) + 1)
     by_level, firsts = order.tolist(), ways.levels[order].searchsorted(bounds).tolist()
     first_legs = ways.leg_levels.searchsorted(bounds).tolist()
-    parts: dict[Hashable, _Part] = {}
+    parts, alike = dict[Hashable, _Part](), dict[Hashable, Layout]()
     for level, frame in reversed(list(enumerate((None, *frames)))):
         own = list(map(members.__getitem__, by_level[firsts[level] : firsts[level + 1]]))
         legs, key = ways.legs[first_legs[level] : first_legs[level + 1]], frame and frame.key
-        parts[key] = _part(frame, own, legs, before.get(key))
+        given, part = (frame and frame.least_width, own, legs.tobytes()), before.get(key)
+        if not part or part.given != given:
+            layout = lay_out(own, legs, part.layout) if part and not afresh else _fresh(own, legs, alike)
+            part = _Part(given, layout, *_framed(frame, own, layout)) if frame else _Part(given, layout)
+        parts[key] = part
         if frame:
-            members[level - 1] = parts[key].box
+            members[level - 1] = part.box
     return _joined(dict(reversed(parts.items())), ways, nests, order, len(boxes))
 
 
@@ -88,12 +96,11 @@ def _gate(side: int, source: Hashable, port: int) -> Box:
     return Box((side, (source, port)), 0, 0, 1, 1, side=side)
 
 
-def _part(frame: Frame | None, boxes: list[Box], links: Ints, before: _Part | None) -> _Part:
-    given = frame and frame.least_width, boxes, links.tobytes()
-    if before and before.given == given:
-        return before  # as with most frames
-    layout = lay_out(boxes, links, before.layout if before else None)
-    return _Part(given, layout, *_framed(frame, boxes, layout)) if frame else _Part(given, layout)
+def _fresh(boxes: list[Box], links: Ints, alike: dict[Hashable, Layout]) -> Layout:
+    """Models repeat their layers, so each shape of level is laid out once."""
+    if (shape := (links.tobytes(), *(box[1:] for box in boxes))) not in alike:
+        alike[shape] = lay_out(boxes, links)
+    return alike[shape].for_boxes(boxes)
 
 
 def _framed(frame: Frame, boxes: list[Box], layout: Layout) -> tuple[Box, tuple[float, float]]:

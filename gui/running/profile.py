@@ -197,5 +197,6 @@ class ProfilePage(Page):
                     id_: f"{measure.heading}: {measure.text(it)}, {it / total:.1%}"
                     for id_, it in amounts.items()
                 },
+                lambda ids: bisect(floors, sum(amounts.get(it, 0) for it in ids) / total) - 1,
             )
             self.document.set_overlay(self._overlay)

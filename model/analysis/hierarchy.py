@@ -113,7 +113,10 @@ class _Tree:
         self._calls: dict[Path, Path] = earlier._calls.copy() if earlier else {}
         self._loose: dict[Path, _Loose] = earlier._loose.copy() if earlier else {}
         gone, added, _ = index.changes_since(before)
-        moves = dict.fromkeys(gone) | self._placed(index, gone, added if before else index.graph.nodes)
+        near = [it for node in (*gone, *added) for it in _neighbours(index, node)] if before else []
+        for name in index.outputs.keys() ^ before.outputs.keys() if before else ():
+            near += (*index.producers.get(name, ()), *index.readers.get(name, ()))
+        moves = dict.fromkeys(gone) | self._placed(index, added if before else index.graph.nodes, near)
         self._move(moves)
         names = (name for node in (moves if earlier else ()) for name in node.outputs)
         self._stirred = {node for name in names for node in index.readers.get(name, ())}
@@ -121,7 +124,7 @@ class _Tree:
         self.root = top if not top.path else Module((), "", top.children, top.own)
         self._stated.cache_clear()
 
-    def _placed(self, index: Index, gone: Set[Node], added: Sequence[Node]) -> dict[Node, Path | None]:
+    def _placed(self, index: Index, added: Sequence[Node], near: list[Node]) -> dict[Node, Path | None]:
         """A node without a path joins the module of its neighbours, and a Constant that of its readers."""
         stated = {node: self._stated(node) for node in added}
         fresh = {path for path in stated.values() if path is not None} - self._calls.keys()
@@ -132,7 +135,6 @@ class _Tree:
         found: dict[Node, Path | None] = {
             it: self._calls[path] for it, path in stated.items() if path is not None
         }
-        near = [it for node in (*gone, *added) for it in _neighbours(index, node)] if self._paths else []
         for node in (*added, *near):
             if node not in found and node.op_type != "Constant" and self._stated(node) is None:
                 found |= self._adopted(index, node)
@@ -143,7 +145,7 @@ class _Tree:
         return found
 
     def _adopted(self, index: Index, start: Node) -> dict[Node, Path | None]:
-        """One path for all the pathless nodes that hang together. What leads nowhere stays at the top."""
+        """One path for all the pathless nodes that hang together. What ends the graph stays at the top."""
         members, seen, around, is_read = [start], {start}, set[Path](), False
         for node in members:
             for other in _neighbours(index, node):
@@ -153,7 +155,9 @@ class _Tree:
                 elif other not in seen and other.op_type != "Constant":
                     seen.add(other)
                     members.append(other)
-        return dict.fromkeys(members, shared(around) if is_read else ())
+        names = (name for node in members for name in (*node.inputs, *node.outputs))
+        is_end = not is_read and not index.outputs.keys().isdisjoint(names)
+        return dict.fromkeys(members, () if is_end else shared(around))
 
     def _move(self, moves: dict[Node, Path | None]) -> None:
         touched: dict[Path, dict[Node, None]] = {}

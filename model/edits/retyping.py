@@ -5,9 +5,10 @@ from dataclasses import replace
 from operator import getitem
 from typing import NamedTuple
 
-from onnxgraft.model.analysis.types.boundary import boundary_types
+from onnxgraft.model.analysis.types.boundary import boundary_types, with_certain_sizes
 from onnxgraft.model.analysis.types.locality import keeps_types
 from onnxgraft.model.analysis.types.shapes import Prepared, conflict, declarations, shapeless
+from onnxgraft.model.edits.foresight import foresee
 from onnxgraft.model.graph.codec import kept, mapped, updated
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
 from onnxgraft.model.graph.sites import main_site, with_graphs
@@ -18,11 +19,15 @@ def retyped(before: Model, after: Model) -> Model:
     """`after`, with the declarations that the edit made wrong put right. Those that were wrong stay so."""
     if keeps_types(before, after):
         return after
+    foresee(lambda: after)
     if stale := _stale(after):
         for id_, was in _stale(before).items():
             if id_ in stale and (was.is_impossible or str(was.type) == str(stale[id_].type)):
                 del stale[id_]
-    return redeclared(after, {id_: each.type for id_, each in stale.items()})
+    types = {id_: each.type for id_, each in stale.items()}
+    outputs = {it.name: types[it.id] for it in after.graph.outputs if it.id in types}
+    sized = with_certain_sizes(main_site(after), outputs)
+    return redeclared(after, types | {it.id: sized[it.name] for it in after.graph.outputs if it.id in types})
 
 
 class _Correction(NamedTuple):

@@ -143,11 +143,28 @@ def frames():
 def editing():
     row = None
     for name, path, limit in (("piper", real_model("piper"), 50), ("100,000 nodes", generated(100_000), 250)):
-        for view in ("grouped", "ungrouped"):
+        for view in (
+            "grouped",
+            "ungrouped",
+            *["shape arithmetic hidden", "all groups open"] * (name == "piper"),
+        ):
             found = measured("edits", path, view)
             row = row or table("Until repainted, in ms", *found, "Target")
             verdict = target(max(found.values()) < limit, f"edits on {name}, {view}")
             row(f"{name}, {view}", *(f"{each:.0f}" for each in found.values()), f"{limit}: {verdict}")
+    row = None
+    for name, path, count, limit in (
+        ("piper", real_model("piper"), 5, 50),
+        ("100,000 nodes", generated(100_000), 1, 250),
+    ):
+        found = measured("typed_edits", path, count)
+        row = row or table("Until repainted, and until done", *found, "Target")
+        verdict = target(max(shown for shown, _ in found.values()) < limit, f"edits that infer on {name}")
+        row(
+            name,
+            *(f"{shown:.0f} ms, {done / 1000:.1f} s" for shown, done in found.values()),
+            f"{limit} ms: {verdict}",
+        )
     row = table("Many edits on piper", "Measured", "Target")
     share, growth = measured("steadiness", real_model("piper")), measured("growth", real_model("piper"))
     row(

@@ -123,24 +123,23 @@ def frames(path):
     return {"most": statistics.quantiles(times, n=20)[-1], "whole": whole, "memory": _memory()}
 
 
-def edits(path, view):
-    """The median time from asking for an edit until the frame that shows its result is on the screen."""
+def _editor(path, view):
+    """A user at a model, and a function that times one of their acts: until it is shown, and until done."""
     from PySide6.QtCore import QEvent, QEventLoop, QObject
 
-    from onnxgraft import model as api
     from onnxgraft.gui.canvas.folding import Arithmetic
     from onnxgraft.gui.recovery import Recovery
-    from support.driver import spin
+    from support.driver import spin, wait_until
 
     user = _user(flat=view == "ungrouped")
-    journals = tempfile.TemporaryDirectory()
-    _ = Recovery(user.window, Path(journals.name))  # as in the real editor
+    user.journals = tempfile.TemporaryDirectory()
+    user.recovery = Recovery(user.window, Path(user.journals.name))  # as in the real editor
     user.open(Path(path)).settle(analysis=True)
-    document, canvas = user.document, user.canvas
+    document, canvas, stage = user.document, user.canvas, user.tab.stage
     if view == "all groups open":
-        user.tab.stage.open_groups(True)
+        stage.open_groups(True)
     elif view == "shape arithmetic hidden":
-        user.tab.stage.fold(replace(user.tab.stage.folding, arithmetic=Arithmetic.HIDDEN))
+        stage.fold(replace(stage.folding, arithmetic=Arithmetic.HIDDEN))
     user.settle()
 
     class Frames(QObject):
@@ -148,16 +147,12 @@ def edits(path, view):
             if event.type() != QEvent.Type.UpdateRequest:
                 return False
             window.event(event)  # paints all that is due, and hands it to the screen
-            if (
-                not self.end
-                and document.model is not self.before
-                and canvas.scene.site.model is document.model
-            ):
+            if not self.end and canvas.scene.site.model is not self.before:
                 self.end = time.perf_counter()
                 self.loop.quit()
             return True
 
-    def until_painted(act):
+    def timed(act):
         spin(200)  # nobody is quicker
         frames = Frames()
         frames.before, frames.loop, frames.end = document.model, QEventLoop(), None
@@ -166,10 +161,20 @@ def edits(path, view):
         act()
         frames.loop.exec()
         user.window.removeEventFilter(frames)
+        wait_until(lambda: not document.job, 600)
+        done = time.perf_counter()
         # An edit is timed with the window at rest, and its undo while the edit is still being checked.
         user.settle(analysis=not document.stack.canUndo())
-        return 1000 * (frames.end - start)
+        return 1000 * (frames.end - start), 1000 * (done - start)
 
+    return user, timed
+
+
+def edits(path, view):
+    """The median time from asking for an edit until the frame that shows its result is on the screen."""
+    from onnxgraft import model as api
+
+    user, timed = _editor(path, view)
     kinds = {
         "Rename": lambda node: api.Rename(values={node.outputs[0]: "renamed"}),
         "Delete": lambda node: api.Delete([node.outputs[0]], with_weights=True),
@@ -181,9 +186,31 @@ def edits(path, view):
     for node in _unary_nodes(user)[:5]:
         _show(user, node)
         for name, make in kinds.items():
-            times[name].append(until_painted(lambda: document.apply(make(node))))  # noqa: B023
-            times["Undo"].append(until_painted(document.undo))
+            times[name].append(timed(lambda: user.document.apply(make(node)))[0])  # noqa: B023
+            times["Undo"].append(timed(user.document.undo)[0])
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def typed_edits(path, count):
+    """As `edits`, with groups on, for those that need inference of the whole model: shown, and done."""
+    from onnxgraft import model as api
+
+    user, timed = _editor(path, "grouped")
+    kinds = {
+        "Bypass a Transpose": lambda node: api.Delete([node.outputs[0]], reconnect=True, with_weights=True),
+        "Rewire": lambda node: api.Connect(node.outputs[0], 0, user.graph.inputs[0].name),
+        "Set an attribute": lambda node: api.SetAttributes([node.outputs[0]], {"perm": None}),
+        "Make an output": lambda node: api.Expose(node.outputs),
+    }
+    times = {name: [] for name in kinds}
+    for node in random.Random(0).sample(
+        [it for it in user.graph.nodes if it.op_type == "Transpose"], int(count)
+    ):
+        _show(user, node)
+        for name, make in kinds.items():
+            times[name].append(timed(lambda: user.document.apply(make(node))))  # noqa: B023
+            timed(user.document.undo)
+    return {name: list(map(statistics.median, zip(*each, strict=True))) for name, each in times.items()}
 
 
 def steadiness(path):

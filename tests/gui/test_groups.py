@@ -3,10 +3,11 @@ import onnx
 import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QLabel
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.cards import Kind
-from onnxgraft.gui.canvas.folding import Folding
+from onnxgraft.gui.canvas.folding import Folding, first_folding
 from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.overlay import Overlay
@@ -15,8 +16,9 @@ from onnxgraft.model import load
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.sites import main_site
 from support import oracle
+from support.driver import caption
 from support.geometry import edges_through_boxes, overlapping_boxes
-from support.models import as_proto, parse
+from support.models import as_proto, parse, proto
 from support.shared import REAL, real_model
 
 LAYER = ("encoder", "layer.0")
@@ -121,3 +123,91 @@ def test_deep_in_a_group_the_canvas_says_which(user):
     assert [each.label for each in above][:3] == ["encoder", "layer.1", "attention"]
     corner = user.canvas.grab().toImage().pixelColor(user.canvas.width() - 16, 21)
     assert corner == theme.current().tint
+
+
+def test_dropping_a_first_layer_keeps_what_it_works_out_for_the_others(user, written):
+    layer = """["/l{0}/split"] h{0} = Reshape(v{0}, shape) ["/l{0}/act"] a{0} = Tanh(h{0})
+        ["/l{0}/join"] j{0} = Reshape(a{0}, size) ["/l{0}/add"] v{1} = Add(v{0}, j{0})"""
+    head = "g (float[n, 4] v0) => (float[n, 4] v{}) <int64[3] shape = {{-1, 2, 2}}> {{ "
+    shared = '["/l0/size"] size = Shape(v0)'
+    texts = [
+        f"{head.format(count)} {shared} {' '.join(layer.format(at, at + 1) for at in range(count))} }}"
+        for count in (2, 1)
+    ]
+    user.open(written(texts[0])).press("G")
+    user.click(("l0",))
+    user.press("Shift+Del")
+    assert "Kept 1 node that the rest of the graph also needs." in map(
+        caption, user.tab.banner.findChildren(QLabel)
+    )
+    feeds = {"v0": np.arange(8, dtype=np.float32).reshape(2, 4) / 8}
+    (got,), (expected,) = (
+        oracle.run(it, feeds).values() for it in (as_proto(user.document.model), proto(texts[1]))
+    )
+    assert np.array_equal(got, expected)
+
+
+def test_a_group_s_output_is_what_leaves_it_with_the_sizes_that_are_certain(user):
+    user.open(real_model("minilm")).click(LAYER)
+    user.press("O")
+    _, added = user.graph.outputs
+    assert added.name == "/encoder/layer.0/output/LayerNorm/Add_1_output_0"
+    assert str(added.type) == "float32[batch_size × sequence_length × 384]"
+
+
+def test_a_new_reader_and_a_missing_value_stand_in_the_group_of_their_neighbours(user):
+    user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
+    (softmax,) = user.document.selected_nodes()
+
+    def home(item):
+        diagram = user.canvas.scene.diagram
+        return diagram.frames[diagram.homes[user.canvas.scene.cards_of(item)[0]]].key
+
+    assert home(user.add_node("Relu").id) == home(softmax.id) == ("encoder", "layer.3", "attention", "self")
+    user.click(softmax.name)
+    user.press("Del")
+    assert home(softmax.outputs[0])[-1] == "self"
+    assert_labels_stay_in_their_frames(user)
+
+
+def assert_labels_stay_in_their_frames(user):
+    user.settle(analysis=True)
+    scene, labels = user.canvas.scene, list(user.canvas.labels.within(user.canvas.scene.bounds))
+    assert len(labels) > 20
+    for label in labels:
+        end = label.x + lettering().label.width(label.text)
+        for left, top, right, bottom in scene.frame_areas.tolist():
+            assert not (top < label.y < bottom and (label.x < left < end or label.x < right < end))
+
+
+def test_the_focus_outlives_its_centre(user):
+    user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
+    user.press("Shift+F", "Ctrl+D")
+    assert titles(user, Kind.NODE).count("Softmax") == 2
+    user.press("Ctrl+Z")
+    user.click("/encoder/layer.3/attention/self/Softmax")
+    user.press("Shift+Del")
+    assert "Softmax" not in (near := titles(user, Kind.NODE)) and "MatMul" in near and len(near) < 25
+
+
+def test_a_model_of_mostly_nameless_nodes_opens_flat():
+    def folding(named):
+        names = (f"/b{at // 30}/n{at}" * (at % 10 < named) for at in range(300))
+        nodes = (f'["{it}"] v{at + 1} = Add(v{at}, v{max(0, at - 5)})' for at, it in enumerate(names))
+        return first_folding(
+            parse(f"g (float[2] v0) => (float[2] v300) {{ {' '.join(nodes)} }}").graph, may_group=True
+        )
+
+    assert folding(9).is_grouped and not folding(1).is_grouped
+
+
+def test_a_shut_group_shows_the_sum_of_what_adds_up(user):
+    user.open(real_model("minilm"))
+    (layer,) = (it for it in modules_of(user.graph).walk() if it.path == LAYER)
+    legend, levels = [("low", QColor("blue")), ("high", QColor("red"))], dict.fromkeys(layer.ids, 0)
+    user.document.set_overlay(Overlay("Time", legend, levels, summed=lambda ids: int(len(ids) > 100)))
+    assert (
+        user.canvas.marks.tints.levels.tolist().count(1)
+        == user.canvas.marks.tints.levels[user.card(LAYER)]
+        == 1
+    )

@@ -22,7 +22,7 @@ PUBLIC = {
     "load": "path",
     "save": "model path * external_data",
     "Rename": "* values nodes scope",
-    "Delete": "nodes * reconnect with_weights scope",
+    "Delete": "nodes * reconnect with_weights keep_shared scope",
     "Sort": "* last scope",
     "Expose": "values * names types scope",
     "ArrangeOutputs": "names * scope",

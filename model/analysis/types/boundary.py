@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from onnxgraft.model.analysis.types.observing import observed_types
-from onnxgraft.model.analysis.types.shapes import Prepared, Types, merged
+from onnxgraft.model.analysis.types.shapes import Prepared, Types, infer_types, merged
+from onnxgraft.model.analysis.types.traces import trace
 from onnxgraft.model.graph.codec import rewrite
 from onnxgraft.model.graph.constants import find_constant
+from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import Dim, Type, is_exact
 
@@ -13,15 +15,14 @@ from onnxgraft.model.graph.types import Dim, Type, is_exact
 def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> dict[str, Type]:
     """The best type for each name that has any, doing no more work than it takes.
 
-    That is onnx's inference, then the symbolic pass, then a run; `quick` settles for the first.
+    That is onnx's inference, then the symbolic pass, a run and a trace; `quick` settles for the first.
     """
     names = list(names)
     types = Types()
     if not all(_is_given(site, name) for name in names):
-        prepared = Prepared(site.model)
-        types = prepared.infer()
+        types = infer_types(site.model, thorough=False)
         if not quick and not all(is_exact(_trusted(types, site, name)) for name in names):
-            types = prepared.refine(types)
+            types = Prepared(site.model).refine(types)
     found = {name: type_ for name in names if (type_ := _trusted(types, site, name))}
     vague = [name for name in names if not (name in found and found[name].is_complete)]
     if vague and site.is_main and not quick:
@@ -29,7 +30,26 @@ def boundary_types(site: Site, names: Iterable[str], *, quick: bool = False) -> 
             name: merged(found.get(name), seen) or seen
             for name, seen in observed_types(site.model, vague).items()
         }
-    return found
+    return found if quick else with_certain_sizes(site, found)
+
+
+def with_certain_sizes(site: Site, types: dict[str, Type]) -> dict[str, Type]:
+    """Fill in the unknown sizes that a trace proves. The symbolic pass finds them too, but can be wrong."""
+    vague = [
+        name
+        for name, it in types.items()
+        if it.is_complete and not is_exact(it) and not _is_given(site, name)
+    ]
+    try:
+        traced = trace(site.model).types if vague else Types()
+    except EditError:
+        return types
+
+    def sizes(name: str) -> Type | None:
+        found = traced.inferred.get((site.owner(name) or site).graph.id, {}).get(name)
+        return found and rewrite(found, Dim, lambda dim: Dim(dim.size))
+
+    return types | {name: merged(types[name], sizes(name)) or types[name] for name in vague}
 
 
 def _trusted(types: Types, site: Site, name: str) -> Type | None:

@@ -95,6 +95,8 @@ def shapeless(type_: Type) -> Type:
 
 def infer_types(model: Model, *, thorough: bool = True) -> Types:
     """Infer in a child process. A failure leaves the declared types, and says why."""
+    if not thorough and (known := [it.types for it in inferred_lately(model) if it.model is model]):
+        return known[0]
     prepared = Prepared(model)
     types = prepared.infer()
     return prepared.refine(types, sizes=True) if thorough else types

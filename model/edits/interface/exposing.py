@@ -8,6 +8,7 @@ from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.traces import trace
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.foresight import foresee
 from onnxgraft.model.edits.interface.outputs import body_offset, output_users, with_scan_axes
 from onnxgraft.model.edits.retyping import with_output_types
 from onnxgraft.model.graph.codec import mapped
@@ -53,15 +54,23 @@ class Expose(Edit):
             if not site.index.defines(value):
                 raise EditError(f"Cannot make {value!r} an output: nothing produces it.")
         types = {value: parse_type(text) for value, text in self.types.items()}
+        is_main = all(site.is_main for site in wanted.values())
+
+        def exposed() -> Model:
+            after = model
+            for value, site in wanted.items():
+                after = self._exposed(site.within(after), value, types.get(value))
+            return after
+
+        if is_main:
+            foresee(exposed)
         for site in {site.graph.id: site for site in wanted.values()}.values():
             here = [value for value in wanted if wanted[value].graph is site.graph and value not in types]
             types |= boundary_types(site, here)
-        first = len(model.graph.outputs)
-        for value, site in wanted.items():
-            model = self._exposed(site.within(model), value, types.get(value))
-        if self.types or self.inner or all(site.is_main for site in wanted.values()):
-            return model
-        return with_output_types(model, model.graph.outputs[first:])
+        after = exposed()
+        if self.types or self.inner or is_main:
+            return after
+        return with_output_types(after, after.graph.outputs[len(model.graph.outputs) :])
 
     def _exposed(self, site: Site, value: str, type_: Type | None) -> Model:
         name = self.names.get(value, value)

@@ -14,12 +14,13 @@ from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.files.arrays import from_array, frozen
 from onnxgraft.model.graph import calls
 from onnxgraft.model.graph.attributes import FIELDS, KINDS, is_list, kind_name, kind_of
-from onnxgraft.model.graph.codec import encode, mapped, rewrite, updated
+from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.index import with_nodes
 from onnxgraft.model.graph.lookup import find_node, unknown
-from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Node, SparseTensor
+from onnxgraft.model.graph.records import Attribute, Function, Model, Node, SparseTensor
 from onnxgraft.model.graph.references import NodeRef, Scope, spoken
-from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.sites import Site, site_of
 from onnxgraft.model.graph.types import ELEMENT_NAMES, element_code, parse_type
 from onnxgraft.model.graph.words import counted, joined
 
@@ -47,7 +48,7 @@ class SetAttributes(Edit):
     scope: Scope | str | None = None
 
     def apply(self, model: Model) -> Model:
-        found = (find_node(model, wanted, self.scope) for wanted in self.nodes)
+        found = [find_node(model, wanted, self.scope) for wanted in self.nodes]
         changes = {node.id: self._attributes(site, node) for site, node in found}
 
         def changed(node: Node) -> Node:
@@ -61,7 +62,11 @@ class SetAttributes(Edit):
 
         if not any(changes.values()):
             return model
-        after = rewrite(model, Graph, lambda graph: updated(graph, nodes=mapped(graph.nodes, changed)))
+        after = model
+        for graph in dict.fromkeys(site.graph.id for site, _ in found):
+            if site := site_of(after, graph):
+                nodes = filter(None, map(site.index.nodes.get, changes))
+                after = site.with_graph(with_nodes(site.graph, map(changed, nodes)))
         # A lone float cannot change a type or a shape, which saves running inference.
         is_safe = all(it and kind_of(it) == "float" for new in changes.values() for it in new.values())
         return after if is_safe else retyped(model, after)

@@ -6,6 +6,7 @@ from onnxgraft.model.analysis.operators.schemas import Schema, schema_of
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.foresight import foresee
 from onnxgraft.model.edits.retyping import redeclared, retyped
 from onnxgraft.model.graph.codec import updated
 from onnxgraft.model.graph.errors import EditError
@@ -57,10 +58,11 @@ class ConnectOutput(Edit):
         require_visible(site, self.value)
         if self.value == self.output:
             return model
-        type_ = boundary_types(site, [self.value]).get(self.value)
         draft = Draft(self._freed(site), "output", self.output)
         draft.replace(self.output, self.value)
         after = draft.close()
+        foresee(lambda: after)
+        type_ = boundary_types(site, [self.value]).get(self.value)
         if type_ and type_.is_complete and site.graph not in site.model.functions:
             after = redeclared(after, {site.index.outputs[self.output].id: type_})
         return after if site.is_main else retyped(model, after)
