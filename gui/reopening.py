@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
-from onnxgraft.gui.document import Document, Step
+from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
+from onnxgraft.gui.snapshots import Step
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Edit, EditError, FileError, Model

@@ -53,9 +53,9 @@ def test_an_output_follows_a_new_rank_where_onnx_alone_has_lost_the_shape():
     negated = AddNode("Neg", ["last_hidden_state"], splice=True).apply(model)
     assert keeps_types(model, negated)
     mean = AddNode("ReduceMean", ["last_hidden_state"], name="pool", splice=True).apply(negated)
-    assert str(mean.graph.outputs[0].type) == "float32[? × ? × ?]"
+    assert str(mean.graph.outputs[0].type) == "float32[1 × 1 × 1]"
     pooled = SetAttributes(["pool"], {"axes": [1], "keepdims": 0}).apply(mean)
-    assert len(pooled.graph.outputs[0].type.tensor.shape.dims) == 2
+    assert str(pooled.graph.outputs[0].type).endswith(" × 384]")
     assert str(pooled.graph.outputs[0].type).startswith("float32[batch_size × ")
 
 

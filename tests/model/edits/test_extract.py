@@ -73,7 +73,7 @@ def test_from_inside_a_function_attributes_are_bound():
 def test_types_come_from_a_run_or_else_from_the_user():
     contrib = proto("g (float[1, 1] x) => (float[1, 1] y) { h = com.microsoft.Inverse(x) y = Neg(h) }")
     contrib.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    assert str(applied(Extract(inputs=["h"]), parse(contrib)).graph.inputs[0].type) == "float32[? × ?]"
+    assert str(applied(Extract(inputs=["h"]), parse(contrib)).graph.inputs[0].type) == "float32[1 × 1]"
     custom = parse("g (float[2] x) => (float[2] y) { h = local.Mine(x) y = Neg(h) }")
     with pytest.raises(EditError, match="shows the type of 'h'"):
         Extract(inputs=["h"]).apply(custom)
@@ -85,7 +85,7 @@ def test_a_run_finds_types_inside_a_function_too():
     g (float[1, 1] x) => (float[1, 1] y) { y = local.F(x) }
     <domain: "local", opset_import: ["": 18, "com.microsoft": 1]>
     F (a) => (b) { r = com.microsoft.Inverse(a) b = Neg(r) }"""
-    assert lists(applied(Extract(inputs=["r"]), parse(text)), r=X[None]) == {"b": [[3, -2]]}
+    assert lists(applied(Extract(inputs=["r"]), parse(text)), r=X[None, :1]) == {"b": [[3]]}
     assert lists(applied(Extract(outputs=["r"]), parse(text)), a=X[None, 1:]) == {"r": [[0.5]]}
 
 

@@ -29,7 +29,7 @@ def test_an_exposed_value_is_appended_with_its_type():
 
 def test_a_shape_that_only_arithmetic_reveals():
     after = Expose(["/encoder/layer.0/attention/self/Softmax_output_0"]).apply(load(real_model("minilm")))
-    assert str(after.graph.outputs[-1].type) == "float32[batch_size × ? × sequence_length × sequence_length]"
+    assert str(after.graph.outputs[-1].type) == "float32[batch_size × 12 × sequence_length × sequence_length]"
 
 
 def test_a_second_name():
