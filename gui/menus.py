@@ -56,7 +56,8 @@ class Menus:
         made.setToolTip(
             f"{action.name}  {made.shortcut().toString(QKeySequence.SequenceFormat.NativeText)}".strip()
         )
-        made.triggered.connect(lambda: action.run(self._window))
+        # It is enabled for what is on the screen, which can be a moment behind the model.
+        made.triggered.connect(lambda: self._applies(action) and action.run(self._window))
         if not _EVERYWHERE.match(action.keys):
             made.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
             canvases.addAction(made)
@@ -117,9 +118,12 @@ class Menus:
         self._enable(self._history)
 
     def _enable(self, actions: Sequence[Action]) -> None:
-        document = self._window.document
         for action in actions:
-            self.actions[action.name].setEnabled(not action.when or bool(document and action.when(document)))
+            self.actions[action.name].setEnabled(self._applies(action))
+
+    def _applies(self, action: Action) -> bool:
+        document = self._window.document
+        return not action.when or bool(document and action.when(document))
 
     def commands(self) -> list[Command]:
         """For the palette."""
