@@ -85,7 +85,7 @@ class Hands:
         if port and not (port.is_input and port.wire.slot == NO_SLOT):
             return Wiring(canvas, press, document, port, self._add_reader)
         hit = canvas.hit(press.position())
-        return Move(canvas, press, document, hit.card) if hit and hit.card is not None else None
+        return Move(canvas, press, document, hit) if hit and (hit.card is not None or hit.module) else None
 
     @property
     def _pointer(self) -> QPointF:

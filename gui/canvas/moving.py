@@ -1,6 +1,8 @@
-"""Dragging cards to another place. A node that nothing is wired to can be dropped into an edge."""
+"""Dragging cards and frames elsewhere. A node that nothing is wired to can be dropped into an edge."""
 
 from __future__ import annotations
+
+from collections.abc import Hashable
 
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF
@@ -8,9 +10,11 @@ from PySide6.QtGui import QMouseEvent
 
 from onnxgraft.gui.canvas.brushes import Brush
 from onnxgraft.gui.canvas.gestures import Carry
+from onnxgraft.gui.canvas.scene import Hit
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.canvas.wiring import connection
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.layout import OUTSIDE
 from onnxgraft.gui.layout.pinning import tops
 from onnxgraft.model import Batch
 from onnxgraft.model.graph.records import Node
@@ -19,11 +23,17 @@ _MOST_GHOSTS = 300
 
 
 class Move(Carry):
-    def __init__(self, canvas: Canvas, press: QMouseEvent, document: Document, card: int) -> None:
+    def __init__(self, canvas: Canvas, press: QMouseEvent, document: Document, hit: Hit) -> None:
+        """The hit is on a card, or on the title of a frame."""
         super().__init__(canvas, press)
-        self._document, self._card = document, card
-        lit = canvas.lit
-        self._cards = np.flatnonzero(lit.cards) if lit and lit.cards[card] else np.array([card])
+        self._document, lit = document, canvas.lit
+        if hit.card is None:
+            lit = self.scene.highlight(canvas.selection_at(hit))
+        elif lit and not lit.cards[hit.card]:
+            lit = None
+        self._cards = np.flatnonzero(lit.cards) if lit else np.array([hit.card])
+        self._frames = np.flatnonzero(lit.frames).tolist() if lit else []
+        self._card = int(self._cards[0]) if hit.card is None else hit.card
         self._loose = self._loose_node()
         self._edge: int | None = None
 
@@ -48,12 +58,20 @@ class Move(Carry):
             ]
             self._document.apply(Batch(edits, f"Splice in {node.op_type}"), pins={node.id: None})
             return
-        places = tops(scene.layout.rects[self._cards]) + np.subtract(self.point, self.start)
-        pin = scene.pin(places[0, 0], places[0, 1], self._cards)
-        keys = (diagram.boxes[at].key for at in self._cards.tolist())
-        self._document.move(
-            {key: pin._replace(x=x, y=y) for key, (x, y) in zip(keys, places.tolist(), strict=True)}
+        dx, dy = np.subtract(self.point, self.start).tolist()
+        x, y = tops(scene.layout.rects[self._cards])[0].tolist()
+        pin = scene.pin(x + dx, y + dy, self._cards)
+        self._document.move({key: pin._replace(x=x + dx, y=y + dy) for key, (x, y) in self._places().items()})
+
+    def _places(self) -> dict[Hashable, tuple[float, float]]:
+        """Of what needs a pin. A frame carries all in it, but for what has a place of its own."""
+        scene, diagram, frames = self.scene, self.scene.diagram, set(self._frames)
+        members = [diagram.frames[at][:2] for at in frames]
+        members += (
+            (diagram.boxes[at].key, diagram.homes[at] if frames else OUTSIDE) for at in self._cards.tolist()
         )
+        keys = (key for key, home in members if home not in frames or key in scene.pins)
+        return {key: place for key in keys if (place := scene.place(key))}
 
     def paint(self, brush: Brush) -> None:
         if not self.is_drag:

@@ -82,7 +82,9 @@ class Scene:
         )
         self.link_cards = diagram.links[:, ::2]
         in_force = {key: pin for key, pin in self.pins.items() if self._holds(pin)}
-        self.layout: Layout = pinned(self.unpinned, diagram.numbers, self.link_cards, in_force)
+        self.layout: Layout = pinned(
+            self.unpinned, diagram.numbers, self.link_cards, in_force, diagram.frames, diagram.homes
+        )
         self.card_areas, self.frame_areas = corners(self.layout.rects), corners(self.layout.frames)
         self.edges: Edges = (
             earlier.edges if earlier and earlier.layout is self.layout else Edges(self.layout.legs)

@@ -1,14 +1,15 @@
-"""Boxes that the user has put somewhere by hand. They lie over the layout, which keeps their place."""
+"""Boxes and frames that the user has put somewhere by hand. They lie over the layout, which keeps room."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout
-from onnxgraft.gui.layout.graph import Floats, Ints
+from onnxgraft.gui.layout.graph import Floats, Ints, ints
 from onnxgraft.gui.layout.legs import Legs
+from onnxgraft.gui.layout.nesting import Frame
 
 
 class Pin(NamedTuple):
@@ -29,33 +30,68 @@ def tops(rects: Floats) -> Floats:
     return np.stack([rects[:, 0] + rects[:, 2] / 2, rects[:, 1]], axis=1)
 
 
-def pinned(layout: Layout, numbers: Mapping[Hashable, int], link_boxes: Ints, pins: Pins) -> Layout:
-    """The layout with those boxes moved, and their edges drawn directly. `numbers` are the boxes', by key."""
-    if numbers.keys().isdisjoint(pins):
+def pinned(
+    layout: Layout,
+    numbers: Mapping[Hashable, int],
+    link_boxes: Ints,
+    pins: Pins,
+    frames: Sequence[Frame] = (),
+    homes: Sequence[int] = (),
+) -> Layout:
+    """The layout with those boxes and frames moved. `numbers` are the boxes', by key."""
+    if not pins or (numbers.keys().isdisjoint(pins) and not any(frame.key in pins for frame in frames)):
         return layout
-    rects, starts, ends = (each.copy("F") for each in (layout.rects, layout.starts, layout.ends))
-    for key, pin in pins.items():
-        if key in numbers:
-            place, anchor = tops(layout.rects[[numbers[key], numbers.get(pin.anchor, 0)]])
-            drift = anchor - (pin.anchor_x, pin.anchor_y) if pin.anchor in numbers else 0
-            rects[numbers[key], :2] += np.round(np.add(pin[:2], drift) - place)
-    is_moved, is_loose = (rects != layout.rects).any(axis=1), np.zeros(len(starts), bool)
-    for ports, boxes in zip((starts, ends), link_boxes.T, strict=True):
-        links = np.flatnonzero(is_moved[boxes])
-        ports[links] += rects[boxes[links], :2] - layout.rects[boxes[links], :2]
-        is_loose[links] = True
 
+    def shift(rect: Floats, pin: Pin) -> Floats:
+        place, anchor = tops(np.array([rect, layout.rects[numbers.get(pin.anchor, 0)]]))
+        drift = anchor - (pin.anchor_x, pin.anchor_y) if pin.anchor in numbers else 0
+        return np.asarray(np.round(np.add(pin[:2], drift) - place))
+
+    carried = np.zeros((len(frames) + 1, 2))  # the last is for OUTSIDE
+    for at, (key, parent, _) in enumerate(frames):
+        carried[at] = shift(layout.frames[at], pins[key]) if key in pins else carried[parent]
+    shifts = carried[ints(homes)] if frames else np.zeros((len(layout.rects), 2))
+    for key in numbers.keys() & pins.keys():
+        shifts[numbers[key]] = shift(layout.rects[numbers[key]], pins[key])
+    rects = layout.rects.copy("F")
+    rects[:, :2] += shifts
+    outlines = _following(layout, rects, frames, ints(homes)) if frames else layout.frames
+    return replace(_rerouted(layout, *shifts[link_boxes.T]), rects=rects, frames=outlines)
+
+
+def _following(layout: Layout, rects: Floats, frames: Sequence[Frame], homes: Ints) -> Floats:
+    """The frames around the boxes where they are now, with the margins that they had."""
+
+    def reaches(rects: Floats) -> Floats:
+        """How far to the left, up, to the right and down."""
+        return np.hstack([-rects[:, :2], rects[:, :2] + rects[:, 2:]])
+
+    outlines, (before, now) = reaches(layout.frames), np.full((2, len(frames) + 1, 4), -np.inf)
+    np.maximum.at(before, homes, reaches(layout.rects))
+    np.maximum.at(now, homes, reaches(rects))
+    for at, frame in reversed(list(enumerate(frames))):
+        before[frame.parent] = np.maximum(before[frame.parent], outlines[at])
+        outlines[at] += now[at] - before[at]
+        now[frame.parent] = np.maximum(now[frame.parent], outlines[at])
+    return np.hstack([-outlines[:, :2], outlines[:, :2] + outlines[:, 2:]])
+
+
+def _rerouted(layout: Layout, start_shifts: Floats, end_shifts: Floats) -> Layout:
+    """An edge whose ends have moved alike moves with them. Otherwise it is drawn directly."""
+    starts, ends = layout.starts + start_shifts, layout.ends + end_shifts
+    is_loose = (start_shifts != end_shifts).any(axis=1)
     loose, stays = np.flatnonzero(is_loose), ~is_loose[layout.step_links]
     step_links, step_legs = layout.step_links[stays], layout.step_legs[stays]
+    # Links that share a leg start at one port, so they have all moved alike.
     owners = np.full(len(layout.legs.link), -1)
     owners[step_legs] = step_links
     used = np.flatnonzero(owners >= 0)
-    free = Legs.free(loose, starts[loose], ends[loose])
+    kept = layout.legs._replace(link=owners).taken(used)
+    kept = kept.moved(*start_shifts[kept.link].T)
     places = step_links.searchsorted(loose)
     return replace(
         layout,
-        rects=rects,
-        legs=Legs.joined([layout.legs._replace(link=owners).taken(used), free]),
+        legs=Legs.joined([kept, Legs.free(loose, starts[loose], ends[loose])]),
         step_links=np.insert(step_links, places, loose),
         step_legs=np.insert(np.cumsum(owners >= 0)[step_legs] - 1, places, len(used) + np.arange(len(loose))),
         starts=starts,

@@ -41,6 +41,9 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Contents:
     is_open: Mapping[Key, bool] = field(default_factory=dict)  # where the user has said
+    leading: frozenset[Key] = (
+        frozenset()
+    )  # to what has been selected; open unless the user has said otherwise
     limits: Mapping[Key, int] = field(default_factory=dict)
     order: str = next(iter(ORDERS))
 
@@ -72,7 +75,7 @@ class Contents:
     def _branch(
         self, head: Row, items: Sequence[T], row: Callable[[T], Row], open_up_to: int = _OPEN_UP_TO
     ) -> Row:
-        if items and not self.is_open.get(head.key, len(items) <= open_up_to):
+        if items and not self.is_open.get(head.key, len(items) <= open_up_to or head.key in self.leading):
             return head._replace(children=None)
         limit = self.limits.get(head.key, PAGE)
         more = [Row((*head.key, MORE), f"and {len(items) - limit:,} more…")] if len(items) > limit else []

@@ -68,7 +68,7 @@ class Outline(QTreeWidget):
         self.itemExpanded.connect(self._toggled)
         self.itemCollapsed.connect(self._toggled)
         document.site_changed.connect(self._relist)
-        document.selection_changed.connect(self._mark)
+        document.selection_changed.connect(self._follow)
 
     def _relist(self) -> None:
         site = self._document.site
@@ -116,17 +116,27 @@ class Outline(QTreeWidget):
         if item.row.children is None:
             QTimer.singleShot(0, self, self._relist)  # not while Qt still works on the item
 
+    def _around(self) -> list[Key]:
+        """The rows of the modules that hold all selected nodes, outermost first."""
+        graph, ids = self._document.site.graph, self._document.selection.nodes
+        touched = modules_of(graph).holding(ids) if ids else ()
+        return [("Modules", graph.id, each.path) for each in touched if ids <= each.ids]
+
+    def _follow(self) -> None:
+        """Open the way to the selection's module, wherever the user has not shut it."""
+        if (leading := frozenset(self._around()[:-1])) - self._contents.leading:
+            self._contents = replace(self._contents, leading=leading | self._contents.leading)
+            self.later.request()
+        elif not self.later.isActive():  # a new list is marked anyway
+            self._mark()
+
     def _mark(self) -> None:
         """The row of the selected value, of the module that holds the selection, or of the graph shown."""
-        if self.later.isActive():  # the new list will be marked
-            return
         graph, selection = self._document.site.graph, self._document.selection
         names = selection.values if len(selection) == 1 else ()
-        touched = modules_of(graph).holding(selection.nodes) if selection.nodes else ()
-        around = [each for each in touched if selection.nodes <= each.ids]
         keys: list[Key] = [
             *((title, graph.id, name) for title in ("Inputs", "Outputs", "Weights") for name in names),
-            *(("Modules", graph.id, each.path) for each in reversed(around)),
+            *reversed(self._around()),
             (graph.id,),
         ]
         self.clearSelection()

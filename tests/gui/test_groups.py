@@ -211,3 +211,26 @@ def test_a_shut_group_shows_the_sum_of_what_adds_up(user):
         == user.canvas.marks.tints.levels[user.card(LAYER)]
         == 1
     )
+
+
+def test_a_group_is_moved_by_its_title_and_stays_there_when_it_is_shut(user):
+    user.open(real_model("minilm")).double_click(user.point(LAYER))
+    before, step = user.canvas.scene, QPoint(300, 0)
+    at = [frame.key for frame in before.diagram.frames].index(LAYER)
+    title = user.on_screen(*before.layout.frames[at, :2]) + QPoint(40, 12)
+    user.drag(title, title + step)
+    scene, shift = user.canvas.scene, [round(300 / user.canvas.camera.zoom), 0]
+    inside = before.cards_in(before.frame_areas[at].tolist())
+    assert (scene.layout.frames[at] - before.layout.frames[at]).tolist() == [*shift, 0, 0]
+    assert np.flatnonzero((scene.layout.rects != before.layout.rects).any(axis=1)).tolist() == inside.tolist()
+    assert scene.frame_areas[0, 2] > scene.frame_areas[at, 2]  # the frame around it has grown
+    for link in np.flatnonzero(np.isin(scene.link_cards, inside).all(axis=1)).tolist():
+        assert np.allclose(scene.layout.route(link)[0], before.layout.route(link)[0] + shift)
+    user.double_click(title + step)
+    scene = user.canvas.scene
+    assert scene.place(LAYER)[0] > scene.place(("encoder", "layer.1"))[0] + 200
+
+
+def test_the_outline_opens_down_to_the_selection(user):
+    user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
+    assert [each.text(0) for each in user.tab.outline.selectedItems()] == ["self"]
