@@ -52,20 +52,18 @@ class Grouping:
         self.framed: list[Module] = []
         self.shut: dict[Path, Module] = {}
         self._shut_homes: dict[Hashable, int] = {}
-
-        def add(children: Iterable[Module], home: int) -> None:
-            for child in children:
-                if not any(map(is_drawn, reversed(child.nodes))):  # constants tend to come first
-                    continue
-                if child.path in opened:
-                    width = lettering.title.width(child.label) + CHEVRON + 2 * PADDING
-                    self.frames.append(Frame(child.path, home, min(width, _WIDEST_TITLE)))
-                    self.framed.append(child)
-                    add(child.children, len(self.frames) - 1)
-                else:
-                    self.shut[child.path], self._shut_homes[child.path] = child, home
-
-        add(root.children, OUTSIDE)
+        todo = [(child, OUTSIDE) for child in reversed(root.children)]
+        while todo:
+            module, home = todo.pop()
+            if not any(map(is_drawn, reversed(module.nodes))):  # constants tend to come first
+                continue
+            if module.path in opened:
+                width = lettering.title.width(module.label) + CHEVRON + 2 * PADDING
+                todo += ((child, len(self.frames)) for child in reversed(module.children))
+                self.frames.append(Frame(module.path, home, min(width, _WIDEST_TITLE)))
+                self.framed.append(module)
+            else:
+                self.shut[module.path], self._shut_homes[module.path] = module, home
         self._homes: _Members[int] = _Members(
             {at: it.own_ids for at, it in enumerate(self.framed)}, earlier._homes if earlier else None
         )

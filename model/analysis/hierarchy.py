@@ -163,12 +163,11 @@ class _Tree:
         touched: dict[Path, dict[Node, None]] = {}
 
         def own(path: Path) -> dict[Node, None]:
-            if path not in touched:
-                touched[path] = dict(self._own.get(path, ()))
-                if path:
-                    own(path[:-1])
-                    if path not in self._own:
-                        self._children[path[:-1]] = (*self._children.get(path[:-1], ()), path)
+            for depth in range(len(path) + 1) if path not in touched else ():
+                if (step := path[:depth]) not in touched:
+                    touched[step] = dict(self._own.get(step, ()))
+                    if step not in self._own:
+                        self._children[step[:-1]] = (*self._children.get(step[:-1], ()), step)
             return touched[path]
 
         for node, path in moves.items():

@@ -1,5 +1,6 @@
 """After an edit, the drawing is patched. It must show what one made from nothing would."""
 
+import gc
 import random
 
 import pytest
@@ -75,6 +76,25 @@ def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, 
         assert edges_through_boxes(scene.layout.rects, flatten(scene.layout.legs.pieces().curves, 16)) == 0
     assert patched > 15
     assert bool(scene.diagram.groups) == bool(scene.diagram.frames) == is_grouped
+
+
+def test_an_edit_leaves_nothing_large_to_the_garbage_collector(qapp):
+    """The window collects only while it is at rest, so a cycle around a version piles up during fast work."""
+    blocks = "\n".join(BLOCK.format(at=at, after=at + 1) for at in range(9))
+    model = parse(f"g (float[2] v0, float[2] mask) => (float[2] v9) <float[2] w = {{1, 2}}> {{ {blocks} }}")
+    folding, scene = Folding(True, frozenset({("b3",)}), arithmetic=Arithmetic.DIMMED), None
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        for at in range(9):
+            model = Rename(values={f"r{at}": f"new{at}"}).apply(model)
+            scene = Scene(main_site(model), lettering(), folding, None, scene)
+        gc.collect()
+        left = {type(each).__name__ for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert left.isdisjoint({"Index", "_Tree", "Diagram", "Grouping", "Scene", "Layout"})
 
 
 def test_a_card_that_was_placed_by_hand_stays_so_only_in_that_view(qapp):
