@@ -11,7 +11,7 @@ from onnxgraft.gui.canvas.cards import Card, Cards, Kind, Sized, Wire
 from onnxgraft.gui.canvas.folding import Arithmetic, Folding
 from onnxgraft.gui.canvas.grouping import Grouping
 from onnxgraft.gui.canvas.lettering import Lettering
-from onnxgraft.gui.layout import Box
+from onnxgraft.gui.layout import OUTSIDE, Box
 from onnxgraft.gui.layout.graph import Bools, Ints
 from onnxgraft.model.analysis.arithmetic import ShapeArithmetic
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
@@ -48,7 +48,7 @@ class Diagram:
         self._grouping: Grouping = Grouping(
             root or Module(()),
             folding.opened,
-            self._is_drawn,
+            lambda module: not self._hidden or any(map(self._is_drawn, module.nodes)),
             lettering,
             earlier._grouping if earlier else None,
         )
@@ -67,7 +67,7 @@ class Diagram:
                 self._made(chain(*(it.own for it in modules)) if root else site.graph.nodes)
             )
         self.frames, self.framed = self._grouping.frames, self._grouping.framed
-        self.homes = self._homes() if self.frames else []
+        self.homes = self._homes() if self.frames else np.full(len(self.boxes), OUTSIDE)
         self.groups = {self.numbers[path]: it for path, it in self._grouping.shut.items()}  # by card
         self.links: Ints = self._table[:4].T  # as `Link`s, in the order of their targets
         self.is_capture: Bools = self._table[4] > 0
@@ -90,7 +90,7 @@ class Diagram:
         cards = dict.fromkeys(self.cards_around(value, self.site.index.producers.get(value, ())))
         return [(at, port) for at in cards for port, it in enumerate(self.cards[at].outputs) if it == value]
 
-    def _homes(self) -> list[int]:
+    def _homes(self) -> Ints:
         """A missing value stands among its readers, where the node that made it was."""
         homes, index = self._grouping.homes(self.boxes), self.site.index
         for name in index.free:

@@ -7,12 +7,14 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from onnxgraft.gui.canvas.cards import CHEVRON, PADDING, Cards, Sized, Wire
 from onnxgraft.gui.canvas.lettering import Lettering
 from onnxgraft.gui.layout import OUTSIDE, Box, Frame
+from onnxgraft.gui.layout.graph import Ints
 from onnxgraft.model.analysis.hierarchy import Module
 from onnxgraft.model.analysis.paths import Path
-from onnxgraft.model.graph.records import Node
 
 K = TypeVar("K")
 _NONE = frozenset[int]()
@@ -44,7 +46,7 @@ class Grouping:
         self,
         root: Module,
         opened: Set[Path],
-        is_drawn: Callable[[Node], bool],
+        has_cards: Callable[[Module], bool],
         lettering: Lettering,
         earlier: Grouping | None,
     ) -> None:
@@ -55,7 +57,7 @@ class Grouping:
         todo = [(child, OUTSIDE) for child in reversed(root.children)]
         while todo:
             module, home = todo.pop()
-            if not any(map(is_drawn, reversed(module.nodes))):  # constants tend to come first
+            if not has_cards(module):
                 continue
             if module.path in opened:
                 width = lettering.title.width(module.label) + CHEVRON + 2 * PADDING
@@ -73,10 +75,12 @@ class Grouping:
         self.group_of: Callable[[int], Path | None] = self._shut_in.by_id.get  # a node's shut one, by id
         self.regrouped = self._shut_in.moved  # the nodes for which that is not what it was earlier
 
-    def homes(self, boxes: Sequence[Box]) -> list[int]:
+    def homes(self, boxes: Sequence[Box]) -> Ints:
         """The frame that each lies in."""
         homes = self._homes.by_id | self._shut_homes
-        return list(map(homes.get, map(attrgetter("key"), boxes), repeat(OUTSIDE)))
+        return np.fromiter(
+            map(homes.get, map(attrgetter("key"), boxes), repeat(OUTSIDE)), np.intp, len(boxes)
+        )
 
     def around(self, frames: Iterable[int]) -> int:
         """The innermost frame that is, or holds, each of these."""

@@ -14,7 +14,6 @@ from onnxgraft.gui.canvas.scene import Hit
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.canvas.wiring import connection
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.layout import OUTSIDE
 from onnxgraft.gui.layout.pinning import tops
 from onnxgraft.model import Batch
 from onnxgraft.model.graph.records import Node
@@ -67,9 +66,7 @@ class Move(Carry):
         """Of what needs a pin. A frame carries all in it, but for what has a place of its own."""
         scene, diagram, frames = self.scene, self.scene.diagram, set(self._frames)
         members = [diagram.frames[at][:2] for at in frames]
-        members += (
-            (diagram.boxes[at].key, diagram.homes[at] if frames else OUTSIDE) for at in self._cards.tolist()
-        )
+        members += ((diagram.boxes[at].key, diagram.homes[at]) for at in self._cards.tolist())
         keys = (key for key, home in members if home not in frames or key in scene.pins)
         return {key: place for key in keys if (place := scene.place(key))}
 

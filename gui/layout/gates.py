@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Ints
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Bools, Ints
 
 
 class Ways(NamedTuple):
@@ -38,40 +38,42 @@ def nests_of(parents: list[int]) -> Ints:
 def find_ways(links: Ints, levels: Ints, nests: Ints) -> Ways:
     """`links` has a row for each field of `Link`. It and `levels` count the frames first, then the boxes."""
     source, source_port, target, target_port = links
-    upper, lower = nests[levels[source]], nests[levels[target]]
-    is_apart, depth = upper != lower, nests.shape[1]
-    # Out of the frames around the source, into those around the target, and on to the target itself.
-    stops = np.hstack([(upper * is_apart)[:, ::-1], lower * is_apart, np.full((len(source), 1), -1)])
-    step_links, columns = stops.nonzero()
-    crossed, enters = stops[step_links, columns], columns >= depth
-    values = (source * (source_port.max(initial=0) + 1) + source_port)[step_links]
-    keys = np.where(crossed < 0, ~step_links, (values * len(nests) + crossed) * 2 + enters)
-    _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
+    crossing, crossed, enters = _crossings(levels[source], levels[target], nests)
+    values = source[crossing] * (source_port.max(initial=0) + 1) + source_port[crossing]
+    _, firsts, alike = np.unique((values * len(nests) + crossed) * 2 + enters, True, True)
+    gates = np.sort(firsts)  # each by its first crossing
+    gate_of, gate_links, is_top = gates.searchsorted(firsts)[alike], crossing[gates], enters[gates]
+    members = np.concatenate([levels, crossed[gates]])
+    places, frames = _places(members), crossed[gates] - 1
 
-    # From here on a leg goes by the first step along it, and so does the gate at its end.
-    leg_of = firsts[alike]
-    (steps,) = (leg_of == np.arange(len(keys))).nonzero()
-    gates = steps[crossed[steps] > 0]
-    gate_levels, is_top = crossed[gates], enters[gates]
-    members = np.concatenate([levels, gate_levels])
-    places = _places(members)
-    inside = np.array([gate_levels, places[len(levels) :], np.zeros_like(gates)])
-    frames = gate_levels - 1
+    # Rows of level, member and port: where each gate is, seen from its two sides.
+    inside = np.array([frames + 1, places[len(levels) :], np.zeros_like(gates)])
     outside = np.array([levels[frames], places[frames], _places(2 * frames + is_top)])
+    before, beyond = np.where(is_top, outside, inside), np.where(is_top, inside, outside)
 
-    # Rows of level, member and port.
-    starts = np.array([levels[source], places[source], source_port])[:, step_links]
-    ends = np.array([levels[target], places[target], target_port])[:, step_links]
-    ends[:, gates], beyond = np.where(is_top, outside, inside), np.where(is_top, inside, outside)
-    (through,) = (crossed > 0).nonzero()
-    starts[:, through + 1] = beyond[:, gates.searchsorted(leg_of[through])]
+    # There is a leg to each link's target, and then one to each gate. It starts beyond the gate before.
+    leg_links = np.concatenate([np.arange(len(source)), gate_links])
+    starts = np.array([places[source[leg_links]], source_port[leg_links]])
+    ends = np.hstack([[levels[target], places[target], target_port], before])
+    step_links = np.insert(leg_links[: len(source)], crossing, crossing)
+    steps = np.insert(leg_links[: len(source)], crossing, len(source) + gate_of)
+    starts[:, steps[crossing + np.arange(len(crossing)) + 1]] = beyond[1:, gate_of]
 
-    steps = steps[ends[0, steps].argsort(kind="stable")]
-    numbers = np.empty_like(keys)
-    numbers[steps] = np.arange(len(steps))
-    legs = np.vstack([starts[1:], ends[1:]]).T[steps]
-    sides = np.where(is_top, TOP, BOTTOM)
-    return Ways(members, sides, step_links[gates], legs, ends[0, steps], step_links, numbers[leg_of])
+    order = (ends[0] * len(source) + leg_links).argsort(kind="stable")
+    numbers = np.empty_like(order)
+    numbers[order] = np.arange(len(order))
+    legs, sides = np.stack([*starts, *ends[1:]], axis=1).take(order, axis=0), np.where(is_top, TOP, BOTTOM)
+    return Ways(members, sides, gate_links, legs, ends[0, order], step_links, numbers[steps])
+
+
+def _crossings(starts: Ints, ends: Ints, nests: Ints) -> tuple[Ints, Ints, Bools]:
+    """Each time that a link passes a frame, in turn: the link, the frame's level, and whether it enters."""
+    (links,) = (starts != ends).nonzero()
+    left, entered = nests[starts[links]], nests[ends[links]]
+    is_apart = left != entered
+    passed = np.hstack([(left * is_apart)[:, ::-1], entered * is_apart])
+    rows, columns = passed.nonzero()
+    return links[rows], passed[rows, columns], columns >= nests.shape[1]
 
 
 def _places(groups: Ints) -> Ints:

@@ -51,7 +51,7 @@ def lay_out_nested(
     boxes: Sequence[Box],
     links: Links,
     frames: Sequence[Frame],
-    homes: Sequence[int],
+    homes: Ints,
     previous: Layout | None = None,
     changed: Sequence[int] | None = None,
     *,
@@ -68,7 +68,7 @@ def lay_out_nested(
         return lay_out(boxes, links, before[None].layout if before and not afresh else None, changed)
 
     columns, parents = link_columns(links), [frame.parent + 1 for frame in frames]
-    nests, levels = nests_of(parents), np.concatenate([parents, ints(homes) + 1])
+    nests, levels = nests_of(parents), np.concatenate([parents, np.add(homes, 1)])
     ways = find_ways(columns + ints([len(frames), 0] * 2)[:, None], levels, nests)
     keys = [boxes[at].key for at in columns[0, ways.gate_links].tolist()]
     gates = map(_gate, ways.gate_sides.tolist(), keys, columns[1, ways.gate_links].tolist())
@@ -123,18 +123,19 @@ def _framed(frame: Frame, boxes: list[Box], layout: Layout) -> tuple[Box, tuple[
 
 def _joined(parts: dict[Hashable, _Part], ways: Ways, nests: Ints, order: Ints, boxes: int) -> Layout:
     frames, layouts = len(parts) - 1, [part.layout for part in parts.values()]
-    rects = np.empty((len(order), 4), order="F")
-    rects[order] = np.concatenate([layout.rects for layout in layouts])
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    rects = np.concatenate([layout.rects.T for layout in layouts], axis=1).take(places, axis=1).T
     shifts = np.array([part.origin for part in parts.values()], float)
     shifts[1:] += rects[:frames, :2]
-    origins: Floats = shifts[nests].sum(axis=1)
-    rects[:, :2] += origins[ways.levels]
+    origins: Floats = shifts[nests].sum(axis=1).T
+    rects.T[:2] += origins.take(ways.levels, axis=1)
 
-    legs = Legs.joined([layout.legs for layout in layouts]).moved(*origins[ways.leg_levels].T)
+    legs = Legs.joined([layout.legs for layout in layouts]).moved(*origins.take(ways.leg_levels, axis=1))
     step_links, steps = ways.step_links, ways.step_legs
     legs.link[steps] = step_links
-    edges = step_links.searchsorted(np.arange(step_links.max(initial=-1) + 2))
-    first, last = steps[edges[:-1]], steps[edges[1:] - 1]
+    is_next = np.diff(step_links, prepend=-1, append=-1) != 0
+    first, last = steps[is_next[:-1]], steps[is_next[1:]]
     return _Nested(
         rects=rects[frames : frames + boxes],
         legs=legs,

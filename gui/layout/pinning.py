@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout
-from onnxgraft.gui.layout.graph import Floats, Ints, ints
+from onnxgraft.gui.layout.graph import Floats, Ints
 from onnxgraft.gui.layout.legs import Legs
 from onnxgraft.gui.layout.nesting import Frame
 
@@ -35,8 +35,8 @@ def pinned(
     numbers: Mapping[Hashable, int],
     link_boxes: Ints,
     pins: Pins,
-    frames: Sequence[Frame] = (),
-    homes: Sequence[int] = (),
+    frames: Sequence[Frame],
+    homes: Ints,
 ) -> Layout:
     """The layout with those boxes and frames moved. `numbers` are the boxes', by key."""
     if not pins or (numbers.keys().isdisjoint(pins) and not any(frame.key in pins for frame in frames)):
@@ -50,12 +50,12 @@ def pinned(
     carried = np.zeros((len(frames) + 1, 2))  # the last is for OUTSIDE
     for at, (key, parent, _) in enumerate(frames):
         carried[at] = shift(layout.frames[at], pins[key]) if key in pins else carried[parent]
-    shifts = carried[ints(homes)] if frames else np.zeros((len(layout.rects), 2))
+    shifts = carried[homes]
     for key in numbers.keys() & pins.keys():
         shifts[numbers[key]] = shift(layout.rects[numbers[key]], pins[key])
     rects = layout.rects.copy("F")
     rects[:, :2] += shifts
-    outlines = _following(layout, rects, frames, ints(homes)) if frames else layout.frames
+    outlines = _following(layout, rects, frames, homes) if frames else layout.frames
     return replace(_rerouted(layout, *shifts[link_boxes.T]), rects=rects, frames=outlines)
 
 

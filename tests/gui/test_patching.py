@@ -31,7 +31,7 @@ def contents(diagram):
     homes = {node.id: diagram.card_of(node.id) for node in diagram.site.graph.nodes}
     frames = [diagram.frames[at].key if at != OUTSIDE else () for at in diagram.homes]
     return (
-        dict(zip(keys, frames, strict=bool(frames))),
+        dict(zip(keys, frames, strict=True)),
         diagram.arithmetic and diagram.arithmetic.ids,
         dict(zip(keys, zip(diagram.cards, diagram.boxes, strict=True), strict=True)),
         sorted(links, key=repr),
