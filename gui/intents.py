@@ -15,7 +15,7 @@ from onnxgraft.model import (
     Sort,
 )
 from onnxgraft.model.analysis.hierarchy import modules_of
-from onnxgraft.model.analysis.parts import around, between
+from onnxgraft.model.analysis.parts import between, leaving
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.slices import downstream, upstream
@@ -30,7 +30,7 @@ def chosen_values(document: Document) -> list[str]:
     """The selected values, and the outputs of the selected nodes: of a group, those that leave it."""
     nodes = document.selected_nodes()
     made = (
-        around(document.site, nodes).outputs
+        leaving(document.site, nodes)
         if _has_a_group(document)
         else [name for node in nodes for name in node.outputs if name]
     )

@@ -73,22 +73,26 @@ def _through_identities(index: Index, name: str, made: Collection[str]) -> bool:
 
 
 def around(site: Site, chosen: Collection[Node]) -> Part:
-    """Just these nodes. Their outputs are the values that something else reads, and those of dead ends."""
-    index, nodes, members = site.index, _in_order(site, chosen), set(chosen)
+    """Just these nodes."""
+    nodes = _in_order(site, chosen)
     made = {name for node in nodes for name in writes(node)}
-    promised = promised_names(site)
     inputs = (
         name for node in nodes for name in reads(node) if name not in made and not find_constant(site, name)
     )
-    outputs = [
+    return Part(nodes, tuple(dict.fromkeys(inputs)), tuple(leaving(site, nodes)))
+
+
+def leaving(site: Site, nodes: Sequence[Node]) -> list[str]:
+    """Their values that something else reads, and those of dead ends."""
+    index, members, promised = site.index, set(nodes), promised_names(site)
+    return [
         name
         for node in nodes
         for name in writes(node)
         if name in promised
-        or not members.issuperset(index.readers.get(name, ()))
-        or not any(map(index.is_read, writes(node)))
+        or not members.issuperset(readers := index.readers.get(name, ()))
+        or not (readers or any(map(index.is_read, writes(node))))
     ]
-    return Part(nodes, tuple(dict.fromkeys(inputs)), tuple(outputs))
 
 
 def between(index: Index, chosen: Collection[Node]) -> set[Node]:
