@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -24,7 +25,7 @@ from measures import megabytes
 from support.geometry import crossings, edges_through_boxes, overlapping_boxes
 from support.shared import REAL, real_model, shared
 
-RUNS = 3
+RUNS, LAUNCHES = 3, 5
 SCRATCH = tempfile.TemporaryDirectory()
 OUT = Path(SCRATCH.name, "out.onnx")
 missed = []
@@ -84,8 +85,12 @@ def launch():
     row = table("Launch to drawn graph", "onnxgraft", "Netron", "Ratio", "Target")
     for name, least in (("minilm", 1.5), ("kokoro", 5), ("piper", 8)):
         path, picture = real_model(name), Path(SCRATCH.name, "shot.png")
-        ours = seconds(lambda: python("-m", "onnxgraft.cli", path, "--screenshot", picture, "--flat"))  # noqa: B023
-        theirs = statistics.median(float(python(shared("tools/netron_time.py"), path)) for _ in range(RUNS))
+        start = partial(python, "-m", "onnxgraft.cli", path, "--screenshot", picture, "--flat")
+        # In turns, so that both meet the machine in the same state.
+        turns = [
+            (seconds(start), float(python(shared("tools/netron_time.py"), path))) for _ in range(LAUNCHES)
+        ]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
         row(
             name,
             f"{ours:.2f} s",
