@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -12,7 +12,7 @@ from onnxgraft.model.analysis.hierarchy import Module, modules_of
 from onnxgraft.model.analysis.paths import Path
 from onnxgraft.model.analysis.surroundings import neighbourhood
 from onnxgraft.model.graph.constants import find_constant
-from onnxgraft.model.graph.records import Graph
+from onnxgraft.model.graph.records import Graph, Node
 from onnxgraft.model.graph.sites import Site
 
 REACH = 3
@@ -47,7 +47,7 @@ class Folding:
         """In another version of the graph. If all in focus has gone, its neighbours take over."""
         if not self.focus or any(id_ in after.index.nodes for id_ in self.focus):
             return self
-        near = neighbourhood(before.index, filter(None, map(before.index.nodes.get, self.focus)), 1)
+        near = _near(before, self.focus, 1)
         return replace(self, focus=frozenset(it.id for it in near if it.id in after.index.nodes))
 
     def showing(self, site: Site, selection: Selection) -> Folding:
@@ -59,10 +59,10 @@ class Folding:
         if self.arithmetic is Arithmetic.HIDDEN and nodes and nodes <= ShapeArithmetic(site).ids:
             return replace(self, arithmetic=Arithmetic.DIMMED).showing(site, selection)
         if self.focus:
-            near = neighbourhood(index, filter(None, map(index.nodes.get, self.focus)), self.reach)
+            near = _near(site, self.focus, self.reach)
             if nodes <= {node.id for node in near}:
                 return self
-            is_beside = near & neighbourhood(index, filter(None, map(index.nodes.get, nodes)), 1)
+            is_beside = near & _near(site, nodes, 1)
             return replace(self, focus=self.focus | nodes if is_beside else frozenset(nodes))
         if not self.is_grouped:
             return self
@@ -90,6 +90,10 @@ def first_folding(graph: Graph, *, may_group: bool) -> Folding:
     # Where most nodes are loose, a few groups among them only tangle the drawing.
     is_grouped = _SMALL < root.size < 2 * sum(child.size for child in root.children)
     return Folding(is_grouped, frozenset(each.path for each in opened))
+
+
+def _near(site: Site, ids: Iterable[int], steps: int) -> set[Node]:
+    return neighbourhood(site.index, filter(None, map(site.index.nodes.get, ids)), steps)
 
 
 def _cards_in(module: Module) -> int:

@@ -105,10 +105,8 @@ class Labels:
 
         frames = scene.frame_areas[within(scene.frame_areas, band)]
         sides = (frames[:, [at, 1, at, 3]] + (-1, 0, 1, 0) for at in (0, 2))
-        curves, cards = (
-            scene.edges.within(band).curves,
-            np.vstack([scene.card_areas[scene.cards_in(band)], *sides]),
-        )
+        cards = np.vstack([scene.card_areas[scene.cards_in(band)], *sides])
+        curves = scene.edges.within(band).curves
         line, curve = crossing(areas_of(curves))
         xs, heights = flatten(curves[curve], 16).T
         above, below = heights < ys[line] - _HALF, heights > ys[line] + _HALF

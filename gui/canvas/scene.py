@@ -96,9 +96,8 @@ class Scene:
         self.cards_in = Thinned(self.card_areas, self.category_codes).within
         self.is_faded = np.zeros(len(diagram.cards), bool)
         if diagram.arithmetic:
-            self.is_faded[
-                [at for at in map(diagram.numbers.get, diagram.arithmetic.ids) if at is not None]
-            ] = True
+            faded = [diagram.numbers[id_] for id_ in diagram.arithmetic.ids if id_ in diagram.numbers]
+            self.is_faded[faded] = True
         self.depths: list[int] = []  # of the frames, from 1
         for frame in diagram.frames:
             self.depths.append(1 if frame.parent == OUTSIDE else self.depths[frame.parent] + 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Bools, Ints
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Bools, Ints, inverted
 
 
 class Ways(NamedTuple):
@@ -60,10 +60,8 @@ def find_ways(links: Ints, levels: Ints, nests: Ints) -> Ways:
     starts[:, steps[crossing + np.arange(len(crossing)) + 1]] = beyond[1:, gate_of]
 
     order = (ends[0] * len(source) + leg_links).argsort(kind="stable")
-    numbers = np.empty_like(order)
-    numbers[order] = np.arange(len(order))
     legs, sides = np.stack([*starts, *ends[1:]], axis=1).take(order, axis=0), np.where(is_top, TOP, BOTTOM)
-    return Ways(members, sides, gate_links, legs, ends[0, order], step_links, numbers[steps])
+    return Ways(members, sides, gate_links, legs, ends[0, order], step_links, inverted(order)[steps])
 
 
 def _crossings(starts: Ints, ends: Ints, nests: Ints) -> tuple[Ints, Ints, Bools]:
@@ -78,7 +76,5 @@ def _crossings(starts: Ints, ends: Ints, nests: Ints) -> tuple[Ints, Ints, Bools
 
 def _places(groups: Ints) -> Ints:
     """For each, how many of its group come before it."""
-    order, places = groups.argsort(kind="stable"), np.empty_like(groups)
-    ascending = groups[order]
-    places[order] = np.arange(len(groups)) - ascending.searchsorted(ascending)
-    return places
+    order = groups.argsort(kind="stable")
+    return inverted(order) - groups[order].searchsorted(groups)

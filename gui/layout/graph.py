@@ -125,6 +125,13 @@ def ints(values: Sequence[int]) -> Ints:
     return np.array(values, np.intp)
 
 
+def inverted(order: Ints) -> Ints:
+    """For each number, its place in this order."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
 def grouped(groups: Ints, members: Ints, count: int) -> list[list[int]]:
     """The members of each of `count` groups, in the order given."""
     lists: list[list[int]] = [[] for _ in range(count)]

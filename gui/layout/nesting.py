@@ -17,7 +17,7 @@ import numpy as np
 
 from onnxgraft.gui.layout.drawing import Layout, lay_out
 from onnxgraft.gui.layout.gates import Ways, find_ways, nests_of
-from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Ints, Links, ints, link_columns
+from onnxgraft.gui.layout.graph import BOTTOM, TOP, Box, Floats, Ints, Links, ints, inverted, link_columns
 from onnxgraft.gui.layout.legs import STUB, Legs
 
 OUTSIDE = -1
@@ -123,9 +123,7 @@ def _framed(frame: Frame, boxes: list[Box], layout: Layout) -> tuple[Box, tuple[
 
 def _joined(parts: dict[Hashable, _Part], ways: Ways, nests: Ints, order: Ints, boxes: int) -> Layout:
     frames, layouts = len(parts) - 1, [part.layout for part in parts.values()]
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    rects = np.concatenate([layout.rects.T for layout in layouts], axis=1).take(places, axis=1).T
+    rects = np.concatenate([layout.rects.T for layout in layouts], axis=1).take(inverted(order), axis=1).T
     shifts = np.array([part.origin for part in parts.values()], float)
     shifts[1:] += rects[:frames, :2]
     origins: Floats = shifts[nests].sum(axis=1).T

@@ -41,9 +41,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Contents:
     is_open: Mapping[Key, bool] = field(default_factory=dict)  # where the user has said
-    leading: frozenset[Key] = (
-        frozenset()
-    )  # to what has been selected; open unless the user has said otherwise
+    leading: frozenset[Key] = frozenset()  # to what has been selected; these start open
     limits: Mapping[Key, int] = field(default_factory=dict)
     order: str = next(iter(ORDERS))
 

@@ -37,10 +37,8 @@ class ShapeArithmetic:
         gone, added, _ = index.changes_since(before)
         nodes, names = set(added), [name for node in (*gone, *added) for name in writes(node)]
         for name in index.names_touched_since(before).union(index.free, before.free):
-            is_output = name in index.outputs
-            if is_output != (name in before.outputs) or find_constant(site, name) is not find_constant(
-                earlier, name
-            ):
+            is_same_constant = find_constant(site, name) is find_constant(earlier, name)
+            if not is_same_constant or (name in index.outputs) != (name in before.outputs):
                 names.append(name)
         for name in names:
             self._short.pop(name, None)
