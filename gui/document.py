@@ -107,7 +107,8 @@ class Document(QObject):
     def drawn(self) -> tuple[Site, Pins]:
         """What the canvas is to show. It can be an edit ahead of the rest."""
         id_ = self.site.graph.id
-        if self._foreseen and (site := site_of(self._foreseen.model, id_)):
+        is_undone = bool(self._queue) and self._queue[0] == self.stack.undo
+        if self._foreseen and not is_undone and (site := site_of(self._foreseen.model, id_)):
             return site, self._foreseen.pins.get(id_, {})
         return self.site, self.pins
 
@@ -239,6 +240,8 @@ class Document(QObject):
 
     def undo(self) -> None:
         self.when_idle(self.stack.undo)
+        if self._foreseen:
+            self.drawn_changed.emit()
 
     def redo(self) -> None:
         self.when_idle(self.stack.redo)

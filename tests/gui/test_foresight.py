@@ -3,12 +3,14 @@
 import threading
 
 import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
 
 from onnxgraft.model import Delete
 from onnxgraft.model.edits import retyping
 from onnxgraft.model.graph import progress
 from support import oracle
-from support.driver import wait_until
+from support.driver import CTRL, wait_until
 from support.models import as_proto
 
 
@@ -45,3 +47,13 @@ def test_a_cancelled_edit_leaves_the_drawing(user, inference):
     inference.set()
     user.settle()
     assert "Transpose" in shown(user) and not user.document.is_modified
+
+
+def test_an_undo_is_drawn_at_once_and_can_be_redone(user, inference):
+    QTest.keyClick(user.canvas, Qt.Key.Key_Z, CTRL)
+    wait_until(lambda: "Transpose" in shown(user))
+    inference.set()
+    user.settle()
+    assert "Transpose" in shown(user) and not user.document.is_modified
+    user.press("Ctrl+Shift+Z")
+    assert shown(user)["v250"] == "float32[2 × 3]"
