@@ -72,6 +72,7 @@ class Graph:
         self.width, self.height, inputs, outputs, is_input, side = self._fields
         self.inputs: list[int] = np.flatnonzero(is_input).tolist()
         self.side = side.astype(np.intp)
+        self.is_unfed: Bools = (inputs == 0) & (is_input == 0)
 
         self.source, self.source_port, self.target, self.target_port = link_columns(links)
         self.source_offset = self._offsets(self.source, self.source_port, outputs)

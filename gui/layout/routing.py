@@ -46,7 +46,9 @@ def route(graph: Graph, grid: Grid, x: Floats, gaps: Floats) -> Routes:
     np.maximum.at(heights, rank, np.ceil(graph.height))  # Whole pixels add up exactly, and stay crisp.
     band_bottom = np.cumsum(gaps + heights) - gaps[:1]
     band_top = band_bottom - heights
-    y = band_top[rank]
+    # Beside a tall frame, what reads only weights stays near the nodes that it is for.
+    slack = heights[rank] - np.ceil(graph.height)
+    y = band_top[rank] + slack * (graph.is_unfed & (slack > MAX_GAP))
     source, target, above = graph.source, graph.target, rank[graph.source]
 
     # Each column lies together in memory, for the passes that a canvas makes over them.

@@ -280,3 +280,9 @@ def test_flatten_samples_the_curves():
 def test_importing_loads_nothing_heavy():
     code = "import sys, onnxgraft.gui.layout; print(*{'PySide6', 'onnx', 'networkx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_beside_a_tall_box_one_without_inputs_stays_near_its_reader():
+    boxes = [Box("tall", 200, 3000, 0, 1), Box("weight", 100, 40, 0, 1), Box("reader", 100, 40, 2, 1)]
+    _, weight, reader = lay_out(boxes, [Link(0, 0, 2, 0), Link(1, 0, 2, 1)]).rects
+    assert 40 < reader[1] - weight[1] < 150
