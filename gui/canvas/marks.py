@@ -8,7 +8,7 @@ import numpy as np
 from PySide6.QtGui import QColor
 
 from onnxgraft.gui.canvas.scene import Scene
-from onnxgraft.gui.layout.graph import Floats, Ints
+from onnxgraft.gui.layout.graph import Floats, Ints, ints
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.model import Problem
 from onnxgraft.model.graph.records import Function, Graph, Node
@@ -24,7 +24,6 @@ class Tints(NamedTuple):
 @dataclass(frozen=True)
 class Marks:
     cards: Mapping[int, Sequence[Problem]] = field(default_factory=dict)  # errors first
-    cycle_links: Sequence[int] = ()
     cycle_curves: Floats = field(default_factory=lambda: np.zeros((0, 4, 2)))
     tints: Tints | None = None
 
@@ -40,12 +39,7 @@ def marks_for(scene: Scene, problems: Sequence[Problem], overlay: Overlay | None
             steps.update(zip(ring, ring[1:] + ring[:1], strict=True))
     pairs = enumerate(scene.link_cards.tolist() if steps else ())
     links = [at for at, (source, target) in pairs if (source, target) in steps]
-    return Marks(
-        cards,
-        links,
-        scene.layout.curves_of(np.array(links, int)),
-        _tints(scene, overlay) if overlay else None,
-    )
+    return Marks(cards, scene.layout.curves_of(ints(links)), _tints(scene, overlay) if overlay else None)
 
 
 def _tints(scene: Scene, overlay: Overlay) -> Tints:

@@ -23,10 +23,14 @@ def test_problems_follow_edits_and_a_click_goes_into_the_body(user, written):
 
 def test_a_cycle_is_highlighted(user):
     user.open(case("broken_cycle")).settle(analysis=True)
-    assert {user.canvas.scene.diagram.wire(link).value for link in user.canvas.marks.cycle_links} == {
+    scene = user.canvas.scene
+    ring = [link for link in range(len(scene.link_cards)) if scene.diagram.wire(link).value in ("a", "b")]
+    points = user.canvas.marks.cycle_curves[:, -1].tolist()
+    assert {scene.diagram.wire(at).value for at in ring if scene.layout.ends[at].tolist() in points} == {
         "a",
         "b",
     }
+    assert not any(end in points for at, end in enumerate(scene.layout.ends.tolist()) if at not in ring)
 
 
 def test_one_repair_and_repair_all_are_one_step_each(user, written):
