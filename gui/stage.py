@@ -145,6 +145,8 @@ class Stage(QObject):
 
         def work() -> Scene:
             chosen = folding or first_folding(graph, may_group=may_group)
+            if earlier and not twins:
+                chosen = chosen.hiding_no_more(earlier.site, site)
             return Scene(site, faces, chosen, pins, earlier, afresh=is_afresh and not twins)
 
         self.drawing.request(work, self._show)
@@ -195,9 +197,10 @@ class Stage(QObject):
     def _reveal(self) -> None:
         scene, site = self._canvas.scene, self._document.site
         self._reveals = not scene or scene.site.graph is not site.graph or scene.folding != self.folding
-        if self._reveals:
+        if self._reveals or not scene:
             return
-        if (folding := self.folding.showing(site, self._document.selection)) != self.folding:
+        arithmetic = scene.diagram.arithmetic.ids if scene.diagram.arithmetic else set()
+        if (folding := self.folding.showing(site, self._document.selection, arithmetic)) != self.folding:
             self._reveals = True
             self.fold(folding)
         else:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from onnxgraft.gui.selection import Selection
-from onnxgraft.model.analysis.arithmetic import ShapeArithmetic
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
 from onnxgraft.model.analysis.paths import Path
 from onnxgraft.model.analysis.surroundings import neighbourhood
@@ -50,14 +49,30 @@ class Folding:
         near = _near(before, self.focus, 1)
         return replace(self, focus=frozenset(it.id for it in near if it.id in after.index.nodes))
 
-    def showing(self, site: Site, selection: Selection) -> Folding:
+    def hiding_no_more(self, before: Site, after: Site) -> Folding:
+        """With the groups open into which an edit has put a node that was to be seen."""
+        if not self.is_grouped:
+            return self
+        gone, added, _ = after.index.changes_since(before.index)
+        changed = {node.id for node in neighbourhood(after.index, (*gone, *added), 1)}
+        shut = [it for it in modules_of(after.graph).holding(changed) if it.path not in self.opened]
+        seen = set(self._seen_in(modules_of(before.graph))) if shut else set()
+        return replace(self, opened=self.opened.union(it.path for it in shut if not seen.isdisjoint(it.ids)))
+
+    def _seen_in(self, module: Module) -> Iterator[int]:
+        yield from (node.id for node in module.own if node.op_type != "Constant")
+        for child in module.children:
+            if child.path in self.opened:
+                yield from self._seen_in(child)
+
+    def showing(self, site: Site, selection: Selection, arithmetic: Set[int]) -> Folding:
         """Changed as little as it takes to show the selection. A group that is selected whole stays shut."""
         index, nodes = site.index, set(selection.nodes)
         for name in selection.values - index.outputs.keys():
             is_row = find_constant(site, name)
             nodes.update(it.id for it in (index.readers if is_row else index.producers).get(name, ())[:1])
-        if self.arithmetic is Arithmetic.HIDDEN and nodes and nodes <= ShapeArithmetic(site).ids:
-            return replace(self, arithmetic=Arithmetic.DIMMED).showing(site, selection)
+        if self.arithmetic is Arithmetic.HIDDEN and nodes and nodes <= arithmetic:
+            return replace(self, arithmetic=Arithmetic.DIMMED).showing(site, selection, arithmetic)
         if self.focus:
             near = _near(site, self.focus, self.reach)
             if nodes <= {node.id for node in near}:

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from onnxgraft.model.analysis.paths import Path, in_its_call, shared, stated_path
+from onnxgraft.model.analysis.stretches import AHEAD, find_stretches
 from onnxgraft.model.graph.changes import by_id
 from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.index import Index, index_of, reads
 from onnxgraft.model.graph.records import Graph, Node
 
-_LEAST, _MOST_LOOSE = 3, 4  # nodes
-_PRELUDE = "(prelude)"
+_LEAST = 3  # nodes
 
 _built: WeakKeyDictionary[Index, _Tree] = WeakKeyDictionary()
 
@@ -97,7 +97,7 @@ class _Loose(NamedTuple):
 
     given: object
     own: list[Node]
-    preludes: list[Module]  # one or none
+    gathered: dict[Path, Module]  # by the child that each follows, or AHEAD
 
 
 class _Tree:
@@ -190,34 +190,27 @@ class _Tree:
         """A tiny module is no group, and one that holds just another is that other."""
         label, children = "".join(path[-1:]), [each for each in inner if each.size >= _LEAST]
         nodes = [*self._own[path], *(node for each in inner if each.size < _LEAST for node in each.own)]
-        _, own, preludes = self._parted(index, path, nodes, may_lead=len(children) > 1)
+        _, own, gathered = self._parted(index, path, nodes, children)
         if len(children) == 1 and all(node.op_type == "Constant" for node in own):
             only = children[0]
             return Module(only.path, f"{label}/{only.label}", only.children, only.own + own)
-        return Module(path, label, preludes + children, own)
+        if gathered:
+            pairs = ((each, gathered.get(each.path)) for each in children)
+            children = list(filter(None, chain([gathered.get(AHEAD)], *pairs)))
+        return Module(path, label, children, own)
 
-    def _parted(self, index: Index, path: Path, nodes: list[Node], *, may_lead: bool) -> _Loose:
+    def _parted(self, index: Index, path: Path, nodes: list[Node], children: list[Module]) -> _Loose:
         """As they were, in most of the modules around an edit."""
-        known = self._loose.get(path)
-        if not known or known.given != (nodes, may_lead) or not self._stirred.isdisjoint(nodes):
-            own, preludes = sorted(nodes, key=lambda node: index.positions[node.id]), []
-            if may_lead and len(leading := self._leading(index, path, own)) > _MOST_LOOSE:
-                preludes = [Module((*path, _PRELUDE), _PRELUDE, own=list(leading))]
-                own = [node for node in own if node not in leading]
-            known = self._loose[path] = _Loose((nodes, may_lead), own, preludes)
+        known, given = self._loose.get(path), (nodes, list(map(attrgetter("path"), children)))
+        if not known or known.given != given or not self._stirred.isdisjoint(nodes):
+            own, gathered = sorted(nodes, key=lambda node: index.positions[node.id]), {}
+            found = find_stretches(index, self._paths, path, own, {it.path: it.size for it in children})
+            for child, members in found.items():
+                name = "(prelude)" if child == AHEAD else f"(after {'/'.join(child[len(path) :])})"
+                gathered[child] = Module((*path, name), name, own=members)
+            taken = set(chain.from_iterable(found.values()))
+            known = self._loose[path] = _Loose(given, [node for node in own if node not in taken], gathered)
         return known
-
-    def _leading(self, index: Index, path: Path, own: list[Node]) -> dict[Node, None]:
-        """What prepares masks and positions before any child runs. Loose, it would fill the first page."""
-        found: dict[Node, None] = {}
-        for node in own:
-            before = (
-                it for name in reads(node) for it in index.producers.get(name, ()) if it.op_type != "Constant"
-            )
-            is_placed = self._stated(node) is not None or (path and node.op_type != "Constant")
-            if is_placed and all(it in found or self._paths[it][: len(path)] != path for it in before):
-                found[node] = None
-        return found
 
 
 def _stated(node: Node) -> Path | None:

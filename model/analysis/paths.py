@@ -12,6 +12,9 @@ Path = tuple[str, ...]
 MAX_DEPTH = 12
 SCOPES = "pkg.torch.onnx.name_scopes"
 _WORD = re.compile(r"[^.]+(?:\.\d+(?=\.|$))*")  # an index belongs to the word before it: layers.0
+# Keras has no nesting but in the names of its layers: conv2_block1_0_bn.
+_BLOCK = re.compile(r"((?:block|stage|stack|layer)_?\d+[a-z]?|(?:conv|pool)\d+)_(?=[a-z]|\d+_)")
+_NAMED_FOR_A_VALUE = ("QuantizeLinear", "DequantizeLinear")  # the dots in a weight's name spell another tree
 
 
 def stated_path(node: Node) -> Path | None:
@@ -21,12 +24,14 @@ def stated_path(node: Node) -> Path | None:
     for name in (node.name, *node.outputs[:1]):
         if "/" in name:
             return _from_slashes(name.partition(";")[0].rpartition("/")[0])
-    return tuple(_WORD.findall(node.name)[:-1][:MAX_DEPTH]) or None if "." in node.name else None
+    if "." not in node.name or node.op_type in _NAMED_FOR_A_VALUE:
+        return None
+    return tuple(_WORD.findall(node.name)[:-1][:MAX_DEPTH]) or None
 
 
 @lru_cache(1 << 14)
 def _from_slashes(text: str) -> Path:
-    return tuple(filter(None, text.split("/")))[:MAX_DEPTH]
+    return tuple(filter(None, _BLOCK.sub(r"\1/", text).split("/")))[:MAX_DEPTH]
 
 
 @lru_cache(1 << 14)

@@ -12,7 +12,7 @@ from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
-from onnxgraft.model import load
+from onnxgraft.model import AddNode, Rename, load
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.sites import main_site
 from support import oracle
@@ -234,3 +234,34 @@ def test_a_group_is_moved_by_its_title_and_stays_there_when_it_is_shut(user):
 def test_the_outline_opens_down_to_the_selection(user):
     user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
     assert [each.text(0) for each in user.tab.outline.selectedItems()] == ["self"]
+
+
+def with_a_stretch(length):
+    """Two modules, and so many nodes of the model's own between them."""
+    names = [*(f"/a/{at}" for at in range(120)), *(f"/{at}" for at in range(length))]
+    names += (f"/b/{at}" for at in range(120))
+    nodes = " ".join(f'["{name}"] v{at + 1} = Relu(v{at})' for at, name in enumerate(names))
+    return f"g (float[2] v0) => (float[2] v{len(names)}) {{ {nodes} }}"
+
+
+def test_a_long_stretch_between_modules_is_gathered_and_outlasts_a_cut(user, written):
+    user.open(written(with_a_stretch(20)))
+    assert titles(user, Kind.GROUP) == ["a", "(after a)", "b"] and not titles(user, Kind.NODE)
+    user.double_click(user.point(("(after a)",)))
+    user.click("/0")
+    user.press("Del")
+    assert [it.label for it in user.canvas.scene.diagram.framed] == ["(after a)"]
+    assert len(titles(user, Kind.NODE)) == 19
+
+
+@pytest.mark.parametrize(
+    ("edit", "opened"),
+    [(Rename(nodes={"/3": "/b/moved"}), "b"), (AddNode("Neg", ["v123"], splice=True), "(after a)")],
+)
+def test_an_edit_hides_no_node_that_was_to_be_seen(user, written, edit, opened):
+    user.open(written(with_a_stretch(12)))
+    seen = {card.item for card in user.canvas.scene.diagram.cards if card.kind is Kind.NODE}
+    user.document.apply(edit)
+    user.settle()
+    assert len(seen) == 12 and seen <= {card.item for card in user.canvas.scene.diagram.cards}
+    assert [it.label for it in user.canvas.scene.diagram.framed] == [opened]

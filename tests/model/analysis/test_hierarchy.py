@@ -24,6 +24,11 @@ SCOPES = "pkg.torch.onnx.name_scopes"
         (Node(metadata=(Entry(SCOPES, "['', 'model', 'model.layers.1', 'add_7']"),)), ("model", "layers.1")),
         (Node(metadata=(Entry(SCOPES, "['_empty_nn_module_stack', 'size']"),)), None),
         (Node(name="Conv_12"), None),
+        (Node(name="net/conv2_block1_0_bn/Mul"), ("net", "conv2", "block1", "0_bn")),
+        (Node(name="net/block6d_se_reduce/Conv2D"), ("net", "block6d", "se_reduce")),
+        (Node(name="net/conv2d_transpose_1/Conv2D"), ("net", "conv2d_transpose_1")),
+        (Node(name="/block1_2/Add"), ("block1_2",)),
+        (Node(name="layer1.0.conv1.weight_DequantizeLinear", op_type="DequantizeLinear"), None),
     ],
 )
 def test_paths(node, path):
