@@ -50,7 +50,7 @@ class Facts(QObject):
         self.checked: Model | None = None  # the model that has those problems
         self._model: Model | None = None
         self._is_stopped = False
-        self._work = Latest(can_wait=True)
+        self._work = Latest(self, can_wait=True)
         self._recent: list[_Found] = []
         self._seen: tuple[Model, Seen] | None = None
 

@@ -61,7 +61,7 @@ class Hands:
 
     def __init__(self, document: Document, canvas: Canvas) -> None:
         self._document, self._canvas = document, canvas
-        self._fetching = Latest()
+        self._fetching = Latest(canvas)
         self.palette = Palette(canvas)
         self.palette.dragged.connect(self._carry)
         canvas.grab_at = self._grab

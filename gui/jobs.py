@@ -129,9 +129,10 @@ class Job:
 
 
 class Latest:
-    """For derived facts: one job at a time, and only the newest request is answered."""
+    """One job at a time, and only the newest request is answered, while `owner` lasts."""
 
-    def __init__(self, *, can_wait: bool = False) -> None:
+    def __init__(self, owner: QObject, *, can_wait: bool = False) -> None:
+        owner.destroyed.connect(self.cancel)
         self._can_wait = can_wait
         self._job: Job | None = None
         self._wanted: tuple[Callable[[], Any], Callable[[Any], None]] | None = None

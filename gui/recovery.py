@@ -50,7 +50,8 @@ class Recovery:
             if found:
                 Recovering(self._window, found, self._recover).open()
 
-        Latest().request(lambda: {claim: or_refusal(claim.read) for claim in orphans(self._folder)}, show)
+        reading = Latest(self._window)
+        reading.request(lambda: {claim: or_refusal(claim.read) for claim in orphans(self._folder)}, show)
 
     def _recover(self, claim: Claim, work: Unsaved) -> None:
         window = self._window

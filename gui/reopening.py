@@ -108,7 +108,7 @@ class Reopening:
                 tab.banner.say(" ".join(messages), {"Locate…": partial(self.locate, tab)} if faults else {})
 
         tab.canvas.painted.connect(
-            lambda: Latest(can_wait=True).request(lambda: side_faults(model), say),
+            lambda: Latest(tab.canvas, can_wait=True).request(lambda: side_faults(model), say),
             Qt.ConnectionType.SingleShotConnection,
         )
         tab.canvas.update()

@@ -29,7 +29,7 @@ class Stage(QObject):
     def __init__(self, document: Document, canvas: Canvas) -> None:
         super().__init__(canvas)
         self._document, self._canvas = document, canvas
-        self.drawing = Latest()
+        self.drawing = Latest(self)
         self._recent: list[Scene] = []  # newest last, so that undo is instant and puts every box back
         self._ahead: Scene | None = None  # the one of an edit that is not done yet, which undo never needs
         self._left: dict[GraphId, tuple[Scene, Camera]] = {}

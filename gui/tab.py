@@ -81,7 +81,6 @@ class Tab:
 
     def dispose(self) -> None:
         self.stage.drawing.cancel()
-        self.hands.palette.loading.cancel()
         self.document.close()
         for each in (*self.widgets, self.document):
             each.deleteLater()

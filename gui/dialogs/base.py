@@ -38,7 +38,7 @@ class EditDialog(QDialog):
         self.setMinimumWidth(520)
         self.document = document
         self._base = document.model
-        self.trial = Latest()
+        self.trial = Latest(self)
         self._accepts_when_tried = False
         self.form = QFormLayout(horizontalSpacing=12, verticalSpacing=8)
         self.refusal = Text(role="error", wrap=True)

@@ -43,8 +43,7 @@ class _JobDialog(EditDialog):
         for label in (self.preview, self.notes):
             column.insertWidget(column.indexOf(self.refusal), label)
         self._column = column
-        self.noting = Latest()
-        self.finished.connect(lambda: self.noting.cancel())
+        self.noting = Latest(self)
 
     def outcome(self, result: Model) -> Sequence[str]:
         """A few lines on what the model becomes. This runs on a worker."""

@@ -51,7 +51,7 @@ class DifferencesPage(QWidget):
         self._found: list[Difference] = []
         self._listed: list[Difference] = []
         self._overlay: Overlay | None = None
-        self.comparing = Latest()
+        self.comparing = Latest(self)
         self.heading, self.summary = Text(), Text(role="muted")
         self.summary.setMinimumWidth(1)
         self.names = QCheckBox("Names too")
@@ -82,7 +82,6 @@ class DifferencesPage(QWidget):
         self.names.toggled.connect(self._list)
         self.filter.textChanged.connect(self._list)
         document.site_changed.connect(self._refresh)
-        self.destroyed.connect(lambda *_, comparing=self.comparing: comparing.cancel())
 
     def compare_with(self, model: Model, path: Path | None = None) -> None:
         self._base, self._base_name = model, path.name if path else ""

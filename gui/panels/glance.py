@@ -6,7 +6,6 @@ from math import prod, sqrt
 from PySide6.QtCore import QRectF, Qt, QTimer
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
-from shiboken6 import isValid
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.jobs import Latest
@@ -35,7 +34,7 @@ class Glance(QWidget):
         self.found: Statistics | str = ""  # or why there is nothing
         self._weight: Weight | None = None
         self._is_seen = False
-        self._measuring = Latest()
+        self._measuring = Latest(self)
         self._dwelling = QTimer(self, singleShot=True, interval=_DWELL)
         self._dwelling.timeout.connect(self._measure)
 
@@ -51,9 +50,8 @@ class Glance(QWidget):
             self._measuring.request(partial(or_refusal, lambda: statistics(to_array(weight))), self._show)
 
     def _show(self, found: Statistics | str) -> None:
-        if isValid(self):
-            self.found = found
-            self.update()
+        self.found = found
+        self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if not self._is_seen:

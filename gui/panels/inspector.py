@@ -1,18 +1,19 @@
 """Everything about the selected node or value, or about the graph when nothing is selected."""
 
+from functools import partial
 from math import inf
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QScrollArea
-from shiboken6 import isValid
 
 from onnxgraft.gui.document import Document
-from onnxgraft.gui.jobs import FOR_A_FRAME, Job, hush
+from onnxgraft.gui.jobs import FOR_A_FRAME, Latest, hush
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.later import PATIENCE, Later
 from onnxgraft.gui.panels.pages import graphs, nodes, values
 from onnxgraft.model.analysis.operators import schemas
+from onnxgraft.model.graph.errors import or_refusal
 
 _FIRST_PATIENCE = 1500  # milliseconds
 _AT_A_TIME = 0.02  # seconds; making all of a page's widgets would freeze the window
@@ -27,7 +28,7 @@ class Inspector(QScrollArea):
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._document = document
         self._shown = document.site, document.selection
-        self._fetching: Job | None = None
+        self._fetching = Latest(self)
         self.form = Form(document)
         self.setWidget(self.form)
         self.later = Later(self, lambda: self._rebuild(_AT_A_TIME))
@@ -38,7 +39,7 @@ class Inspector(QScrollArea):
 
     @property
     def is_busy(self) -> bool:
-        return self._fetching is not None or self.later.isActive()
+        return self._fetching.is_busy or self.later.isActive()
 
     def _follow(self) -> None:
         # The first page makes its widgets, which takes three times as long beside a running layout.
@@ -73,12 +74,11 @@ class Inspector(QScrollArea):
         """They come from a child process. Until then, a node's page shows just what the file has."""
 
         def ended(_: object) -> None:
-            self._fetching = None
-            if isValid(self) and self._document.selection.nodes and schemas.is_ready():
+            if self._document.selection.nodes and schemas.is_ready():
                 self._rebuild()
 
-        if not schemas.is_ready() and not self._fetching:
-            self._fetching = Job(schemas.catalogue, ended, ended)
+        if not schemas.is_ready() and not self._fetching.is_busy:
+            self._fetching.request(partial(or_refusal, schemas.catalogue), ended)
 
     def _is_same_subject(self) -> bool:
         """An edit may have renamed the selected value."""

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, cast
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QContextMenuEvent, QFont
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
-from shiboken6 import isValid
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
@@ -62,7 +61,7 @@ class Outline(QTreeWidget):
         self._document = document
         self._contents = Contents()
         self._items: dict[Key, _Item] = {}
-        self.listing, self.later = Latest(), Later(self, self._list_in_background)
+        self.listing, self.later = Latest(self), Later(self, self._list_in_background)
         self.itemClicked.connect(self._go)
         self.itemActivated.connect(self._go)
         self.itemExpanded.connect(self._toggled)
@@ -87,8 +86,6 @@ class Outline(QTreeWidget):
         return self.later.isActive() or self.listing.is_busy
 
     def _fill(self, rows: list[Row]) -> None:
-        if not isValid(self):
-            return
         scrolled, current = self.verticalScrollBar().value(), self.currentItem()
         key = current.row.key if isinstance(current, _Item) else ()
         self.blockSignals(True)

@@ -34,7 +34,7 @@ class Palette(Surface):
         self._chosen: Callable[[Offer], None] = lambda offer: None
         self._pressed: QPointF | None = None
         self._can_drag = self._is_dragging = self._chooses_when_loaded = False
-        self.loading = Latest()
+        self.loading = Latest(self)
         self.query = QLineEdit(placeholderText="Search operators, or type domain::Name")
         self.results = QTreeWidget(columnCount=2)
         self.results.setHeaderHidden(True)

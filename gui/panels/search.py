@@ -70,7 +70,7 @@ class Search(QLineEdit):
         self._matches: list[Match | Command] = []
         self._commands: Sequence[Command] = ()
         self._goes_when_found = False
-        self.searching = Latest()
+        self.searching = Latest(self)
         self.results = QTreeWidget(columnCount=3)
         self.results.setHeaderHidden(True)
         self.results.setRootIsDecorated(False)

@@ -44,7 +44,7 @@ class Similar(Surface):
     def __init__(self, tab: Tab) -> None:
         super().__init__("panel")
         self._document = tab.document
-        self.searching = Latest()
+        self.searching = Latest(self)
         self.survey: Survey | None = None
         self._query: Query | None = None
         self._replaced: Survey | None = None  # from just before the last Replace all, for when it is undone

@@ -46,7 +46,7 @@ class RunDialog(QDialog):
         self.setWindowTitle("Inputs and settings")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._model, self._choices, self._chosen = model, choices, chosen
-        self.trial, self._finding = Latest(), Latest()
+        self.trial, self._finding = Latest(self), Latest(self)
         self._grid = QGridLayout()
         self._grid.setHorizontalSpacing(12)
         self._grid.setColumnStretch(1, 1)
@@ -61,7 +61,6 @@ class RunDialog(QDialog):
         self.ok.clicked.connect(lambda: self._confirm(True))
         buttons.rejected.connect(self.reject)
         self.finished.connect(lambda: self.trial.cancel())
-        self.finished.connect(lambda: self._finding.cancel())
         column = QVBoxLayout(self)
         column.setContentsMargins(18, 16, 18, 16)
         for widget in (Text(self.windowTitle(), "title"), scrolling(self._grid), self.refusal, buttons):

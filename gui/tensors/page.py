@@ -45,7 +45,7 @@ class TensorPage(QWidget):
         self._weight: Weight | None = None  # the one that is shown, or being read
         self._is_for_all = False  # the user has answered so for this subject
         self._lender: QWidget | None = None  # has the keyboard until the values have been read
-        self._reading = Latest()
+        self._reading = Latest(self)
         self.chooser = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.chooser.setAccessibleName("Tensor")
         self.chooser.setMaximumWidth(360)
@@ -84,7 +84,6 @@ class TensorPage(QWidget):
         document.selection_changed.connect(self._follow)
         document.site_changed.connect(self._refresh)
         self._selection = document.selection
-        self.destroyed.connect(lambda *_, reading=self._reading: reading.cancel())
 
     @property
     def is_busy(self) -> bool:

@@ -80,7 +80,7 @@ class Heatmap(Plot):
 
     def __init__(self) -> None:
         super().__init__("Heatmap", "right", zooms=True)
-        self.drawing = Latest()
+        self.drawing = Latest(self)
         self._sheet = Sheet(np.zeros(0), [None])
         self._levels = 0.0, 1.0
         self.ci.setContentsMargins(8, 6, 0, 6)

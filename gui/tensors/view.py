@@ -40,7 +40,7 @@ class ArrayView(QWidget):
         self.array: Array | None = None
         self.statistics: Statistics | None = None
         self.axes: dict[int, QSpinBox] = {}
-        self._slicing = Latest()
+        self._slicing = Latest(self)
         self.table = Table(is_editable=is_editable)
         self._histogram_place, self._heatmap_place = QStackedWidget(), QStackedWidget()
         self.figures = {name: Text() for name in FIGURES}
@@ -50,7 +50,6 @@ class ArrayView(QWidget):
         self._arrange()
         self.table.selectionModel().currentChanged.connect(lambda at: self._read(at.row(), at.column()))
         self.table.refused.connect(self.reading.setText)
-        self.destroyed.connect(lambda *_, job=self._slicing: job.cancel())
 
     # Plots are slow to make, so each is made when it is first needed, in a turn of its own.
     @cached_property
@@ -63,7 +62,6 @@ class ArrayView(QWidget):
         self._heatmap_place.addWidget(plot := Heatmap())
         plot.picked.connect(self.table.go_to)
         plot.pointed.connect(self._read)
-        self.destroyed.connect(lambda *_, job=plot.drawing: job.cancel())
         return plot
 
     def _arrange(self) -> None:
