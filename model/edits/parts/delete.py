@@ -2,28 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property, partial
 
-from onnxgraft.model.analysis.types.shapes import Types, conflict, infer_types, shapeless
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.parts.gaps import Gap
 from onnxgraft.model.edits.pruning import without_unread_constants
 from onnxgraft.model.edits.retyping import retyped
-from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.lookup import find_node
-from onnxgraft.model.graph.names import promised_names
 from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site, site_of
-from onnxgraft.model.graph.slices import upstream
 from onnxgraft.model.graph.words import counted
 
-# Conditions, counts, shapes and indices steer an operator; they are never what flows through it.
-_DATA_INPUTS = {"Where": slice(1, None), "If": slice(0), "Loop": slice(2, None)} | dict.fromkeys(
-    ("Expand", "Gather", "GatherElements", "GatherND", "Pad", "Reshape", "Resize", "Slice", "Tile"), slice(1)
-)
 # Bypassing these cannot make a declared type wrong, which saves running inference.
 _TYPE_KEEPING = {"Clip", "Dropout", "Identity", "LogSoftmax", "Relu", "Sigmoid", "Softmax", "Tanh"}
 
@@ -66,13 +58,15 @@ class Delete(Edit):
         return model
 
     def _deleted(self, site: Site, nodes: list[Node]) -> Model:
-        if self.reconnect and self.keep_shared:
-            shared = _shared(site, nodes)
-            nodes = [node for node in nodes if node not in shared]
+        standins = {}
+        if self.reconnect:
+            whole = left = Gap(site, nodes)
+            if self.keep_shared and (shared := whole.shared()):
+                left = Gap(site, nodes := [node for node in nodes if node not in shared])
+            standins = {name: whole.standin(name) for name in left.needed}
         draft = Draft(site, "bypass")
         for node in nodes:
             draft.remove(node)
-        standins = _standins(site, nodes) if self.reconnect else {}
         for old, new in standins.items():
             draft.replace(old, new)
         model = draft.close()
@@ -101,74 +95,3 @@ class Delete(Edit):
             case _:
                 what = counted(len(self.nodes), "node")
         return f"Delete {what}{' and reconnect' if self.reconnect else ''}"
-
-
-def _standins(site: Site, nodes: list[Node]) -> dict[str, str]:
-    """For each value that is still needed, the surviving value that flowed into it."""
-    gap = _Gap(site, nodes)
-    return {name: gap.way_back(name)[-1] for name in gap.needed}
-
-
-def _shared(site: Site, nodes: list[Node]) -> set[Node]:
-    """The nodes behind those needed values that go into another one, but are not what flows on to it."""
-    gap, index = _Gap(site, nodes), site.index
-    given = {name for node in nodes for name in reads(node)} - gap.lost.keys()
-    behind = {name: upstream(index, [name], given) for name in gap.needed}
-    ends = [it for it in gap.needed if not any(behind[it] < other for other in behind.values())]
-    flowing = {name for end in ends for name in gap.way_back(end)}
-    return set().union(*(behind[name] for name in gap.needed if name not in flowing))
-
-
-class _Gap:
-    """The values that go with the nodes."""
-
-    def __init__(self, site: Site, nodes: list[Node]) -> None:
-        self._site, self._gone, promised = site, set(nodes), promised_names(site)
-        self.lost = {name: node for node in nodes for name in writes(node)}
-        self.needed = [
-            name
-            for name in self.lost
-            if name in promised or not self._gone.issuperset(site.index.readers.get(name, ()))
-        ]
-
-    def way_back(self, name: str) -> list[str]:
-        """From this value along the data inputs, to the first that stays."""
-        way = {(source := name): None}
-        while source in self.lost and self._gone.issuperset(self._site.index.producers[source]):
-            first, *others = choices = dict.fromkeys(_candidates(self.lost[source], source))
-            source = max(choices, key=partial(self._suitability, source)) if others else first
-            if source in way:
-                raise EditError(f"Cannot reconnect {name!r}: the deleted nodes form a cycle.")
-            way[source] = None
-        return list(way)
-
-    def _suitability(self, output: str, name: str) -> tuple[bool, bool]:
-        made, given = self._types.of(self._site, output), self._types.of(self._site, name)
-        return not (made and given and conflict(shapeless(made), shapeless(given))), _varies(self._site, name)
-
-    @cached_property
-    def _types(self) -> Types:
-        return infer_types(self._site.model, thorough=False)
-
-
-def _varies(site: Site, name: str) -> bool:
-    """Whether the value depends on an input. The rest are weights, however many nodes compute them."""
-    index, seen, todo = site.index, {name}, [name]
-    while todo:
-        if ((name := todo.pop()) in index.inputs or name in index.free) and not find_constant(site, name):
-            return True
-        todo += (fresh := {it for node in index.producers.get(name, ()) for it in reads(node)} - seen)
-        seen |= fresh
-    return False
-
-
-def _candidates(node: Node, output: str) -> list[str]:
-    advice = "Delete it without reconnecting, or delete its readers too."
-    if output != next(iter(writes(node))):
-        raise EditError(f"Cannot reconnect around {node}: its further output {output!r} is in use. {advice}")
-    inputs = list(filter(None, node.inputs[_DATA_INPUTS.get(node.op_type, slice(None))]))
-    if not inputs:
-        raise EditError(
-            f"Cannot reconnect around {node}: it has no input to stand in for {output!r}. {advice}"
-        )
-    return inputs

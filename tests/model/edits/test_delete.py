@@ -115,3 +115,48 @@ def test_the_data_input_has_the_outputs_element_type():
     model = parse("""g (bool flag, float[2] x) => (float[2] y) { h = local.Pick(flag, x) y = Neg(h) }
     <domain: "local", opset_import: ["": 18]> Pick (c, a) => (b) { b = Where(c, a, a) }""")
     assert applied(Delete(["h"], reconnect=True), model).graph.nodes[0].inputs == ("x",)
+
+
+def dropped(text, prefix):
+    """The model without the nodes whose outputs start so."""
+    model = parse(text)
+    names = [it.outputs[0] for it in model.graph.nodes if it.outputs[0].startswith(prefix)]
+    return applied(Delete(names, reconnect=True, keep_shared=True), model)
+
+
+@pytest.mark.parametrize("nodes", [["q", "d"], ["d"]])
+def test_the_readers_of_a_dequantizer_get_the_floats_and_not_the_scale(nodes):
+    model = parse("""g (float[2] x) => (float[2] y) <float s = {0.5}, uint8 z = {0}> {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Neg(d) }""")
+    assert run(applied(Delete(nodes, reconnect=True), model), {"x": X})["y"].tolist() == [3, -2]
+
+
+def test_a_dropped_layer_leaves_the_stream_though_a_size_is_taken_from_its_middle():
+    after = dropped(
+        """g (float[2] x) => (float[2] y) {
+            l_a = Tanh(x)  l_mid = Add(x, l_a)  l_size = Shape(l_mid)  l_b = Reshape(l_mid, l_size)
+            l_out = Add(l_mid, l_b)  n = Neg(l_out)  y = Reshape(n, l_size) }""",
+        "l_",
+    )
+    assert operators(after.graph) == ["Shape", "Neg", "Reshape"]
+    assert run(after, {"x": X})["y"].tolist() == [3, -2]
+
+
+def test_a_dropped_layer_keeps_sizes_that_only_later_layers_read():
+    after = dropped(
+        """g (float[2] x) => (float[2] y) <int64[1] axes = {0}> {
+            l_count = Size(x)  l_size = Unsqueeze(l_count, axes)  l_a = Tanh(x)  l_out = Add(x, l_a)
+            y = Reshape(l_out, l_size) }""",
+        "l_",
+    )
+    assert operators(after.graph) == ["Size", "Unsqueeze", "Reshape"]
+    assert run(after, {"x": X})["y"].tolist() == [-3, 2]
+
+
+def test_a_dropped_layer_leaves_the_next_one_its_quantizer():
+    layer = """{0}f = DequantizeLinear({1}q, {1}s, {1}z)  {0}o = Add({0}f, {1}o)
+        {0}q, {0}s, {0}z = DynamicQuantizeLinear({0}o)"""
+    head = "g (float[2] x_o) => (float[2] b_o) { x_q, x_s, x_z = DynamicQuantizeLinear(x_o)"
+    after = dropped(f"{head} {layer.format('a_', 'x_')} {layer.format('b_', 'a_')} }}", "a_")
+    expected = run(parse(f"{head} {layer.format('b_', 'x_')} }}"), {"x_o": X})["b_o"]
+    assert run(after, {"x_o": X})["b_o"].tolist() == expected.tolist()
