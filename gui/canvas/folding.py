@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -50,20 +50,24 @@ class Folding:
         return replace(self, focus=frozenset(it.id for it in near if it.id in after.index.nodes))
 
     def hiding_no_more(self, before: Site, after: Site) -> Folding:
-        """With the groups open into which an edit has put a node that was to be seen."""
+        """With the groups open into which an edit has put a node or a group that was to be seen."""
         if not self.is_grouped:
             return self
         gone, added, _ = after.index.changes_since(before.index)
         changed = {node.id for node in neighbourhood(after.index, (*gone, *added), 1)}
         shut = [it for it in modules_of(after.graph).holding(changed) if it.path not in self.opened]
-        seen = set(self._seen_in(modules_of(before.graph))) if shut else set()
-        return replace(self, opened=self.opened.union(it.path for it in shut if not seen.isdisjoint(it.ids)))
-
-    def _seen_in(self, module: Module) -> Iterator[int]:
-        yield from (node.id for node in module.own if node.op_type != "Constant")
-        for child in module.children:
-            if child.path in self.opened:
-                yield from self._seen_in(child)
+        nodes, groups = set[int](), set[Path]()
+        todo = [modules_of(before.graph)] if shut else []
+        for module in todo:
+            nodes.update(node.id for node in module.own if node.op_type != "Constant")
+            groups.update(child.path for child in module.children)
+            todo += (child for child in module.children if child.path in self.opened)
+        hiding = (
+            it.path
+            for it in shut
+            if not nodes.isdisjoint(it.ids) or any(child.path in groups for child in it.children)
+        )
+        return replace(self, opened=self.opened.union(hiding))
 
     def showing(self, site: Site, selection: Selection, arithmetic: Set[int]) -> Folding:
         """Changed as little as it takes to show the selection. A group that is selected whole stays shut."""

@@ -196,4 +196,5 @@ class Extraction(EditDialog):
         elif kind == FILE:
             self._filing.export(self.document, result)
         else:
-            super().carry_out(edit, result)
+            new_at = () if isinstance(edit, ExtractFunction) else None
+            self.document.apply(edit, tried=(self._base, result), new_at=new_at)

@@ -12,7 +12,7 @@ from onnxgraft.gui.canvas.lettering import lettering
 from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
-from onnxgraft.model import AddNode, Rename, load
+from onnxgraft.model import AddNode, ExtractFunction, Rename, load
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.sites import main_site
 from support import oracle
@@ -81,7 +81,8 @@ def test_deleting_a_group_drops_a_transformer_layer(user):
 def test_the_copy_of_a_group_is_a_group_of_its_own(user):
     user.open(real_model("minilm")).click(LAYER)
     user.press("Ctrl+D")
-    assert {"layer.0", "layer.0_copy/encoder/layer.0"} <= set(titles(user, Kind.GROUP))
+    assert {"layer.0", "layer.0-copy"} <= set(titles(user, Kind.GROUP))
+    assert [it.label for it in user.canvas.scene.diagram.framed] == ["encoder"]
 
 
 def test_search_problems_and_colours_reach_into_shut_groups(user):
@@ -265,3 +266,21 @@ def test_an_edit_hides_no_node_that_was_to_be_seen(user, written, edit, opened):
     user.settle()
     assert len(seen) == 12 and seen <= {card.item for card in user.canvas.scene.diagram.cards}
     assert [it.label for it in user.canvas.scene.diagram.framed] == [opened]
+
+
+def test_a_layer_that_is_made_a_function_and_inlined_is_back_under_its_names(user):
+    user.open(real_model("minilm")).click(LAYER)
+    names, groups = {node.name for node in user.graph.nodes}, set(titles(user, Kind.GROUP))
+    nodes = list(map(user.document.site.reference, user.document.selected_nodes()))
+    user.document.apply(ExtractFunction("Layer", nodes=nodes), new_at=())
+    user.settle()
+    user.press("I")
+    assert not user.document.model.functions
+    assert {node.name for node in user.graph.nodes} == names and set(titles(user, Kind.GROUP)) == groups
+
+
+def test_a_new_module_beside_the_only_one_shuts_no_group(user, written):
+    user.open(written(with_a_stretch(0).replace('["/', '["/net/')))
+    user.document.apply(Rename(nodes={f"/net/b/{at}": f"/head/{at}" for at in range(115, 120)}))
+    user.settle()
+    assert set(titles(user, Kind.GROUP)) == {"a", "b", "head"}

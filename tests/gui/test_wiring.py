@@ -204,3 +204,11 @@ def test_a_picture_of_the_example_is_not_offered_a_place_inside_the_program(user
     user.open(resources.EXAMPLE).answer(choosing("drawn"))
     user.choose("Export a picture")
     assert [path.stem for path in tmp_path.glob("drawn.*")] == ["drawn"]
+
+
+def test_cutting_and_pasting_leaves_tied_weights_tied(user, written):
+    user.open(written("g (float x) => (float y) <float w = {2}> { [a] h = Mul(x, w) [b] y = Add(h, w) }"))
+    user.click("a")
+    user.press("Ctrl+X", "Ctrl+V")
+    assert [node.inputs for node in user.graph.nodes] == [("x", "w"), ("h", "w")]
+    assert len(user.graph.initializers) == 1

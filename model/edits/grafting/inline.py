@@ -57,7 +57,9 @@ def inlined(model: Model, keys: Collection[FunctionKey], calls: dict[int, Functi
     roots = [each.id for each in model.functions if each.key in involved]
     host, guest = agreed(model, model, roots)
     functions = {each.key: sorted_graph(each) for each in guest.functions if each.key in involved}
-    model, names = host, FreshNames(host)
+    returning = _returning(host, functions)
+    staying = tuple(each for each in host.functions if each.key not in returning)
+    model, names = host, FreshNames(replace(host, functions=staying))
 
     def is_due(node: Node) -> bool:
         return node.id in calls or node.key in keys
@@ -70,12 +72,27 @@ def inlined(model: Model, keys: Collection[FunctionKey], calls: dict[int, Functi
         it for it in all_sites(model) if not is_leaving(it.root.graph) and any(map(is_due, it.graph.nodes))
     ]:
         for site in reversed(due):
-            model = _inlined_in(site.within(model), is_due, functions, names)
+            model = _inlined_in(site.within(model), is_due, functions, names, returning)
     return without_uncalled(model, involved)
 
 
+def _returning(model: Model, functions: dict[FunctionKey, Function]) -> set[FunctionKey]:
+    """Those that were made from a part of the graph: called once, with whole module paths for names."""
+    whole = {key for key, it in functions.items() if any(node.name.startswith("/") for node in it.nodes)}
+    calls: dict[FunctionKey, list[bool]] = {key: [] for key in whole}
+    for site in all_sites(model) if whole else ():
+        for node in site.graph.nodes:
+            if node.key in whole:
+                calls[node.key].append(site.root.is_main)
+    return {key for key, in_main in calls.items() if in_main == [True]}
+
+
 def _inlined_in(
-    site: Site, is_due: Callable[[Node], bool], functions: dict[FunctionKey, Function], names: FreshNames
+    site: Site,
+    is_due: Callable[[Node], bool],
+    functions: dict[FunctionKey, Function],
+    names: FreshNames,
+    returning: Collection[FunctionKey],
 ) -> Model:
     draft = Draft(site, "inline", names=names)
     for call in filter(is_due, draft.walk()):
@@ -94,7 +111,8 @@ def _inlined_in(
         arguments = dict(
             zip(function.input_names, (*call.inputs, *[""] * len(function.inputs)), strict=False)
         )
-        transplant = Transplant(names, call.name or names.numbered(call.op_type))
+        prefix = "" if call.key in returning else call.name or names.numbered(call.op_type)
+        transplant = Transplant(names, prefix)
         copy = bound(transplant.graph(body, _results(body, call) | arguments), given, transplant.graph)
         _put(draft, call, rewrite(copy, Node, _without_trailing_gaps), arguments.values())
         for opset in function.opsets:

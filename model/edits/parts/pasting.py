@@ -4,9 +4,10 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import count
 
+from onnxgraft.model.analysis.diffing.contents import contents_change
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.analysis.parts import around, standing_alone
-from onnxgraft.model.analysis.paths import SCOPES, stated_path
+from onnxgraft.model.analysis.paths import SCOPES, Path, stated_path
 from onnxgraft.model.analysis.types.shapes import Types
 from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Edit
@@ -75,8 +76,10 @@ class Paste(Edit):
         foreign = {name: name if site.owner(name) or name in captured else "" for name in fed}
         missing = {name: name for name in index.defined() if name in site.index.free and not site.owner(name)}
         draft.names.reserve(captured.intersection(fed))
-        graph, prefix = _as_new_module(site, replace(part.graph, value_info=()))
-        copy = Transplant(draft.names, prefix).graph(graph, missing | foreign)
+        if missing:
+            foreign |= {name: name for name in _left_behind(site, part.graph)}
+        graph = _as_new_module(site, replace(part.graph, value_info=()))
+        copy = Transplant(draft.names).graph(graph, missing | foreign)
         graft(draft, copy, set(foreign.values()))
         for each in root_sites(part):
             for domain in sorted(each.domains):
@@ -87,18 +90,28 @@ class Paste(Edit):
         return f"Paste {counted(len(self.part.graph.nodes), 'node')}"
 
 
-def _as_new_module(site: Site, graph: Graph) -> tuple[Graph, str]:
-    """Under its own paths, the copy of a whole module would vanish into the original. It gets a prefix."""
+def _as_new_module(site: Site, graph: Graph) -> Graph:
+    """Under its own paths, the copy of a whole module would vanish into the original. It goes beside that."""
     nodes = [node for node in graph.nodes if node.op_type != "Constant"]
     stated = {(node.name, stated_path(node)) for node in nodes}
     modules = list(modules_of(site.graph).walk())
     for module in modules[1:]:
         if module.size == len(nodes) and stated <= {(it.name, stated_path(it)) for it in module.nodes}:
+            *outer, last = module.path
             taken = {word for each in modules for word in each.path}
-            names = (f"{module.path[-1]}_copy{number if number > 1 else ''}" for number in count(1))
-            plain = (
-                replace(it, metadata=kept(it.metadata, lambda entry: entry.key != SCOPES))
-                for it in graph.nodes
-            )
-            return replace(graph, nodes=tuple(plain)), next(name for name in names if name not in taken)
-    return graph, ""
+            words = (f"{last}-copy{number if number > 1 else ''}" for number in count(1))
+            path = (*outer, next(word for word in words if word not in taken))
+            return replace(graph, nodes=tuple(_moved(node, path) for node in graph.nodes))
+    return graph
+
+
+def _moved(node: Node, module: Path) -> Node:
+    inner = (stated_path(node) or ())[len(module) :]
+    name = "/".join(("", *module, *inner, node.name.rstrip("/").rpartition("/")[2] or node.op_type))
+    return replace(node, name=name, metadata=kept(node.metadata, lambda entry: entry.key != SCOPES))
+
+
+def _left_behind(site: Site, part: Graph) -> list[str]:
+    """The weights that a cut did not take along, because other nodes read them too."""
+    pairs = ((each, find_constant(site, each.name)) for each in part.weights)
+    return [each.name for each, twin in pairs if twin and not contents_change(twin, each)]
