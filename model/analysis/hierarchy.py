@@ -118,6 +118,8 @@ class _Tree:
             near += (*index.producers.get(name, ()), *index.readers.get(name, ()))
         moves = dict.fromkeys(gone) | self._placed(index, added if before else index.graph.nodes, near)
         self._move(moves)
+        if not earlier:
+            self._sort_children(index)
         names = (name for node in (moves if earlier else ()) for name in node.outputs)
         self._stirred = {node for name in names for node in index.readers.get(name, ())}
         top = self._module(index, ())
@@ -179,6 +181,16 @@ class _Tree:
         self._own |= touched
         for path in touched:
             self._modules.pop(path, None)
+
+    def _sort_children(self, index: Index) -> None:
+        """By where each ends: exporters put the weights of late modules early in the file."""
+        ends: dict[Path, int] = {}
+        for path in sorted(self._own, key=len, reverse=True):
+            own = map(index.positions.__getitem__, map(by_id, self._own[path]))
+            ends[path] = max(chain(own, map(ends.__getitem__, self._children.get(path, ()))), default=0)
+        self._children = {
+            path: tuple(sorted(it, key=ends.__getitem__)) for path, it in self._children.items()
+        }
 
     def _module(self, index: Index, path: Path) -> Module:
         if path not in self._modules:

@@ -17,6 +17,7 @@ from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
 
 _NOTE_LENGTH = 80  # characters, until it is unfolded
+_LONGEST_HEADING = 26  # characters; a function names its slots after values, and would widen the page
 
 
 def description(form: Form, site: Site, name: str) -> str:
@@ -52,7 +53,7 @@ def glance(form: Form, weights: Iterable[tuple[str, Weight]]) -> None:
     worthy = [each for each in weights if is_worth_a_glance(each[1])]
     if worthy:
         label, weight = max(worthy, key=lambda each: each[1].count)
-        form.heading(label)
+        form.heading(label if len(label) <= _LONGEST_HEADING else f"…{label[-_LONGEST_HEADING:]}")
         form.wide(histogram := form.widget(Glance, Glance))
         histogram.show_weight(weight)
 
