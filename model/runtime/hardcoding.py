@@ -124,6 +124,8 @@ class Loosener(Tracer):
                 yield Mend("has indices for a fixed number of updates"), None
         elif kind == "Slice" and len(inputs) > 2:
             yield from self._uncut(node, inputs, was)
+        elif kind.startswith("Gather") and self._lists_all(node, inputs, was):
+            yield Mend("has constant indices for all of an axis that changes"), None
         elif kind in ("Squeeze", "Gather"):
             listed = attribute(node, "axes") or (inputs[1].sizes if len(inputs) > 1 else range(len(dims)))
             is_pick = kind == "Gather" and inputs[-1].is_constant
@@ -131,6 +133,24 @@ class Loosener(Tracer):
             for axis in taken or ():
                 if axis in range(-len(dims), len(dims)) and was[axis] == 1 and self._moves(dims[axis]):
                     yield Mend(f"counts on axis {axis} of its input having the size 1"), None
+
+    def _lists_all(self, node: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> bool:
+        """Whether a gather names each place along an axis that changes, as that of a padding mask does."""
+        dims, indices = inputs[0].dims or (), inputs[-1].data
+        if indices is None or indices.size < 2:
+            return False
+        if node.op_type == "GatherND":
+            columns = dict(
+                enumerate(indices.reshape(-1, indices.shape[-1]).T, attribute(node, "batch_dims", 0))
+            )
+        else:
+            columns = {attribute(node, "axis", 0): indices}
+        return any(
+            axis in range(-len(dims), len(dims))
+            and self._moves(dims[axis])
+            and len(np.unique(it)) == was[axis]
+            for axis, it in columns.items()
+        )
 
     def _uncut(self, node: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> Iterator[_Change]:
         """A Slice that took the whole batch by its number still takes it all."""

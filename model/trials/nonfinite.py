@@ -1,6 +1,6 @@
 """Where a run's first NaN or Inf comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,8 @@ from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.runtime.runner import RunError, runner
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.trial import BATCH_BYTES, Trial, outputs_of
+
+_KINDS = "NaN", "Inf"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +39,16 @@ def first_not_finite(model: Model, settings: RunSettings) -> list[Origin]:
     check_names(settings, model)
     model = seeded(model, settings.seed)
     with runner(replace(settings, optimization="none")) as running:
-        return list(_origins(Trial(running, model, first_run(running, model, settings)[0]), ["NaN", "Inf"]))
+        return list(_origins(Trial(running, model, first_run(running, model, settings)[0]), _KINDS))
 
 
-def _origins(trial: Trial, kinds: list[str]) -> Iterator[Origin]:
+def first_new(trial: Trial, before: Sequence[Any], after: Sequence[Any]) -> Origin | None:
+    """If the outputs `after` have a NaN or an Inf, and those `before` had neither."""
+    had, has = (any(_has(it, kind) for it in values for kind in _KINDS) for values in (before, after))
+    return next(_origins(trial, _KINDS), None) if has and not had else None
+
+
+def _origins(trial: Trial, kinds: Sequence[str]) -> Iterator[Origin]:
     for batch in trial.batches([it for it in sorted_graph(trial.model.graph).nodes if not constant_of(it)]):
         values = trial.values(outputs_of(batch))
         for node, name in [(each, it) for each in batch for it in writes(each)]:

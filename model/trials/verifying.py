@@ -1,31 +1,29 @@
-"""Running two models on the same inputs, and saying what that does and does not show."""
+"""Comparing the outputs of two models, and saying what that does and does not show."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from onnxgraft.model.analysis.runs.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
-from onnxgraft.model.analysis.runs.feeds import check_names, first_run, fitted
+from onnxgraft.model.analysis.runs.feeds import check_names
 from onnxgraft.model.analysis.runs.hints import is_called
 from onnxgraft.model.analysis.runs.pairing import Pairing
 from onnxgraft.model.analysis.runs.seeding import seeded_alike
-from onnxgraft.model.analysis.runs.sizing import sizes_or_symbols
-from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.records import Model, Node, ValueInfo
-from onnxgraft.model.graph.sites import Site, all_sites
-from onnxgraft.model.graph.types import element, tensor_in
+from onnxgraft.model.graph.records import Model, Node
+from onnxgraft.model.graph.types import element
 from onnxgraft.model.graph.words import listed
-from onnxgraft.model.runtime.runner import Result, RunError, Runner, runner
+from onnxgraft.model.runtime.runner import RunError, Runner, runner
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.divergence import Divergence, first_difference
-from onnxgraft.model.trials.running import caveats, with_outputs
-from onnxgraft.model.trials.trial import Trial
+from onnxgraft.model.trials.nonfinite import first_new
+from onnxgraft.model.trials.running import caveats
+from onnxgraft.model.trials.sides import Side, blaming, bodies, run_both
 
 
 @dataclass(frozen=True)
@@ -93,20 +91,15 @@ def _unverified(reason: str, **found: Any) -> Verification:
     return Verification("unverified", f"Could not verify. {reason}", **found)
 
 
-class _Side(NamedTuple):
-    trial: Trial
-    result: Result
-
-
 def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verification:
     if not pairing.outputs:
         one, other = (listed(model.graph.output_names or ["none"]) for model in pairing.models)
         return _unverified(f"The models have no output in common: one has {one}, and the other {other}.")
     seeded = seeded_alike(pairing, running.settings.seed)
-    first, second = _run_both(running, pairing, seeded.models)
+    first, second = run_both(running, pairing, seeded.models)
 
     def compared(within: Tolerance) -> list[Comparison]:
-        ones, others = first.result.values, second.result.values
+        ones, others = first.values, second.values
         return [compare(pair, ones[pair[0]], others[pair[1]], within) for pair in pairing.outputs]
 
     found = compared(tolerance)
@@ -114,7 +107,7 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     outputs = tuple(each for each in found if each not in strangers)
     gaps = [f"{it.name!r} and {it.other_name!r} stand in the same position and differ." for it in strangers]
     gaps += _gaps(pairing, outputs, (first, second))
-    with _blaming(pairing.titles[1]):
+    with blaming(pairing.titles[1]):
         gaps += (f"In {pairing.titles[1]}: {text}" for text in caveats(running, pairing.models[1]))
     gaps += seeded.gaps()
     wrong = [each.other_name for each in outputs if not each.agrees]
@@ -131,12 +124,17 @@ def _verified(running: Runner, pairing: Pairing, tolerance: Tolerance) -> Verifi
     gaps += (f"The input {one!r} was taken to be {other!r}, by its position." for one, other in guessed)
     start = None
     with suppress(RunError):  # the verdict stands without it
-        start = first_difference(first.trial, second.trial, pairing.values, wrong, tolerance)
+        if not pairing.batches:
+            start = first_difference(first.trial, second.trial, pairing.values, wrong, tolerance)
     which = "The output" if len(outputs) == 1 else f"{len(wrong):,} of {len(outputs):,} outputs"
     loose = Tolerance(*FOR_FLOAT16)
     message = f"{which} differ{'s' * (len(wrong) == 1)}"
     if len({*map(_has_float16, pairing.models)}) > 1 and all(it.agrees for it in compared(loose)):
         message += f". That is within the tolerance for float16 (rtol {loose.rtol}, atol {loose.atol})"
+    with suppress(RunError):
+        olds = [first.values[it.name] for it in outputs]
+        if origin := first_new(second.trial, olds, [second.values[name] for name in wrong]):
+            message += f". {str(origin).removesuffix('.')}"
     return Verification("different", f"{message}.", outputs, tuple(gaps), start)
 
 
@@ -156,71 +154,7 @@ def _doubt(agreeing: tuple[Comparison, ...], has_strangers: bool) -> str:
     return ""
 
 
-def _run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) -> tuple[_Side, _Side]:
-    """The whole goes before its part, which is fed the very values that it was cut from."""
-    import numpy as np
-
-    fed = [{each.name: each for each in fed_inputs(model)} for model in models]
-    is_cut = [any(pair[at] not in fed[at] for pair in pairing.inputs) for at in (0, 1)]
-    # Otherwise the model with the narrower inputs goes first, since its values fit the other's.
-    widths = [[_width(fed[at][pair[at]]) for pair in pairing.inputs if pair[at] in fed[at]] for at in (0, 1)]
-    lead = int(is_cut[1] or (not is_cut[0] and sum(widths[1]) < sum(widths[0])))
-    pairs = {pair[1 - lead]: pair[lead] for pair in pairing.inputs if pair[1 - lead] in fed[1 - lead]}
-    if len(pairs) < len(pairing.inputs):
-        raise RunError("Each model takes as an input what the other computes. Compare each with their whole.")
-    given, sizes = dict(running.settings.feeds), dict(running.settings.dims)
-    orders = {pair[1 - lead]: order for pair in pairing.inputs if (order := pairing.reordering(pair, lead))}
-    for own, leading in pairs.items():
-        if own in orders:
-            if own in given and (lead or own != leading):  # under one name, it is the first model's
-                given[leading] = fitted(fed[1 - lead][own], given.pop(own)).transpose(np.argsort(orders[own]))
-        elif leading in fed[lead]:
-            if own in given:
-                given.setdefault(leading, given[own])
-            # A size that only one of the models fixes has to be the one.
-            for dim, other in zip(
-                sizes_or_symbols(fed[lead][leading]), sizes_or_symbols(fed[1 - lead][own]), strict=False
-            ):
-                if isinstance(dim, str) and (size := other if isinstance(other, int) else sizes.get(other)):
-                    sizes.setdefault(dim, size)
-        elif own in given:
-            raise RunError(
-                f"{own!r} is computed in {pairing.titles[lead]}. Give that model's inputs instead."
-            )
-
-    def run(at: int, more: list[str], feeds: dict[str, Any]) -> _Side:
-        model = with_outputs(models[at], [*(pair[at] for pair in pairing.outputs), *more])
-        settings = replace(running.settings, feeds=feeds, dims=sizes)
-        with _blaming(pairing.titles[at]):
-            used, result = first_run(running, model, settings, traced=bool(_bodies(model)))
-        return _Side(Trial(running, model, used), result)
-
-    progress.report(1, 4)
-    leader = run(lead, [name for name in pairs.values() if name not in fed[lead]], given)
-    progress.report(2, 4)
-    known = leader.result.values | leader.trial.feeds
-    shared = {own: known[leading] for own, leading in pairs.items()}
-    shared |= {own: shared[own].transpose(order).copy() for own, order in orders.items()}
-    follower = run(1 - lead, [], given | shared)
-    progress.report(3, 4)
-    return (follower, leader) if lead else (leader, follower)
-
-
-def _width(info: ValueInfo) -> int:
-    """Whole numbers count as narrower than any real ones."""
-    kind = element(tensor.element if (tensor := tensor_in(info.type)) else 0)
-    return kind.bits + 128 * ("int" not in kind.name and kind.name != "bool")
-
-
-@contextmanager
-def _blaming(side: str) -> Iterator[None]:
-    try:
-        yield
-    except RunError as error:
-        raise RunError(f"In {side}: {error}", error.node) from error
-
-
-def _repeats(side: _Side, tolerance: Tolerance) -> bool:
+def _repeats(side: Side, tolerance: Tolerance) -> bool:
     """A custom operator may be random too."""
     again = side.trial.runner.run(side.trial.model, side.trial.feeds).values
     return all(
@@ -228,11 +162,7 @@ def _repeats(side: _Side, tolerance: Tolerance) -> bool:
     )
 
 
-def _bodies(model: Model) -> list[Site]:
-    return [site for site in all_sites(model) if site.holder]
-
-
-def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side, _Side]) -> Iterator[str]:
+def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[Side, Side]) -> Iterator[str]:
     import numpy as np
 
     for at, model in enumerate(pairing.models):
@@ -246,6 +176,9 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side,
             yield f"What leads up to {listed(cut)} in {pairing.titles[at]}: the other was fed the results."
     if turned := [pair[1] for pair in pairing.inputs if pairing.reordering(pair, 0)]:
         yield f"The layout of {listed(turned)} differs, so each model was fed the same values in its own."
+    if pairing.batches:
+        few, many = sorted(pairing.batches.sizes)
+        yield f"The batch sizes differ, so one model took the other's {many:,} samples {few:,} at a time."
     feeds = sides[0].trial.feeds.items()
     if masks := [name for name, it in feeds if is_called(name, "mask") and np.all(it == 1)]:
         yield f"Padding, with nothing but ones in {listed(masks)}."
@@ -258,10 +191,10 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[_Side,
         yield f"These inputs did not take {label}{f' in {where[0]}' if len(where) == 1 else ''}."
 
 
-def _untaken(side: _Side) -> list[str]:
+def _untaken(side: Side) -> list[str]:
     """The outermost bodies that did not run."""
     ran = side.result
-    skipped = {site.graph: site for site in _bodies(side.trial.model) if not ran.has_entered(site)}
+    skipped = {site.graph: site for site in bodies(side.trial.model) if not ran.has_entered(site)}
     return [
         site.label
         for site in skipped.values()

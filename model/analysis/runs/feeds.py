@@ -168,7 +168,9 @@ class _Maker:
         if code == STRING:
             values = self._random.choice(_WORDS, self._shape)
         elif self._hints.is_called("mask"):
-            values = 1
+            values = np.ones(self._shape)
+            if values.ndim > 1 and len(values) > 1 and self._whole[0] < self._whole[1]:
+                values = padded(values)
         elif name == "bool":
             values = self._random.random(self._shape) < 0.5 if math.prod(self._shape) > 1 else True
         else:
@@ -227,6 +229,13 @@ class _Maker:
         if len(shape) == 4 and min(shape[2:]) >= 32:
             return _picture(noise, random)
         return noise * (0.2 if hints.is_called("audio|wav|wave|waveform|pcm|style|states?") else 1)
+
+
+def padded(mask: Array) -> Array:
+    """With the last sample half as long: ones alone hide a mask that is lost, or is another sample's."""
+    mask = mask.copy()
+    mask[-1, ..., (mask.shape[-1] + 1) // 2 :] = 0
+    return mask
 
 
 def _picture(noise: Array, random: Generator) -> Array:

@@ -22,9 +22,27 @@ class _Layout(NamedTuple):
 def _layout(model: Model, name: str) -> _Layout:
     index = index_of(model.graph)
     dims = dims_of(index.inputs[name].type) or () if name in index.inputs else ()
-    axes, readers = range(len(dims)), list(index.readers.get(name, ()))
-    perm = readers[0].attribute("perm") if len(readers) == 1 and readers[0].is_op("Transpose") else None
-    return _Layout([*map(fixed_size, dims)], perm.ints if perm and sorted(perm.ints) == [*axes] else axes)
+    axes, passed = list(range(len(dims))), set()
+    while len(readers := list(index.readers.get(name, ()))) == 1 and (node := readers[0]) not in passed:
+        perm = node.attribute("perm") if node.is_op("Transpose") else None
+        if perm and sorted(perm.ints) == sorted(axes):
+            axes = [axes[axis] for axis in perm.ints]
+        elif not node.is_op("Cast"):
+            break
+        passed.add(node)
+        name = next(iter(node.outputs), "")
+    return _Layout([*map(fixed_size, dims)], axes)
+
+
+def _may_be_equal(ones: Sequence[int | None], others: Sequence[int | None]) -> bool:
+    return all(one == other or None in (one, other) for one, other in zip(ones, others, strict=True))
+
+
+class Batches(NamedTuple):
+    """Two fixed batch sizes."""
+
+    sizes: tuple[int, int]
+    axes: dict[Pair, int]  # of the inputs that have one
 
 
 class Pairing:
@@ -53,7 +71,29 @@ class Pairing:
         if one.sizes == other.sizes or len(one.sizes) != len(other.sizes):
             return []
         order = [one.inward[other.inward.index(axis)] for axis in range(len(one.sizes))]
-        return order if [one.sizes[axis] for axis in order] == other.sizes else []
+        turned = [one.sizes[axis] for axis in order]
+        is_shown = _may_be_equal(turned, other.sizes) and not _may_be_equal(one.sizes, other.sizes)
+        return order if turned == other.sizes or is_shown else []
+
+    @cached_property
+    def batches(self) -> Batches | None:
+        """If the inputs differ in nothing but a fixed size, which leads at least one with several axes."""
+        found: dict[Pair, tuple[int, int, int]] = {}
+        has_several = False
+        for pair in self.inputs:
+            ones, others = (_layout(model, name).sizes for model, name in zip(self.models, pair, strict=True))
+            if len(ones) != len(others):  # as where one model computes it
+                return None
+            axes = enumerate(zip(ones, others, strict=True))
+            match [(at, a, b) for at, (a, b) in axes if a and b and a != b and not self.reordering(pair, 0)]:
+                case [only]:
+                    found[pair], has_several = only, has_several or (only[0] == 0 and len(ones) > 1)
+                case [_, *_]:
+                    return None
+        sizes = {it[1:] for it in found.values()}
+        if not has_several or len(sizes) > 1:
+            return None
+        return Batches(sizes.pop(), {pair: it[0] for pair, it in found.items()})
 
     def _same_slots(self) -> Iterator[Pair]:
         """If one model was made from the other, its nodes still have their ids."""

@@ -230,3 +230,21 @@ def test_a_real_model_is_fixed_folded_and_freed_again(name, fixed, tmp_path):
         oracle.assert_same(outputs := oracle.run(path, feeds), oracle.run(real_model(name), feeds), 1e-4)
         for key, shape in shapes(model.graph.outputs).items():
             assert shape.replace("N", "3") == " × ".join(map(str, outputs[key].shape))
+
+
+@pytest.mark.parametrize(
+    ("indices", "nodes"),
+    [
+        ("int64[2, 2] i = {0, 1, 2, 3}", "f = Reshape(x, flat) [pick] y = Gather(f, i)"),
+        ("int64[2, 2, 2] i = {0, 0, 0, 1, 1, 0, 1, 1}", "[pick] y = GatherND(x, i)"),
+    ],
+)
+def test_a_gather_that_lists_the_whole_batch_is_named(indices, nodes):
+    model = parse(f"g (float[2, 2] x) => (float[2, 2] y) <int64[1] flat = {{-1}}, {indices}> {{ {nodes} }}")
+    assert "'pick' (has constant indices" in (edit := SetShapes(batch=3)).notes(model, edit.apply(model))[-1]
+
+
+def test_a_trial_shows_that_samples_share_their_masks():
+    model = parse("""g (float[1, 4] x, float[1, 4] mask) => (float[1, 4] y) <int64[1] axes = {0}> {
+        m = ReduceMax(mask, axes)  y = Mul(x, m) }""")
+    assert "do not get the 'y'" in (edit := SetShapes(batch=2)).notes(model, edit.apply(model))[-1]

@@ -114,7 +114,10 @@ def test_made_up_inputs_suit_a_decoder(mask, past):
     feeds = made_up(DECODER.replace("MASK", mask), dims={"s": 20})
     assert set(feeds["input_ids"].flat) == {0, 1, 2}
     assert feeds["past_key_values"].shape == (2, 2, past, 8)
-    assert feeds["attention_mask"].tolist() == [[1] * (past + 20)] * 2
+    assert feeds["attention_mask"].tolist() == [
+        [1] * (past + 20),
+        [1] * (half := past // 2 + 10) + [0] * half,
+    ]
     assert feeds["position_ids"].tolist() == [list(range(past, past + 20))] * 2
 
 

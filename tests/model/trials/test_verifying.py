@@ -13,6 +13,7 @@ from onnxgraft.model import (
     InlineFunctions,
     Rename,
     RunSettings,
+    SetShapes,
     load,
     verify,
 )
@@ -143,9 +144,8 @@ def test_a_part_is_checked_against_the_same_values_in_the_whole(cut):
 
 def test_a_size_that_one_model_fixes_is_used_for_both():
     assert verify(parse(STEPS), parse(STEPS.replace("[n,", "[7,")))
-    assert (
-        verify(parse(STEPS.replace("[n,", "[5,")), parse(STEPS.replace("[n,", "[7,"))).verdict == "unverified"
-    )
+    text = "g (float[2, {0}] x) => (float[2, {0}] y) {{ y = Neg(x) }}"
+    assert verify(parse(text.format(5)), parse(text.format(7))).verdict == "unverified"
 
 
 def test_what_was_not_covered_is_listed():
@@ -281,3 +281,31 @@ def test_infinities_and_masks_of_ones_are_not_taken_for_evidence():
     model = parse("g (float[2] x, float[2] mask) => (float[2] y) { z = Sub(mask, mask) y = Div(x, z) }")
     found = verify(model, model)
     assert found.verdict == "unverified" and "nothing but ones in 'mask'" in found.gaps[0]
+
+
+def test_a_layout_is_followed_through_a_model_s_own_transpose_and_beside_a_fixed_batch():
+    model = parse("""g (float[n, 2, 4, 3] x) => (float[n, 3, 2, 4] y) {
+        t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Softmax(t) }""")
+    adapted = AdaptInterface(layouts={"x": "NCHW"}).apply(SetShapes(batch=1).apply(model))
+    assert verify(model, parse(saved(adapted))) and verify(parse(saved(adapted)), model)
+
+
+@pytest.mark.parametrize(("axis", "verdict"), [(1, "same"), (0, "different")])
+@pytest.mark.parametrize("sizes", [(1, 4), (5, 2)])
+def test_two_fixed_batch_sizes_are_compared_in_turns(sizes, axis, verdict):
+    text = "g (float[{0}, 3] x) => (float[3, {0}] y) {{ s = Softmax<axis = {1}>(x) y = Transpose(s) }}"
+    found = verify(*(parse(text.format(size, axis)) for size in sizes))
+    assert found.verdict == verdict and f"{max(sizes)} samples {min(sizes)} at a time" in found.gaps[0]
+
+
+def test_a_lost_mask_shows_on_made_up_inputs():
+    text = "g (float[n, 4] x, float[n, 4] mask) => (float[n, 4] y) {{ y = {} }}"
+    assert (
+        verify(parse(text.format("Mul(x, mask)")), parse(text.format("Identity(x)"))).verdict == "different"
+    )
+
+
+def test_an_overflow_is_named_beside_the_first_rounding_error():
+    model = parse("""g (float[8] x) => (float[8] y) <float k = {300.1}> {
+        a = Mul(x, k)  [big] b = Mul(a, a)  y = Neg(b) }""")
+    assert "The first Inf is in 'b', made by Mul 'big'" in str(verify(model, ConvertToFloat16().apply(model)))
