@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 from onnxgraft.model.runtime import inference, rules
-from onnxgraft.model.runtime.facts import Fact, attribute, of_sizes
+from onnxgraft.model.runtime.facts import Fact, attribute, is_fixed, of_sizes
 from onnxgraft.model.runtime.terms import Size, Term, coefficient, product, quotient, symbol, symbols
 from onnxgraft.model.runtime.tracer import Frame, Tracer, Visit
 from onnxgraft.model.runtime.tracing import Formula, Mend, Place
@@ -124,8 +124,8 @@ class Loosener(Tracer):
                 yield Mend("has indices for a fixed number of updates"), None
         elif kind == "Slice" and len(inputs) > 2:
             yield from self._uncut(node, inputs, was)
-        elif kind.startswith("Gather") and self._lists_all(node, inputs, was):
-            yield Mend("has constant indices for all of an axis that changes"), None
+        elif kind.startswith("Gather") and len(inputs) == 2 and (inputs[1].count or 0) > 1:
+            yield from self._unlisted(node, inputs, old)
         elif kind in ("Squeeze", "Gather"):
             listed = attribute(node, "axes") or (inputs[1].sizes if len(inputs) > 1 else range(len(dims)))
             is_pick = kind == "Gather" and inputs[-1].is_constant
@@ -134,23 +134,27 @@ class Loosener(Tracer):
                 if axis in range(-len(dims), len(dims)) and was[axis] == 1 and self._moves(dims[axis]):
                     yield Mend(f"counts on axis {axis} of its input having the size 1"), None
 
-    def _lists_all(self, node: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> bool:
-        """Whether a gather names each place along an axis that changes, as that of a padding mask does."""
-        dims, indices = inputs[0].dims or (), inputs[-1].data
-        if indices is None or indices.size < 2:
-            return False
-        if node.op_type == "GatherND":
-            columns = dict(
-                enumerate(indices.reshape(-1, indices.shape[-1]).T, attribute(node, "batch_dims", 0))
-            )
-        else:
-            columns = {attribute(node, "axis", 0): indices}
-        return any(
-            axis in range(-len(dims), len(dims))
-            and self._moves(dims[axis])
-            and len(np.unique(it)) == was[axis]
-            for axis, it in columns.items()
+    def _unlisted(self, node: onnx.NodeProto, inputs: list[Fact], old: Visit) -> Iterator[_Change]:
+        """A gather can name each place along an axis that changes, as that of a padding mask does."""
+        dims, was, made = inputs[0].dims or (), old.inputs[0].dims or (), old.outputs[0].dims
+        places = {} if inputs[1].data is None else _places(node, inputs[1].data)
+        if not set(places) <= set(range(-len(dims), len(dims))) or not any(
+            self._moves(dims[axis]) and len(np.unique(it)) == was[axis] for axis, it in places.items()
+        ):
+            return
+        reason, moving = "has constant indices for all of an axis that changes", symbols(dims[0])
+        # One that takes all elements in their order is a Reshape.
+        is_reshape = (
+            node.op_type != "GatherElements"
+            and list(places) == list(range(len(places)))
+            and is_fixed((*was[: len(places)], *dims[1:]))
+            and np.array_equal(list(places.values()), np.indices(was[: len(places)]).reshape(len(places), -1))
         )
+        if is_reshape and made and len(moving) == 1 and made[0] == self._was[moving[0]] in self._batches:
+            indices = Fact(inputs[1].element, (symbol(moving[0]), *(inputs[1].dims or ())[1:]))
+            yield Mend(reason, 1, (-1, *made[1:])), indices
+        else:
+            yield Mend(reason), None
 
     def _uncut(self, node: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> Iterator[_Change]:
         """A Slice that took the whole batch by its number still takes it all."""
@@ -301,6 +305,13 @@ def _covering(
     if following is None:
         return len(spans) - 1 if start == ends[-1] else None
     return following - 1 if 0 < following == len(spans) - 1 else following
+
+
+def _places(gather: onnx.NodeProto, indices: Any) -> dict[int, Any]:
+    """For each axis that it indexes, the places that it takes."""
+    if gather.op_type == "GatherND":
+        return dict(enumerate(indices.reshape(-1, indices.shape[-1]).T, attribute(gather, "batch_dims", 0)))
+    return {attribute(gather, "axis", 0): indices.ravel()}
 
 
 def _repeats(fact: Fact, axis: int) -> bool:

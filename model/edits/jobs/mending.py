@@ -62,6 +62,8 @@ def _mend(draft: Draft, node: Node, mends: Sequence[Mend]) -> None:
         if slot is None:
             continue
         value = node.inputs[slot]
+        if node.op_type in ("Gather", "GatherND"):
+            node = replace(node, op_type="Reshape", attributes=())
         if node.is_op("Reshape") and all(isinstance(each, int) for each in shape):
             node = retargeted(node, _shape(draft, shape, value))
             continue

@@ -35,6 +35,10 @@ HARD_CODED = {
         <int64[3] a = {4, 2, 3}, int64[2] b = {4, 6}, int64[3] c = {4, 1, 6}> {
         t = Transpose<perm = [1, 0, 2]>(x) h = Reshape(t, a) k = Softmax<axis = 0>(h) m = Reshape(k, b)
         n = Reshape(m, c) y = Transpose<perm = [1, 0, 2]>(n) }""",
+    "gathered": """(float[1, 3] x) => (float[1, 1, 3] y) <int64[1, 1, 3, 2] i = {0, 0, 0, 1, 0, 2}> {
+        y = GatherND(x, i) }""",
+    "gathered flat": """(float[1, 3] x) => (float[1, 1, 3] y)
+        <int64[1] flat = {-1}, int64[1, 1, 3] i = {0, 1, 2}> { f = Reshape(x, flat) y = Gather(f, i) }""",
     "allowzero": """(float[1, 2, 6] x) => (float[1, 12] y) <int64[2] s = {1, 12}> {
         y = Reshape<allowzero = 1>(x, s) }""",
     "computed": """(float[1, 4, n] x) => (float[1, n, 2, 2] y) <int64[1] one = {1}, int64[2] two = {2, 2}> {
@@ -235,13 +239,14 @@ def test_a_real_model_is_fixed_folded_and_freed_again(name, fixed, tmp_path):
 @pytest.mark.parametrize(
     ("indices", "nodes"),
     [
-        ("int64[2, 2] i = {0, 1, 2, 3}", "f = Reshape(x, flat) [pick] y = Gather(f, i)"),
-        ("int64[2, 2, 2] i = {0, 0, 0, 1, 1, 0, 1, 1}", "[pick] y = GatherND(x, i)"),
+        ("int64[2, 2] i = {1, 0, 2, 3}", "f = Reshape(x, flat) [pick] y = Gather(f, i)"),
+        ("int64[2, 2, 2] i = {1, 0, 0, 1, 0, 0, 1, 1}", "[pick] y = GatherND(x, i)"),
     ],
 )
-def test_a_gather_that_lists_the_whole_batch_is_named(indices, nodes):
+def test_a_gather_that_shuffles_the_whole_batch_is_named(indices, nodes):
     model = parse(f"g (float[2, 2] x) => (float[2, 2] y) <int64[1] flat = {{-1}}, {indices}> {{ {nodes} }}")
-    assert "'pick' (has constant indices" in (edit := SetShapes(batch=3)).notes(model, edit.apply(model))[-1]
+    (note,) = (edit := SetShapes(batch=3)).notes(model, edit.apply(model))
+    assert "cannot be repaired" in note and "'pick'" in note
 
 
 def test_a_trial_shows_that_samples_share_their_masks():
