@@ -125,7 +125,7 @@ def test_setting_aside_what_is_common_hides_no_difference(seed, monkeypatch):
     chance = random.Random(seed)
     old = parse(new := random_model(chance))
     node = chance.choice([it for graph in graphs(new) for it in graph.node if it.input])
-    node.input[0] = chance.choice([name for it in new.graph.node for name in it.input])
+    node.input[0] = chance.choice([name for it in new.graph.node for name in it.input] or [""])
     found = kinds(diff(old, parse(new)))
     monkeypatch.setattr(narrowing, "_LEAST_SHARE", 2)
     assert found == kinds(diff(old, parse(new)))

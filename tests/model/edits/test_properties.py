@@ -87,7 +87,7 @@ def similar(chance, site):
     if not nodes:
         return Sort()
     last = chance.choice(nodes)
-    part = {last, *site.index.producers.get(chance.choice(last.inputs), ())}
+    part = {last, *site.index.producers.get(chance.choice(last.inputs or [""]), ())}
     pattern = pattern_of(site.model, list(map(site.reference, part)), scope=site.scope)
     return chance.choice(
         [Replace(pattern, pattern), ReplaceWithFunction(pattern, f"R{chance.randrange(99)}")]
