@@ -89,17 +89,23 @@ class Match:
         for flow in self.flows:
             flow.digest_contents()
         above, below = self._digests(lambda it: labels.get(it) or it.content)
+        # Once a layer is dropped, what lies below the constants of one layer fits those of another.
+        if names_hold := self._names_hold():
+            self._pair_by(lambda it: (text := _text(it)) and (above[it], text))
+            self._spread(lambda it: (above[it], it.names), self._frontier())
         self._pair_by(lambda it: (above[it], below[it]), spread=True)
         if not self._remain():
             return
-        names_hold = self._names_hold()
         if names_hold:
             self._pair_by(_text)
         layout_above, layout_below = self._digests(lambda it: labels.get(it) or it.kind)
-        self._pair_by(lambda it: (layout_above[it], layout_below[it]), spread=True)
+        varies = (self.flows[0].varying() | self.flows[1].varying()).__contains__  # all weights look alike
+        self._pair_by(lambda it: (layout_above[it], layout_below[it]), spread=True, among=varies)
         if names_hold:
-            self._pair_by(lambda it: (it.kind, it.names) if any(it.names) else None)
+            # An output keeps its name when another node comes to make it.
+            self._pair_by(_names, among=lambda it: all(reader.kind != OUTPUT for reader, *_ in it.readers))
             self._pair_by(lambda it: (it.kind, it.node.name) if it.node and it.node.name else None)
+            self._pair_by(_names)
         for key in (above.get, below.get, layout_above.get, layout_below.get, _surroundings, _content):
             # A small constant is too common to be known by itself.
             self._pair_by(key, spread=True, among=_is_distinctive)
@@ -234,6 +240,10 @@ def _is_distinctive(vertex: Vertex) -> bool:
 def _text(vertex: Vertex) -> Hashable:
     node = vertex.node
     return (vertex.kind, node.inputs, node.outputs) if node and not vertex.weight else None
+
+
+def _names(vertex: Vertex) -> Hashable:
+    return (vertex.kind, vertex.names) if any(vertex.names) else None
 
 
 def _surroundings(vertex: Vertex) -> Hashable:

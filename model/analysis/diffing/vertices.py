@@ -100,6 +100,15 @@ class Flow:
             else:
                 vertex.content = hash((vertex.kind, vertex.info and str(vertex.info.type)))
 
+    def varying(self) -> set[Vertex]:
+        """The vertices that depend on more than weights."""
+        found: set[Vertex] = set()
+        for vertex in self.vertices:
+            makers = (*(maker for maker, _ in vertex.sources.values()), *vertex.captured)
+            if vertex.kind in (INPUT, OUTER) or not found.isdisjoint(makers):
+                found.add(vertex)
+        return found
+
     def above(self, own: Callable[[Vertex], Hashable]) -> dict[Vertex, int]:
         """For each vertex, a digest of it and of everything that it is computed from."""
         digests: dict[Vertex, int] = {}

@@ -175,3 +175,21 @@ def test_the_command(tmp_path, capsys):
     assert main(["diff", str(a), str(b), "--json"]) == 1
     (record,) = json.loads(capsys.readouterr().out)["differences"]
     assert record["new"] == {"name": "inner", "scope": "main/y.then_branch"}
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("gone", range(4))
+def test_a_dropped_layer_is_not_taken_for_changes_to_the_others(gone, hidden):
+    def stack(layers):
+        weights = ", ".join(f"float[9] w{it} = {{{str([it] * 9)[1:-1]}}}" for it in layers)
+        values = ["x", *(f"h{it}" for it in layers[:-1]), "y"]
+        nodes = (
+            f"[n{it}] v{it} = Neg(w{it}) [m{it}] m{it} = Mul({old}, v{it}) [r{it}] {new} = Relu(m{it})"
+            for it, old, new in zip(layers, values, values[1:], strict=False)
+        )
+        return proto(f"g (float[9] x) => (float[9] y) <{weights}> {{ {' '.join(nodes)} }}")
+
+    new = stack([it for it in range(4) if it != gone])
+    found = diff(parse(stack(range(4))), parse(disguise(new, random.Random(0)) if hidden else new))
+    assert [it.old.name for it in found if it.subject == "weight"] == [f"w{gone}"]
+    assert hidden or kinds(found)[1:] == [*["removed node"] * 3, "removed weight"]
