@@ -204,8 +204,8 @@ def _type_faults(
         if not all(each and _is_typed(each) for each in types.values()):
             continue
         data = {name: constants[name] for name in types if name in constants}
-        if graph.doc_string == model.graph.doc_string and (misfit := _reshape_fault(node, visible, data)):
-            yield Fault(graph.doc_string, position, "type-conflict", misfit)
+        if graph.doc_string == model.graph.doc_string and (misfit := _size_fault(node, visible, data)):
+            yield Fault(graph.doc_string, position, "type-conflict", f"does not fit its inputs: {misfit}")
             continue
         key = (schema, len(node.output), *(each.SerializeToString() for each in node.attribute))
         key += tuple(name and _signature(types[name], data.get(name)) for name in node.input)
@@ -226,21 +226,26 @@ def _type_faults(
             yield Fault(graph.doc_string, position, *finding)
 
 
-def _reshape_fault(
+def _size_fault(
     node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto], data: Mapping[str, onnx.TensorProto]
 ) -> str:
     """Only a run would show this. In a body, which may never run, it need not be a fault."""
     import onnx
 
+    from onnxgraft.model.runtime.misfits import width_fault
+
+    def sizes(name: str) -> list[int]:
+        return [dim.dim_value for dim in types[name].tensor_type.shape.dim] if name else []
+
     if node.op_type != "Reshape" or len(node.input) != 2 or node.input[1] not in data:
-        return ""
-    given = [dim.dim_value for dim in types[node.input[0]].tensor_type.shape.dim]
+        return width_fault(node, [[it if it > 0 else None for it in sizes(name)] for name in node.input[:4]])
+    given = sizes(node.input[0])
     try:
         asked = onnx.numpy_helper.to_array(data[node.input[1]]).astype(int).ravel().tolist()
     except (ValueError, TypeError, KeyError):
         return ""
     if min(given, default=0) > 0 and min(asked, default=0) > 0 and math.prod(given) != math.prod(asked):
-        return f"does not fit its inputs: {math.prod(given):,} elements do not fill the shape {asked}"
+        return f"{math.prod(given):,} elements do not fill the shape {asked}"
     return ""
 
 

@@ -15,6 +15,7 @@ import onnx
 
 from onnxgraft.model.runtime import evaluating, terms
 from onnxgraft.model.runtime.facts import INTEGERS, Dims, Fact, attribute, is_fixed, of_array, of_sizes
+from onnxgraft.model.runtime.misfits import width_fault
 from onnxgraft.model.runtime.terms import Size, is_size, product, quotient
 
 _NO_END = 2**31 - 1
@@ -217,6 +218,8 @@ _SHAPES: dict[str, Callable[..., Dims | None]] = {
 
 def shape(node: onnx.NodeProto, inputs: Sequence[Fact]) -> Dims | None:
     """Of the node's only output."""
+    if fault := width_fault(node, [each.dims for each in inputs]):
+        raise MisfitError(fault)
     try:
         dims = _SHAPES[node.op_type](node, *inputs) if node.op_type in _SHAPES else None
     except MisfitError:

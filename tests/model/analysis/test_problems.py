@@ -144,3 +144,21 @@ def test_repairing_keeps_the_numbers(path):
 def test_a_model_that_only_needs_repairs_then_passes():
     for name in ("unsorted_nodes", "duplicate_node_names", "subgraph_output_is_outer", "stale_value_info"):
         assert run(applied(Repair(), load(case(name))))
+
+
+@pytest.mark.parametrize(
+    ("node", "data", "weight"),
+    [
+        ("Conv<group = 2>(x, w)", "1, {}, 3", "2, 2, 1"),
+        ("ConvTranspose(x, w)", "1, {}, 3", "4, 2, 1"),
+        ("InstanceNormalization(x, w, w)", "1, {}, 3", "4"),
+        ("Gemm<transB = 1>(x, w)", "3, {}", "2, 4"),
+        ("RNN<hidden_size = 4>(x, w, w)", "3, 1, {}", "1, 4, 4"),
+    ],
+)
+def test_a_weight_made_for_another_width_is_an_error_just_where_a_run_fails(node, data, weight):
+    for width in (4, 6):
+        model = proto(f"""g (float[{data.format(width)}] x, float[{weight}] w) => (float y) {{
+            h = {node}  y = ReduceSum<keepdims = 0>(h) }}""")
+        assert kinds(parse(model)) == [("type-conflict", True)] * (oracle.try_run(model) is None)
+        assert bool(kinds(parse(model))) == (width == 6)
