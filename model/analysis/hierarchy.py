@@ -147,18 +147,23 @@ class _Tree:
         return found
 
     def _adopted(self, index: Index, start: Node) -> dict[Node, Path | None]:
-        """One path for all the pathless nodes that hang together. What ends the graph stays at the top."""
+        """One path for all the pathless nodes that hang together.
+
+        What only follows the graph's last module stays at the top. What joins branches of it belongs to it.
+        """
         members, seen, around, is_read = [start], {start}, set[Path](), False
+        sources = set[Node]()
         for node in members:
             for other in _neighbours(index, node):
                 if (path := self._stated(other)) is not None:
                     around.add(self._calls[path])
+                    sources.add(other)
                     is_read = is_read or not set(node.outputs).isdisjoint(reads(other))
                 elif other not in seen and other.op_type != "Constant":
                     seen.add(other)
                     members.append(other)
         names = (name for node in members for name in (*node.inputs, *node.outputs))
-        is_end = not is_read and not index.outputs.keys().isdisjoint(names)
+        is_end = not is_read and len(sources) < 2 and not index.outputs.keys().isdisjoint(names)
         return dict.fromkeys(members, () if is_end else shared(around))
 
     def _move(self, moves: dict[Node, Path | None]) -> None:

@@ -1,6 +1,6 @@
 """Deleting nodes, with or without closing the gap."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from onnxgraft.model.edits.draft import Draft
@@ -9,12 +9,12 @@ from onnxgraft.model.edits.parts.gaps import Gap
 from onnxgraft.model.edits.pruning import without_unread_constants
 from onnxgraft.model.edits.retyping import retyped
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.index import reads
+from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.records import GraphId, Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope, spoken
 from onnxgraft.model.graph.sites import Site, site_of
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, joined, listed
 
 # Bypassing these cannot make a declared type wrong, which saves running inference.
 _TYPE_KEEPING = {"Clip", "Dropout", "Identity", "LogSoftmax", "Relu", "Sigmoid", "Softmax", "Tanh"}
@@ -82,11 +82,16 @@ class Delete(Edit):
         return retyped(site.model, model) if may_retype else model
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        found = [find_node(before, wanted, self.scope) for wanted in self.nodes if self.keep_shared]
-        left = [
-            it for site, it in found if (now := site_of(after, site.graph.id)) and it.id in now.index.nodes
+        found: dict[GraphId, tuple[Site, list[Node]]] = {}
+        for wanted in self.nodes if self.reconnect else ():
+            site, node = find_node(before, wanted, self.scope)
+            found.setdefault(site.graph.id, (site, []))[1].append(node)
+        return [
+            note
+            for graph, (site, nodes) in found.items()
+            if (now := site_of(after, graph))
+            for note in (*(_kept(now, nodes) if self.keep_shared else ()), *_doubled(site, now, nodes))
         ]
-        return [f"Kept {counted(len(left), 'node')} that the rest of the graph also needs."] * bool(left)
 
     def describe(self) -> str:
         match self.nodes:
@@ -95,3 +100,23 @@ class Delete(Edit):
             case _:
                 what = counted(len(self.nodes), "node")
         return f"Delete {what}{' and reconnect' if self.reconnect else ''}"
+
+
+def _kept(site: Site, nodes: list[Node]) -> Iterator[str]:
+    if left := [site.index.nodes[it.id] for it in nodes if it.id in site.index.nodes]:
+        outputs = [name for node in left for name in writes(node) if name in site.index.outputs]
+        own = f" To lose those that serve only {listed(outputs)}, remove these outputs." if outputs else ""
+        yield f"Kept {counted(len(left), 'node')} that the rest of the graph also needs.{own}"
+
+
+def _doubled(before: Site, after: Site, gone: list[Node]) -> Iterator[str]:
+    """Bypassing one side of a residual join runs, but adds the stream to itself."""
+    readers = (it for node in gone for name in writes(node) for it in before.index.readers.get(name, ()))
+    doubled = [
+        new
+        for old in dict.fromkeys(readers)
+        if (new := after.index.nodes.get(old.id)) and len(set(new.inputs)) < len(set(old.inputs))
+    ]
+    if doubled:
+        which = joined(map(str, doubled), 2)
+        yield f"Two inputs of {which} are now the same value. That may have to be deleted too."

@@ -96,3 +96,11 @@ def test_a_large_graph_s_index_follows_edits_without_searching_and_stays_right()
         fresh = Index(patched.graph)
         for name in ("producers", "readers", "nodes", "named", "free", "is_sorted"):
             assert getattr(patched, name) == getattr(fresh, name)
+
+
+@pytest.mark.parametrize(("last", "path"), [("Add(a, c)", ("l",)), ("Neg(c)", ())])
+def test_a_pathless_last_node_belongs_to_the_layer_whose_branches_it_joins(last, path):
+    model = parse(f"""g (float[2] x) => (float[2] y) {{
+        ["/k/0"] p = Neg(x)  ["/k/1"] q = Neg(p)  ["/k/2"] r = Neg(q)
+        ["/l/0"] a = Neg(r)  ["/l/1"] b = Neg(a)  ["/l/2"] c = Neg(b)  [fused] y = {last} }}""")
+    assert "fused" in tree(model.graph)[path]

@@ -160,3 +160,19 @@ def test_a_dropped_layer_leaves_the_next_one_its_quantizer():
     after = dropped(f"{head} {layer.format('a_', 'x_')} {layer.format('b_', 'a_')} }}", "a_")
     expected = run(parse(f"{head} {layer.format('b_', 'x_')} }}"), {"x_o": X})["b_o"]
     assert run(after, {"x_o": X})["b_o"].tolist() == expected.tolist()
+
+
+def test_a_join_that_is_left_with_one_value_twice_is_named():
+    model = parse("g (float[2] x) => (float[2] y) { a = Tanh(x)  b = Neg(x)  [join] y = Add(a, b) }")
+    one, both = Delete(["a"], reconnect=True), Delete(["a", "b"], reconnect=True)
+    assert not one.notes(model, one.apply(model))
+    assert "Two inputs of Add 'join'" in both.notes(model, both.apply(model))[0]
+
+
+def test_outputs_that_keep_part_of_a_dropped_layer_are_named():
+    model = parse("""g (float[2] x, float[2] past) => (float[2] y, float[4] present) {
+        key = Tanh(x)  present = Concat<axis = 0>(past, key)  a = ReduceSum(present)  b = Add(x, a)
+        y = Neg(b) }""")
+    edit = Delete(["key", "present", "a", "b"], reconnect=True, keep_shared=True)
+    (note,) = edit.notes(model, applied(edit, model))
+    assert note.startswith("Kept 2 nodes") and "'present'" in note
