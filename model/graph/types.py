@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -217,6 +218,20 @@ def tensor_in(type_: Type | None) -> TensorType | None:
 def symbol_of(dim: Dim) -> str | None:
     """Some exporters write a placeholder, which does not say that two sizes are equal."""
     return None if dim.symbol in ("", "?", "None", "-1") else dim.symbol
+
+
+def substituted(dim: Dim, known: Mapping[str, Dim]) -> Dim:
+    """With these in place of their symbols, also inside a sum of products, such as `2*n + past`."""
+    if not dim.symbol or dim.symbol in known:
+        return known.get(dim.symbol or "", dim)
+    pieces = re.split(r"(\s*[+*]\s*)", dim.symbol)
+    given = [known[it] for it in pieces if it in known]
+    if not given or not all(re.fullmatch(r"\w+", str(it)) for it in (*pieces[::2], *given)):
+        return dim
+    text = re.sub(r"^0\s*\+\s*|\s*\+\s*0$", "", "".join(str(known.get(it, it)) for it in pieces))
+    if not re.fullmatch(r"[0-9+*\s]+", text):
+        return Dim(symbol=text)
+    return Dim(sum(math.prod(map(int, term.split("*"))) for term in text.split("+")))
 
 
 def fixed_shape(type_: Type | None) -> tuple[int, ...] | None:

@@ -290,6 +290,12 @@ def _covering(
     exact = [
         at for at in (units if old == 1 else inside) if ends[at + 1] == ends[at] * old and at not in taken
     ]
+    if start < end and old == 1:
+        # The input's own axes of size 1 on either side have first claim to those of the output.
+        ahead, behind = (given.count(it) - 1 for it in (start, end))
+        claimed = [at for at in units if ends[at] == start][:ahead]
+        claimed += [at for at in reversed(units) if ends[at] == end][:behind]
+        exact = [at for at in exact if at not in claimed] or exact
     if exact:
         # Several axes of size 1 in a row keep their order.
         earlier = (

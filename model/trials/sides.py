@@ -51,7 +51,8 @@ def run_both(running: Runner, pairing: Pairing, models: tuple[Model, Model]) -> 
             dims = sizes_or_symbols(fed[lead][leading])
             dims = [dims[axis] for axis in orders.get(own, range(len(dims)))]
             for dim, other in zip(dims, sizes_or_symbols(fed[1 - lead][own]), strict=False):
-                if isinstance(dim, str) and (size := other if isinstance(other, int) else sizes.get(other)):
+                size = other if isinstance(other, int) else sizes.get(other)
+                if isinstance(dim, str) and size is not None:
                     sizes.setdefault(dim, size)
         elif own in given:
             raise RunError(

@@ -7,7 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from onnxgraft.model.analysis.runs.comparing import ALL_ZERO, FOR_FLOAT16, Comparison, Tolerance, compare
+from onnxgraft.model.analysis.runs.comparing import (
+    ALL_ZERO,
+    BOTH_NAN,
+    FOR_FLOAT16,
+    Comparison,
+    Tolerance,
+    compare,
+)
 from onnxgraft.model.analysis.runs.feeds import check_names
 from onnxgraft.model.analysis.runs.hints import is_called
 from onnxgraft.model.analysis.runs.pairing import Pairing
@@ -179,11 +186,12 @@ def _gaps(pairing: Pairing, outputs: tuple[Comparison, ...], sides: tuple[Side, 
     if pairing.batches:
         few, many = sorted(pairing.batches.sizes)
         yield f"The batch sizes differ, so one model took the other's {many:,} samples {few:,} at a time."
-    feeds = sides[0].trial.feeds.items()
-    if masks := [name for name, it in feeds if is_called(name, "mask") and np.all(it == 1)]:
-        yield f"Padding, with nothing but ones in {listed(masks)}."
+    masks = [(name, it) for side in sides for name, it in side.trial.feeds.items() if is_called(name, "mask")]
+    uneven = {name for name, it in masks if not isinstance(it, np.ndarray) or len(np.unique(it)) > 1}
+    if even := dict.fromkeys(name for name, _ in masks if name not in uneven):
+        yield f"Padding, with no place masked in {listed(even)}."
     for each in outputs:
-        if not each.is_telling or ALL_ZERO in each.remark:
+        if not each.is_telling or ALL_ZERO in each.remark or BOTH_NAN in each.remark:
             yield f"{each.other_name!r} shows little on these inputs: {each.remark}."
     untaken = [_untaken(side) for side in sides]
     for label in dict.fromkeys(untaken[0] + untaken[1]):

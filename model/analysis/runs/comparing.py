@@ -13,6 +13,7 @@ from onnxgraft.model.graph.errors import OnnxgraftError
 from onnxgraft.model.graph.types import element
 
 ALL_ZERO = "all zero, within the tolerance"
+BOTH_NAN = "NaN in both"
 FOR_FLOAT16 = 1e-2, 1e-3  # relative and absolute
 _CHUNK = 1 << 20  # elements
 
@@ -156,7 +157,7 @@ class _Tally:
             (self.wrong, f"{self.wrong:,} of {self.count:,} elements differ"),
             (not self.count, "empty in both"),
             (self.lone, f"{self.lone:,} NaN or Inf on one side only"),
-            (self.nans, f"{self.nans:,} NaN in both"),
+            (self.nans, f"{self.nans:,} {BOTH_NAN}"),
             (self.infinities, f"{self.infinities:,} Inf in both"),
             (self.finite and not self.above_atol and not self.wrong, ALL_ZERO),
         ):

@@ -29,6 +29,7 @@ Feeds = dict[str, Any]
 # Whole numbers of unknown meaning: varied at first, then those that suit an axis, a size or an index.
 _WHOLE_NUMBERS = ((-9, 9), (1, 3), (1, 1), (0, 0))
 _FEW = 32
+_HIDING = "key padding"  # PyTorch's masks that mark what to leave out
 _WORDS = ("a", "the", "graph", "Model", "runs", "hello world", "42")
 
 
@@ -168,7 +169,7 @@ class _Maker:
         if code == STRING:
             values = self._random.choice(_WORDS, self._shape)
         elif self._hints.is_called("mask"):
-            values = np.ones(self._shape)
+            values = np.full(self._shape, not self._hints.is_called(_HIDING))
             if values.ndim > 1 and len(values) > 1 and self._whole[0] < self._whole[1]:
                 values = padded(values)
         elif name == "bool":
@@ -232,9 +233,9 @@ class _Maker:
 
 
 def padded(mask: Array) -> Array:
-    """With the last sample half as long: ones alone hide a mask that is lost, or is another sample's."""
+    """With the last sample half as long: full ones hide a mask that is lost, or is another sample's."""
     mask = mask.copy()
-    mask[-1, ..., (mask.shape[-1] + 1) // 2 :] = 0
+    mask[-1, ..., (mask.shape[-1] + 1) // 2 :] = not mask[..., :1].any()
     return mask
 
 

@@ -1,15 +1,13 @@
 """A size for each dimension of a model's inputs. Those that share a symbol get the same."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.runs.hints import Hints, is_called
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Model, ValueInfo
 from onnxgraft.model.graph.sites import main_site
-from onnxgraft.model.graph.types import Dim, fixed_size, symbol_of, tensor_in
+from onnxgraft.model.graph.types import Dim, fixed_size, substituted, symbol_of, tensor_in
 
 CACHE = "past|cache|kv|key values?"
 RATE = "sr|(sample|sampling) ?rate"
@@ -74,7 +72,7 @@ class Sizing:
         tokens = (sizes_or_symbols(info) for info in inputs if is_called(info.name, "ids|tokens?|embeds"))
         length = next((dims[1] for dims in tokens if len(dims) > 1), None)
         self.length = length if isinstance(length, int) else usual["length"]
-        self.past = usual["past"] if "past" in roles.values() else 0
+        self.past = usual["past"] if "past" in roles.values() else _fixed_past(inputs)
         if self.past and any(
             is_called(it.name, "mask") and sizes_or_symbols(it)[-1:] == [length] for it in inputs
         ):
@@ -83,12 +81,20 @@ class Sizing:
         self.sizes = {
             it: given.get(it, role if isinstance(role, int) else usual[role]) for it, role in roles.items()
         }
+        plain = {symbol: Dim(size) for symbol, size in self.sizes.items() if symbol.isidentifier()}
         for symbol in roles.keys() - given.keys():
-            if roles[symbol] != "total" and (size := _evaluated(symbol, self.sizes)) is not None:
+            if roles[symbol] != "total" and (size := substituted(Dim(symbol=symbol), plain).size) is not None:
                 self.sizes[symbol] = size
 
     def shape(self, info: ValueInfo) -> list[int]:
         return [dim if isinstance(dim, int) else self.sizes[dim] for dim in sizes_or_symbols(info)]
+
+
+def _fixed_past(inputs: Sequence[ValueInfo]) -> int:
+    """A cache is batch × heads × tokens × features."""
+    caches = (it for it in inputs if is_called(it.name, CACHE) and not is_called(it.name, "encoder"))
+    lengths = (dims[2] for dims in map(sizes_or_symbols, caches) if len(dims) == 4)
+    return next((it for it in lengths if isinstance(it, int)), 0)
 
 
 def _roles(hints: Hints, dims: list[int | str], has_sound: bool) -> Iterator[tuple[str, str | int]]:
@@ -123,13 +129,3 @@ def _roles(hints: Hints, dims: list[int | str], has_sound: bool) -> Iterator[tup
         else:
             role = "length"
         yield symbol, role
-
-
-def _evaluated(formula: str, sizes: Mapping[str, int]) -> int | None:
-    """A sum of products, such as `2*n + 1`."""
-    terms = [[factor.strip() for factor in term.split("*")] for term in formula.split("+")]
-    if not re.search(r"[+*]", formula) or not all(
-        it in sizes or it.isdecimal() for term in terms for it in term
-    ):
-        return None
-    return sum(math.prod(sizes[it] if it in sizes else int(it) for it in term) for term in terms)

@@ -29,7 +29,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames, kept_even_unread, pinned_names
 from onnxgraft.model.graph.order import sorted_graph
-from onnxgraft.model.graph.records import Graph, Model, Node, Tensor, ValueInfo
+from onnxgraft.model.graph.records import Graph, Model, Node, Tensor, ValueInfo, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.types import TensorType
@@ -100,6 +100,11 @@ class ConvertToFloat16(Edit):
             notes.append(
                 f"Values too small for float16 became 0 in {listed(flushed)}. "
                 "If the results suffer, keep the operators that read them in float32."
+            )
+        calls = ((site, node) for site in all_sites(before) for node in site.graph.nodes if not self.nodes)
+        if custom := {it.op_type for site, it in calls if domain_key(it.domain) and not site.callee(it)}:
+            notes.append(
+                f"Operators outside the standard domain were not converted: {listed(sorted(custom))}."
             )
         if not self.nodes and before.functions and Plan(before, None, (), False).has_general_functions:
             notes.append("Functions were not converted: their types differ between calls, or are not known.")

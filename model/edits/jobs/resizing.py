@@ -17,7 +17,7 @@ from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.records import Graph, Model, ValueInfo
 from onnxgraft.model.graph.sites import all_sites, main_site, with_graphs
 from onnxgraft.model.graph.slices import downstream
-from onnxgraft.model.graph.types import Dim, Shape, dims_of, fixed_size, parse_shape, shape_text
+from onnxgraft.model.graph.types import Dim, Shape, dims_of, fixed_size, parse_shape, shape_text, substituted
 from onnxgraft.model.graph.words import counted, joined, sentence
 from onnxgraft.model.runtime.tracing import Mend
 
@@ -82,7 +82,7 @@ class SetShapes(Edit):
                 raise EditError(f"The input {name!r} is {type_ or 'untyped'}, and only a tensor has a shape.")
             new[name] = parse_shape(shape).dims if isinstance(shape, str) else tuple(map(_parse_dim, shape))
         sizes = {symbol: _parse_dim(size) for symbol, size in self.dims.items()}
-        new = {name: tuple(sizes.get(dim.symbol or "", dim) for dim in dims) for name, dims in new.items()}
+        new = {name: tuple(substituted(dim, sizes) for dim in dims) for name, dims in new.items()}
         return {
             name: it for name, it in new.items() if name not in old or shape_text(it) != shape_text(old[name])
         }
@@ -275,7 +275,7 @@ class _Change:
         if found.size is not None or found.symbol:
             return found
         if declared.symbol:
-            return self._heirs.get(declared.symbol, declared)
+            return substituted(declared, self._heirs)
         # Nothing is known of this size, so it stays only if the change is unlikely to have reached it.
         is_suspect = not self.is_batch_only or (self._sizes and (axis == 0 or declared.size in self._sizes))
         return Dim() if is_suspect and fixed_size(declared) is not None else declared

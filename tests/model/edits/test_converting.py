@@ -265,3 +265,10 @@ def test_an_edit_does_not_warn_of_the_version_that_it_sets():
     model = SetIRVersion(7).apply(ConvertOpset(13).apply(parse(IMAGE)))
     for edit, notes in (ConvertOpset(18), ["The IR version was raised from 7 to 8."]), (SetIRVersion(9), []):
         assert edit.all_notes(model, edit.apply(model)) == notes
+
+
+def test_operators_that_float16_leaves_alone_for_their_domain_are_named():
+    model = parse("""<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[2] x) => (float[2] y) { h = com.microsoft.Gelu(x)  y = Neg(h) }""")
+    (note,) = (edit := ConvertToFloat16()).notes(model, applied(edit, model))
+    assert "not converted: 'Gelu'" in note

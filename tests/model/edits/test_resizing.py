@@ -35,6 +35,10 @@ HARD_CODED = {
         <int64[3] a = {4, 2, 3}, int64[2] b = {4, 6}, int64[3] c = {4, 1, 6}> {
         t = Transpose<perm = [1, 0, 2]>(x) h = Reshape(t, a) k = Softmax<axis = 0>(h) m = Reshape(k, b)
         n = Reshape(m, c) y = Transpose<perm = [1, 0, 2]>(n) }""",
+    "mask of each head": """(float[1, 3] x) => (float[1, 2, 1, 3] y)
+        <int64[3] a = {1, 1, 3}, int64[3] b = {1, 2, 1}, int64[3] c = {2, 1, 3},
+         int64[4] d = {1, 2, -1, 3}> {
+        r = Reshape(x, a) e = Expand(r, b) m = Reshape(e, c) y = Reshape(m, d) }""",
     "gathered": """(float[1, 3] x) => (float[1, 1, 3] y) <int64[1, 1, 3, 2] i = {0, 0, 0, 1, 0, 2}> {
         y = GatherND(x, i) }""",
     "gathered flat": """(float[1, 3] x) => (float[1, 1, 3] y)
@@ -253,3 +257,14 @@ def test_a_trial_shows_that_samples_share_their_masks():
     model = parse("""g (float[1, 4] x, float[1, 4] mask) => (float[1, 4] y) <int64[1] axes = {0}> {
         m = ReduceMax(mask, axes)  y = Mul(x, m) }""")
     assert "do not get the 'y'" in (edit := SetShapes(batch=2)).notes(model, edit.apply(model))[-1]
+
+
+@pytest.mark.parametrize(
+    ("dims", "total"),
+    [({"past": 15, "n": 1}, "16"), ({"n": 1}, "past + 1"), ({"past": 0}, "n"), ({"n": "m"}, "past + m")],
+)
+def test_a_sum_of_symbols_follows_them(dims, total):
+    model = parse("""g (float[past] a, float[n] b, float["past + n"] mask) => (float["past + n"] y) {
+        c = Concat<axis = 0>(a, b)  y = Mul(c, mask) }""")
+    after = applied(SetShapes(dims=dims), model)
+    assert shapes(after.graph.inputs)["mask"] == shapes(after.graph.outputs)["y"] == total

@@ -280,7 +280,7 @@ def test_float16_behind_float32_outputs_is_named_as_the_cause():
 def test_infinities_and_masks_of_ones_are_not_taken_for_evidence():
     model = parse("g (float[2] x, float[2] mask) => (float[2] y) { z = Sub(mask, mask) y = Div(x, z) }")
     found = verify(model, model)
-    assert found.verdict == "unverified" and "nothing but ones in 'mask'" in found.gaps[0]
+    assert found.verdict == "unverified" and "no place masked in 'mask'" in found.gaps[0]
 
 
 def test_a_layout_is_followed_through_a_model_s_own_transpose_and_beside_a_fixed_batch():
@@ -309,3 +309,25 @@ def test_an_overflow_is_named_beside_the_first_rounding_error():
     model = parse("""g (float[8] x) => (float[8] y) <float k = {300.1}> {
         a = Mul(x, k)  [big] b = Mul(a, a)  y = Neg(b) }""")
     assert "The first Inf is in 'b', made by Mul 'big'" in str(verify(model, ConvertToFloat16().apply(model)))
+
+
+def test_a_key_padding_mask_marks_what_is_left_out():
+    text = """g (float[n, 4] x, bool[n, 4] key_padding_mask) => (float[n, 4] y)
+        <float one = {{1}}, float zero = {{0}}> {{
+        low = Log(zero)  s = Where(key_padding_mask, {}, x)  y = Softmax(s) }}"""
+    model = parse(text.format("low"))
+    assert verify(model, model) and not verify(model, model).gaps
+    assert verify(model, parse(text.format("one"))).verdict == "different"
+
+
+@pytest.mark.parametrize("past", [0, 7])
+def test_a_cache_of_fixed_length_is_compared_and_run_with_a_mask_that_covers_it(past):
+    model = parse("""g (float[1, 1, n, 1] x, float[1, 1, p, 1] past_key, float[1, t] mask) => (float y) {
+        k = Concat<axis = 2>(past_key, x)  s = MatMul(mask, k)  y = ReduceSum<keepdims = 0>(s) }""")
+    fixed = SetShapes(dims={"p": past}).apply(model)
+    assert verify(model, fixed) and verify(fixed, fixed)
+
+
+def test_some_nan_on_both_sides_is_listed_as_not_covered():
+    model = parse("g (float[8] x) => (float[8] y) { y = Log(x) }")
+    assert "NaN in both" in verify(model, model, RunSettings(feeds={"x": np.arange(8) - 4})).gaps[0]
