@@ -124,7 +124,9 @@ class Cards:
     def is_row(self, node: Node) -> bool:
         return node.op_type == "Constant" and len(node.outputs) == 1 and node.outputs[0] in self.constants
 
-    def pill(self, kind: Kind, key: Hashable, info: ValueInfo, *, is_end: bool = False) -> Sized:
+    def pill(
+        self, kind: Kind, key: Hashable, info: ValueInfo, *, is_end: bool = False, is_serial: bool = False
+    ) -> Sized:
         faces = self._lettering
         title = faces.title.fitted(info.name, _MAX_TITLE)
         words = {Kind.OUTER: "outer", Kind.MISSING: "missing", Kind.BEYOND: "…"}
@@ -133,11 +135,19 @@ class Cards:
         width, height = (sum(widths), HEADER) if sum(widths) < 190 or not detail else (max(widths), TALL_PILL)
         inputs = (Wire(info.name, 0 if kind is Kind.OUTPUT else NO_SLOT),) * is_end
         card = Card(kind, info.name, title, detail, inputs=inputs, outputs=(info.name,) * (not is_end))
-        width = _even(width + 2 * PADDING + 8)
-        return card, Box((kind, key), width, height, int(is_end), int(not is_end), kind is Kind.INPUT)
+        width, is_on_top = _even(width + 2 * PADDING + 8), kind is Kind.INPUT and not is_serial
+        return card, Box((kind, key), width, height, int(is_end), int(not is_end), is_on_top)
 
-    def group(self, module: Module, inputs: tuple[Wire, ...], outputs: tuple[str, ...]) -> Sized:
+    def group(
+        self, module: Module, inputs: tuple[Wire, ...], outputs: tuple[str, ...], ends: tuple[int, int]
+    ) -> Sized:
+        """`ends` counts the graph's inputs and outputs that it holds."""
         title, detail, width = self._groups[module] = self._earlier_groups.get(module) or self._group(module)
+        if any(ends):
+            more = "".join(
+                f" · {counted(*it)}" for it in zip(ends, ("input", "output"), strict=True) if it[0]
+            )
+            detail, width = detail + more, width + self._lettering.detail.width(more)
         width = _even(max(width, _PORT * (max(len(inputs), len(outputs)) + 2)))
         card = Card(Kind.GROUP, module.path, title, detail, "group", (), inputs, outputs)
         return card, Box(module.path, width, GROUP_HEIGHT, len(inputs), len(outputs))

@@ -15,6 +15,7 @@ from onnxgraft.gui.layout import OUTSIDE, Box
 from onnxgraft.gui.layout.graph import Bools, Ints
 from onnxgraft.model.analysis.arithmetic import ShapeArithmetic
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
+from onnxgraft.model.analysis.series import serial_ends
 from onnxgraft.model.analysis.surroundings import neighbourhood
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.records import Node, ValueInfo
@@ -52,10 +53,13 @@ class Diagram:
             lettering,
             earlier._grouping if earlier else None,
         )
+        self._serial = serial_ends(site.index)
+        self._tucked = self._grouping.holders(self._serial)
         self.cards: list[Card] = []
         self.boxes: list[Box] = []
         self.numbers: dict[Hashable, int] = {}  # of the cards, by the keys of their boxes
-        self.pills: dict[str, list[Hashable]] = {}  # their keys, by value
+        # Their keys, by value. A shut group stands in for those that it holds.
+        self.pills: dict[str, list[Hashable]] = {name: [path] for name, path in self._tucked.items()}
         self.changed: list[int] | None = None  # if it was patched: the cards that differ
         if centre:
             self._table: Ints = self._build(self._near(neighbourhood(site.index, centre, folding.reach)))
@@ -91,12 +95,14 @@ class Diagram:
         return [(at, port) for at in cards for port, it in enumerate(self.cards[at].outputs) if it == value]
 
     def _homes(self) -> Ints:
-        """A missing value stands among its readers, where the node that made it was."""
+        """A missing value, and each of a long series of inputs or outputs, stands among its nodes."""
         homes, index = self._grouping.homes(self.boxes), self.site.index
-        for name in index.free:
-            if (at := self.numbers.get((Kind.MISSING, name))) is not None:
-                readers = self.cards_around(name, index.readers.get(name, ()))
-                homes[at] = self._grouping.around(homes[it] for it in readers if it != at)
+        missing = {name: index.readers.get(name, ()) for name in index.free}
+        for name, nodes in (self._serial | missing).items():
+            for at in self.cards_around(name, ()):
+                if self.cards[at].kind not in (Kind.OUTER, Kind.GROUP):
+                    cards = (self.card_of(node.id) for node in nodes)
+                    homes[at] = self._grouping.around(homes[it] for it in cards if it is not None)
         return homes
 
     def _build(self, made: list[Sized]) -> Ints:
@@ -175,7 +181,7 @@ class Diagram:
         return [
             *sources,
             *own,
-            *self._grouping.cards(self.maker, self._hidden, chain(read, offered)),
+            *self._grouping.cards(self.maker, self._hidden, chain(read, offered), self._tucked),
             *outputs,
         ]
 
@@ -195,10 +201,15 @@ class Diagram:
         )
         for name in filterfalse(constants.__contains__, index.free):
             pills.append((Kind.OUTER if site.owner(name) else Kind.MISSING, name, ValueInfo(name)))
-        return [self.maker.pill(*each) for each in pills]
+        return [
+            self.maker.pill(kind, key, info, is_serial=info.name in self._serial)
+            for kind, key, info in pills
+            if info.name not in self._tucked
+        ]
 
     def _outputs(self, outputs: Iterable[ValueInfo]) -> list[Sized]:
-        return [self.maker.pill(Kind.OUTPUT, info.id, info, is_end=True) for info in outputs]
+        shown = (info for info in outputs if info.name not in self._tucked)
+        return [self.maker.pill(Kind.OUTPUT, info.id, info, is_end=True) for info in shown]
 
     def _is_drawn(self, node: Node) -> bool:
         return node.id not in self._hidden and not self.maker.is_row(node)

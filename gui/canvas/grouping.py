@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import repeat
 from operator import attrgetter
@@ -15,6 +16,7 @@ from onnxgraft.gui.layout import OUTSIDE, Box, Frame
 from onnxgraft.gui.layout.graph import Ints
 from onnxgraft.model.analysis.hierarchy import Module
 from onnxgraft.model.analysis.paths import Path
+from onnxgraft.model.graph.records import Node
 
 K = TypeVar("K")
 _NONE = frozenset[int]()
@@ -90,10 +92,18 @@ class Grouping:
             inner.add(self.frames[last].parent)
         return inner.pop() if inner else OUTSIDE
 
-    def cards(self, maker: Cards, hidden: Container[int], values: Iterable[str]) -> Iterator[Sized]:
+    def holders(self, values: Mapping[str, Sequence[Node]]) -> dict[str, Path]:
+        """The shut group of each value whose nodes are all in one."""
+        groups = {name: {self.group_of(node.id) for node in nodes} for name, nodes in values.items()}
+        return {name: path for name, paths in groups.items() if len(paths) == 1 and (path := paths.pop())}
+
+    def cards(
+        self, maker: Cards, hidden: Container[int], values: Iterable[str], tucked: Mapping[str, Path]
+    ) -> Iterator[Sized]:
         """With a port for each value that crosses a group's edge, but one wire at most between two groups.
 
-        `values` must have all those that go from a shut group to a card that is not one.
+        `values` must have all those that go from a shut group to a card that is not one. `tucked` are the
+        graph's inputs and outputs that a group only counts.
         """
         if not self.shut:
             return
@@ -104,7 +114,7 @@ class Grouping:
             for name in names:
                 if name not in maker.constants:
                     if not (nodes := index.producers.get(name)):
-                        yield name, None
+                        yield from [(name, None)] * (name not in tucked)
                     elif nodes[0].id not in hidden:
                         yield name, group_of(nodes[0].id)
 
@@ -119,14 +129,15 @@ class Grouping:
             inputs[path] = tuple(Wire(names[0], others=len(names) - 1) for names in bundles.values())
         for name, source in sources(set(values)):
             readers = (node.id for node in index.readers.get(name, ()))
-            if source and (
-                name in index.outputs or any(not group_of(it) and it not in hidden for it in readers)
-            ):
+            has_pill = name in index.outputs and name not in tucked
+            if source and (has_pill or any(not group_of(it) and it not in hidden for it in readers)):
                 outputs[source].add(name)
 
         def place(name: str) -> tuple[int, int]:
             node = index.producers[name][0]
             return node.id, node.outputs.index(name)
 
+        counts = Counter((path, name in index.outputs) for name, path in tucked.items())
         for path, module in self.shut.items():
-            yield maker.group(module, inputs[path], tuple(sorted(outputs[path], key=place)))
+            ends = counts[path, False], counts[path, True]
+            yield maker.group(module, inputs[path], tuple(sorted(outputs[path], key=place)), ends)

@@ -7,7 +7,7 @@ from PySide6.QtCore import QEvent, QPointF, Qt, Signal
 from PySide6.QtGui import QNativeGestureEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
-from onnxgraft.gui.canvas.areas import Area, bounds_of, contains
+from onnxgraft.gui.canvas.areas import Area, bounds_of, contains, within
 from onnxgraft.gui.canvas.brushes import LABELS_FROM
 from onnxgraft.gui.canvas.camera import MARGIN, MAX_ZOOM, Camera
 from onnxgraft.gui.canvas.cards import Kind
@@ -64,8 +64,10 @@ class Viewport(QWidget):
         if camera.zoom < LABELS_FROM:
             size, at_top = self.size(), kind is Kind.INPUT
             y = scene.bounds[1] - MARGIN if at_top else scene.bounds[3] + MARGIN - size.height()
-            areas = scene.card_areas[scene.cards_in((-np.inf, y, np.inf, y + size.height()))]
-            left, _, right, _ = bounds_of(areas)
+            band = (-np.inf, y, np.inf, y + size.height())
+            areas = scene.card_areas[scene.cards_in(band)]
+            titles = scene.frame_areas[:, [0, 1, 0, 1]]
+            left, _, right, _ = bounds_of(np.vstack([areas, titles[within(titles, band)]]))
             zoom = min(1.0, (size.width() - 2 * MARGIN) / (right - left))
             if zoom < 0.65 and len(areas):  # too wide to read at once: start where the cards are densest
                 left = right = float(np.sort(areas[:, 0] + areas[:, 2])[len(areas) // 2]) / 2

@@ -284,3 +284,19 @@ def test_a_new_module_beside_the_only_one_shuts_no_group(user, written):
     user.document.apply(Rename(nodes={f"/net/b/{at}": f"/head/{at}" for at in range(115, 120)}))
     user.settle()
     assert set(titles(user, Kind.GROUP)) == {"a", "b", "head"}
+
+
+def test_a_layer_s_own_inputs_and_outputs_are_counted_on_its_card_and_shown_inside(user, written):
+    layer = """["/l.{0}/cat"] present{0} = Add(past{0}, h{0})  ["/l.{0}/a"] a{0} = Relu(present{0})
+        ["/l.{0}/b"] h{1} = Neg(a{0})"""
+    inputs, outputs = ("".join(f", float[2] {it}{at}" for at in range(70)) for it in ("past", "present"))
+    nodes = " ".join(layer.format(at, at + 1) for at in range(70))
+    user.open(written(f"g (float[2] h0 {inputs}) => (float[2] h70 {outputs}) {{ {nodes} }}"))
+    assert (titles(user, Kind.INPUT), titles(user, Kind.OUTPUT)) == (["h0"], ["h70"])
+    assert user.canvas.scene.diagram.cards[user.card(("l.5",))].detail == "3 nodes · 1 input · 1 output"
+    user.find("past41")
+    user.click("present41")
+    assert user.document.selection == Selection.of("present41")
+    scene = user.canvas.scene
+    inside = [scene.diagram.cards[at].title for at in scene.cards_in(scene.frame_areas[0].tolist())]
+    assert sorted(inside) == ["Add", "Neg", "Relu", "past41", "present41"]

@@ -18,7 +18,7 @@ from support.models import parse
 BLOCK = """["/b{at}/k"] k{at} = Constant<value = float {{2}}>() ["/b{at}/m"] m{at} = Mul(v{at}, k{at})
     ["/b{at}/a"] a{at} = Add(m{at}, w) ["/b{at}/r"] r{at} = Relu(a{at})
     ["/b{at}/in/size"] z{at} = Shape(r{at}) ["/b{at}/in/most"] n{at} = Max(z{at}, z0)
-    ["/b{at}/in/e"] e{at} = Expand(r{at}, n{at}) ["/b{at}/s"] v{after} = Sum(e{at}, v{at}, mask)"""
+    ["/b{at}/in/e"] e{at} = Expand(r{at}, n{at}) ["/b{at}/s"] v{after} = Sum(e{at}, v{at}, mask, past{at})"""
 
 
 def contents(diagram):
@@ -46,7 +46,7 @@ def any_edit(chance, site, step):
         [
             Delete([reference], reconnect=chance.random() < 0.6, with_weights=chance.random() < 0.5),
             AddNode(chance.choice(["Neg", "Softplus"]), [value], splice=chance.random() < 0.6),
-            Connect(reference, 0, chance.choice([value, "w", "k0", "z3", "mask", ""])),
+            Connect(reference, 0, chance.choice([value, "w", "k0", "z3", "mask", "past4", ""])),
             Rename(values={chance.choice([value, "mask", "w"]): f"a rather long name {step}"}),
             Expose([value]),
         ]
@@ -58,7 +58,9 @@ def any_edit(chance, site, step):
 def test_a_patched_scene_shows_what_a_fresh_one_does_and_nothing_overlaps(qapp, is_grouped, arithmetic):
     chance, patched = random.Random(f"{is_grouped} {arithmetic}"), 0
     blocks = "\n".join(BLOCK.format(at=at, after=at + 1) for at in range(52))
-    model = parse(f"g (float[2] v0, float[2] mask) => (float[2] v52) <float[2] w = {{1, 2}}> {{ {blocks} }}")
+    inputs, outputs = ("".join(f", float[2] {stem}{at}" for at in range(52)) for stem in ("past", "a"))
+    model = parse(f"""g (float[2] v0, float[2] mask {inputs}) => (float[2] v52 {outputs})
+        <float[2] w = {{1, 2}}> {{ {blocks} }}""")
     opened = frozenset((f"b{at}", "in")[:depth] for at in range(0, 52, 3) for depth in (1, 1 + at % 2))
     folding = Folding(is_grouped, opened, arithmetic=arithmetic)
     scene = Scene(main_site(model), lettering(), folding)
