@@ -89,11 +89,19 @@ def editing(
     return Action(menu, text, keys, on_document(run), intent, button, context)
 
 
-def dialog(make: Callable[[Window, Document], EditDialog]) -> Callable[[Window], object]:
-    """The dialog opens on the model as it is after the queued work."""
+def asking(
+    menu: str,
+    text: str,
+    keys: str,
+    make: Callable[[Window, Document], EditDialog],
+    when: Callable[[Document], object] = lambda document: True,
+    button: str = "",
+    in_context_menu: bool | Callable[[Document], object] = False,
+) -> Action:
+    """An action that opens a dialog after the queued work, if it still applies then."""
 
     def run(window: Window) -> None:
         if document := window.document:
-            document.when_idle(lambda: make(window, document).start())
+            document.when_idle(lambda: make(window, document).start() if when(document) else None)
 
-    return run
+    return Action(menu, text, keys, run, when, button, in_context_menu)

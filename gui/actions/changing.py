@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from onnxgraft.gui import intents
-from onnxgraft.gui.actions.base import Action, dialog, editing, on_document, on_tab
+from onnxgraft.gui.actions.base import Action, asking, editing, on_document, on_tab
 from onnxgraft.gui.dialogs.renaming import RenameMany
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.hands import Hands
@@ -70,7 +70,7 @@ ACTIONS = (
     _on_nodes("Edit3", "Change &operator…", "C", Hands.change_operator),
     Action("Edit4", "Re&name", "F2", on_tab(lambda t: t.inspector.start_renaming()),
            lambda d: len(d.selection) == 1, in_context_menu=True),
-    Action("Edit4", "Rename &many…", "Ctrl+H", dialog(RenameMany)),
+    asking("Edit4", "Rename &many…", "Ctrl+H", RenameMany),
     Action("Select1", "&Find…", "Ctrl+F", lambda w: w.search.start()),
     Action("Select1", "&Command palette…", "Ctrl+K; Ctrl+Shift+P",
            lambda w: w.search.start(w.menus.commands())),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from onnxgraft.gui import intents
-from onnxgraft.gui.actions.base import Action, dialog, editing, on_document
+from onnxgraft.gui.actions.base import Action, asking, editing, on_document
 from onnxgraft.gui.dialogs.extraction import Extraction
 from onnxgraft.gui.dialogs.insertion import Insertion
 from onnxgraft.gui.dialogs.renaming import OutputAs
@@ -34,13 +34,13 @@ ACTIONS = (
     Action("Graph1", "&Back out", "Alt+Left; Alt+Up", on_document(Document.leave),
            lambda d: len(d.trail) > 1, in_context_menu=True),
     editing("Interface1", "Make &output", "O", intents.expose, "Make output"),
-    Action("Interface1", "Output under another &name…", "Shift+O",
-           dialog(lambda w, d: OutputAs(w, d, intents.chosen_values(d)[0])),
+    asking("Interface1", "Output under another &name…", "Shift+O",
+           lambda w, d: OutputAs(w, d, intents.chosen_values(d)[0]),
            lambda d: len(intents.chosen_values(d)) == 1, in_context_menu=lambda d: d.selection.values),
     editing("Interface1", "&Remove output", "", intents.remove_outputs),
     editing("Interface1", "Move output &up", "Ctrl+Up", lambda d: intents.move_output(d, -1)),
     editing("Interface1", "Move output &down", "Ctrl+Down", lambda d: intents.move_output(d, 1)),
-    Action("Graph2", "E&xtract…", "Ctrl+E", dialog(lambda w, d: Extraction(w, d, w.filing)),
+    asking("Graph2", "E&xtract…", "Ctrl+E", lambda w, d: Extraction(w, d, w.filing),
            button="Extract", in_context_menu=True),
     editing("Graph2", "Cut here and keep what is &above", "", intents.keep_above),
     editing("Graph2", "Cut here and keep what is belo&w", "", intents.keep_below),

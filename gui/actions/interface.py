@@ -3,7 +3,7 @@
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui import interface
-from onnxgraft.gui.actions.base import Action, dialog, editing, on_tab
+from onnxgraft.gui.actions.base import Action, asking, editing, on_tab
 from onnxgraft.gui.dialogs import interface as dialogs
 from onnxgraft.gui.dialogs import notes
 from onnxgraft.gui.document import Document
@@ -41,24 +41,24 @@ ACTIONS = (
     Action("Edit3", "Edit attri&butes", "E",
            on_tab(lambda t: t.inspector.start_at("Attributes", "Common attributes")),
            lambda d: d.selection.nodes),
-    Action("Edit3", "Edit the de&scription and metadata…", "", dialog(_notes),
+    asking("Edit3", "Edit the de&scription and metadata…", "", _notes,
            lambda d: len(d.selection) < 2, in_context_menu=lambda d: not d.selection),
-    Action("Interface2", "&Add an input…", "", dialog(dialogs.new_input),
+    asking("Interface2", "&Add an input…", "", dialogs.new_input,
            lambda d: interface.takes_inputs(d.site)),
     editing("Interface2", "R&emove input", "", interface.remove_inputs),
     editing("Interface2", "Move input u&p", "Ctrl+Shift+Up", lambda d: interface.move_input(d, -1)),
     editing("Interface2", "Move input do&wn", "Ctrl+Shift+Down", lambda d: interface.move_input(d, 1)),
-    Action("Interface3", "Turn into a &constant…", "", dialog(dialogs.to_constant),
+    asking("Interface3", "Turn into a &constant…", "", dialogs.to_constant,
            interface.can_be_constant, in_context_menu=True),
     editing("Interface3", "Turn into an &input", "", interface.to_input),
     editing("Interface3", "Turn into an input with a de&fault", "",
             lambda d: interface.to_input(d, keep_default=True)),
-    Action("Interface4", "Rename a di&mension…", "", dialog(dialogs.dimension_name)),
-    Action("Graph4", "Re&name the function…", "", dialog(dialogs.function_name),
+    asking("Interface4", "Rename a di&mension…", "", dialogs.dimension_name),
+    asking("Graph4", "Re&name the function…", "", dialogs.function_name,
            interface.chosen_function, in_context_menu=lambda d: not d.selection),
     Action("Graph4", "Change the function's si&gnature", "", on_tab(_signature),
            interface.chosen_function, in_context_menu=lambda d: not d.selection),
-    Action("Model3", "&Import an opset…", "", dialog(dialogs.new_import)),
+    asking("Model3", "&Import an opset…", "", dialogs.new_import),
     Action("Model4", "Edit the &producer and version", "", on_tab(_properties)),
 )
 # fmt: on

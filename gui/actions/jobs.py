@@ -6,7 +6,7 @@ from typing import Any
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft import model as api
-from onnxgraft.gui.actions.base import Action, dialog, editing
+from onnxgraft.gui.actions.base import Action, asking, editing
 from onnxgraft.gui.document import Document
 from onnxgraft.model.graph.constants import fed_inputs
 
@@ -36,15 +36,15 @@ def _is_on_interface(document: Document) -> bool:
 
 
 ACTIONS: tuple[Action, ...] = (
-    Action("Model1", "Change input shapes or &batch size…", "Ctrl+B", dialog(_late("InputShapes")),
+    asking("Model1", "Change input shapes or &batch size…", "Ctrl+B", _late("InputShapes"),
            _has_tensor_inputs, in_context_menu=_is_on_input),
-    Action("Model1", "Change element types and &layouts…", "", dialog(_late("Interface")),
+    asking("Model1", "Change element types and &layouts…", "", _late("Interface"),
            in_context_menu=_is_on_interface),
-    Action("Model1", "Convert to float1&6…", "", dialog(_late("Float16")),
+    asking("Model1", "Convert to float1&6…", "", _late("Float16"),
            in_context_menu=lambda document: len(document.selection.nodes) > 1),
     editing("Model2", "&Clean up", "", lambda _: api.Clean(), context=False),
     editing("Model2", "&Fold constants", "", lambda _: api.Fold(), context=False),
     editing("Model2", "&Write inferred shapes", "", lambda _: api.WriteShapes(), context=False),
-    Action("Model3", "Convert the &opset…", "", dialog(_late("Opset"))),
-    Action("Model3", "Set the IR &version…", "", dialog(_late("IRVersion"))),
+    asking("Model3", "Convert the &opset…", "", _late("Opset")),
+    asking("Model3", "Set the IR &version…", "", _late("IRVersion")),
 )  # fmt: skip

@@ -1,5 +1,6 @@
 import re
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -269,6 +270,17 @@ def test_an_input_becomes_a_constant_from_a_file_and_back(user, written, tmp_pat
     assert oracle.run(on_disk(user), {"x": np.zeros((1, 2), np.float32)})["y"].tolist() == [[-1, -2]]
     user.push("Turn into an input", user.tab.inspector)
     assert [each.name for each in on_disk(user).graph.input] == ["x", "z"]
+
+
+def test_a_dialog_that_waited_for_other_work_opens_only_if_it_still_applies(user, written):
+    user.open(written(TWO)).click("z")
+    done = threading.Event()
+    user.document.run("Waiting", done.wait, print, print)
+    user.window.menus.actions["Turn into a constant"].trigger()
+    user.document.select(Selection())
+    done.set()
+    user.settle()
+    assert not QApplication.activeModalWidget()
 
 
 def test_minilm_without_its_token_types_gives_the_same_numbers(user, tmp_path):

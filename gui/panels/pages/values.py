@@ -3,7 +3,6 @@
 from functools import partial
 
 from onnxgraft.gui import interface
-from onnxgraft.gui.dialogs.interface import to_constant
 from onnxgraft.gui.dialogs.notes import notes_of_value
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import rows
@@ -56,7 +55,7 @@ def one(form: Form, name: str) -> None:
     if name in feedable(site):
         _place(form, "input", site.graph.input_names.index(name), len(site.graph.inputs))
         if not site.parent:
-            form.row("", form.link("Turn into a constant…", form.dialog(to_constant)))
+            form.row("", form.link("Turn into a constant…", form.action("Turn into a constant")))
     if name in site.index.outputs:
         _place(form, "output", site.graph.output_names.index(name), len(site.graph.outputs))
         giving = form.field(
