@@ -67,9 +67,13 @@ def lower(draft: Draft, node: Node, old: int, new: int, dims_of: DimsOf) -> None
         node = _with_positive_axes(node, dims_of(node.outputs[0]) if kind == "Unsqueeze" else dims)
     if kind in ("Softmax", "LogSoftmax", "Hardmax") and crosses(13):
         axis = _integer(node, "axis", -1)
-        if axis != -1 and (dims is None or axis != len(dims) - 1):
-            raise NoOlderFormError("it works along one axis, and the older one along all from there on")
-        node = _with(node, axis=axis if dims is None else len(dims) - 1)
+        if axis != -1 and not dims:
+            raise NoOlderFormError("the older one takes only the last axis alone, and the rank is not known")
+        node = _with(node, axis=len(dims) - 1 if dims else axis)
+        if dims and axis % len(dims) < len(dims) - 1:
+            draft.remove(original)
+            _between_transposes(draft, node, axis, len(dims))
+            return
     elif kind == "Split" and crosses(18) and node.attribute("num_outputs"):
         size = dims[_integer(node, "axis", 0)].size if dims else None
         if size is None or size % len(node.outputs):
@@ -160,6 +164,16 @@ def _with_positive_axes(node: Node, dims: tuple[Dim, ...] | None) -> Node:
             positive = [axis % len(dims) for axis in axes]
             node = _with(node, **{each.name: positive if each.name == "axes" else positive[0]})
     return node
+
+
+def _between_transposes(draft: Draft, node: Node, axis: int, rank: int) -> None:
+    """So that it finds this axis last."""
+    order = list(range(rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    swap, given, made = [make_attribute("perm", order)], draft.temporary(), draft.temporary()
+    draft.op("Transpose", node.inputs, [given], swap)
+    draft.add(replace(node, inputs=(given,), outputs=(made,)))
+    draft.op("Transpose", [made], node.outputs, swap)
 
 
 def _with_all_inputs(draft: Draft, resize: Node, opset: int) -> None:

@@ -164,6 +164,15 @@ def test_opsets_down_and_up_again(version):
     oracle.assert_same(run(applied(ConvertOpset(22), down)), run(model), 1e-5)
 
 
+@pytest.mark.parametrize("axis", [0, 1, -2, 2])
+@pytest.mark.parametrize("kind", ["Softmax", "LogSoftmax", "Hardmax"])
+def test_a_softmax_along_any_axis_goes_down_to_opset_11(kind, axis):
+    model = parse(at(17, f"g (float[2, 3, 4] x) => (float[2, 3, 4] y) {{ y = {kind}<axis = {axis}>(x) }}"))
+    down = applied(ConvertOpset(11), model)
+    assert len(down.graph.nodes) == (1 if axis == 2 else 3)
+    oracle.assert_same(run(down), run(model), 1e-6)
+
+
 def test_functions_metadata_and_annotations_survive():
     source = proto("""<ir_version: 8, opset_import: ["": 12, "local": 1]>
         g (float[2] x) => (float[1, 1, 2] y) { h = local.Lift(x) [lift] y = Unsqueeze<axes = [0]>(h) }
@@ -182,7 +191,11 @@ def test_functions_metadata_and_annotations_survive():
 @pytest.mark.parametrize(
     ("version", "text", "message"),
     [
-        (12, "(float[2, 2] x) => (float[2, 2] y) { y = Softmax<axis = 0>(x) }", "along one axis"),
+        (
+            12,
+            "(float[4] x, int64[n] s) => (float[] y) { h = Reshape(x, s) y = Softmax<axis = 0>(h) }",
+            "rank",
+        ),
         (12, "(float[2] x, int64[1] a) => (float[?, ?] y) { y = Unsqueeze(x, a) }", "have to be constant"),
         (13, "(float[2, 2] x) => (float[2, 2] y) { y = Trilu(x) }", "has no Trilu"),
         (99, "(float[2] x) => (float[2] y) { y = Neg(x) }", "Give one from 7"),
