@@ -99,6 +99,8 @@ class Delete(Edit):
                 what = spoken(node)
             case _:
                 what = counted(len(self.nodes), "node")
+        if self.reconnect and self.keep_shared:
+            return f"Bypass {what}"
         return f"Delete {what}{' and reconnect' if self.reconnect else ''}"
 
 

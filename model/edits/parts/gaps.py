@@ -20,6 +20,8 @@ _DATA_INPUTS = {"Where": slice(1, None), "If": slice(0), "Loop": slice(2, None)}
 )  # fmt: skip
 # What a residual stream is made of. It has one shape all along.
 _STREAMING = {"Add", "Cast", "Clip", "Div", "Dropout", "Identity", "LayerNormalization", "Mul", "Relu", "Sub"}
+# These add up their first two inputs, and a bias in this slot.
+_SUMMING = {"Add": 2, "SkipLayerNormalization": 4, "SkipSimplifiedLayerNormalization": 3}
 
 
 class Gap:
@@ -28,13 +30,11 @@ class Gap:
     def __init__(self, site: Site, nodes: list[Node]) -> None:
         self._site, self._gone, promised = site, set(nodes), promised_names(site)
         self._lost = {name: node for node in nodes for name in writes(node)}
-        self.needed = [
-            name
-            for name in self._lost
-            if name in promised or not self._gone.issuperset(site.index.readers.get(name, ()))
-        ]
+        self.needed = [name for name in self._lost if name in promised or self._goes_on(name)]
 
     def standin(self, name: str) -> str:
+        if name in self._addends:
+            return self._addends[name]
         source = self._way_back(name)[-1]
         # A quantizer can lie outside the layer that it serves.
         for node in self._site.index.producers.get(source, ()):
@@ -45,19 +45,61 @@ class Gap:
 
     def shared(self) -> set[Node]:
         """The nodes that work out needed values beside those that flow through the gap."""
-        index = self._site.index
-        given = {name for node in self._gone for name in reads(node)} - self._lost.keys()
+        index, given = self._site.index, self._given
         carrying = [it for it in self.needed if self._carries_data(it)] or self.needed
         behind = {name: upstream(index, [name], given) for name in carrying}
         ends = [it for it in carrying if not any(behind[it] < other for other in behind.values())]
-        bypassed: set[str] = set()
+        deepest = max(ends, key=lambda it: len(behind[it]), default="")
+        ends = [it for it in ends if it not in self._addends and (it == deepest or self._is_stream(it))]
+        bypassed = set(self._addends)
         for way in map(self._way_back, ends):
-            bypassed.update(set(way).intersection(self.needed))
+            bypassed.update(way[:1], filter(self._goes_on, way[:-1]))
             for later, earlier in pairwise(way):
                 if self._lost[later].op_type not in _STREAMING:
                     break
                 bypassed.add(earlier)
+        # What the next layer adds to the stream is part of it.
+        bypassed.update([it for pair in self._pairs if not bypassed.isdisjoint(pair) for it in pair])
         return upstream(index, self.needed, given | bypassed)
+
+    @cached_property
+    def _given(self) -> set[str]:
+        return {name for node in self._gone for name in reads(node)} - self._lost.keys()
+
+    def _goes_on(self, name: str) -> bool:
+        return not self._gone.issuperset(self._site.index.readers.get(name, ()))
+
+    def _is_stream(self, name: str) -> bool:
+        """Unlike a cache or a map of attention, it goes on to other nodes in the shape in which it came."""
+        if not self._goes_on(name):
+            return False
+        made, given = (self._types.of(self._site, it) for it in (name, self._way_back(name)[-1]))
+        return not (made and given and conflict(made, given))
+
+    @cached_property
+    def _pairs(self) -> dict[tuple[str, ...], Node]:
+        """Two needed values, and the node that adds them up."""
+        readers = (it for name in self.needed for it in self._site.index.readers.get(name, ()))
+        sums = (it for it in readers if it not in self._gone and it.op_type in _SUMMING)
+        return {it.inputs[:2]: it for it in sums if len(self._lost.keys() & it.inputs[:2]) == 2}
+
+    @cached_property
+    def _addends(self) -> dict[str, str]:
+        """Some layers leave their last sum to the next. The two that came in stand for the two that leave."""
+        found: dict[str, str] = {}
+        for pair, after in self._pairs.items():
+            before = [
+                it
+                for it in upstream(self._site.index, pair, self._given)
+                if it.op_type == after.op_type
+                and len(self._given.intersection(it.inputs[:2])) == 2
+                and all(_varies(self._site, new) and self._fits(pair[0], new) for new in it.inputs[:2])
+            ]
+            if len(before) == 1 and not any(
+                any(it.inputs[_SUMMING[it.op_type] :]) for it in (*before, after)
+            ):
+                found.update(zip(pair, before[0].inputs, strict=False))
+        return found
 
     def _carries_data(self, name: str) -> bool:
         """Sizes do not, and a quantizer behind a value that is needed anyway is the next layer's."""

@@ -4,6 +4,7 @@ import pytest
 from onnxgraft.model import Delete, EditError, load
 from onnxgraft.model.graph.references import NodeRef
 from onnxgraft.model.graph.sites import main_site
+from support import oracle
 from support.models import BRANCHES, CALLS, CHAIN, applied, operators, parse, run
 from support.shared import case
 
@@ -176,3 +177,42 @@ def test_outputs_that_keep_part_of_a_dropped_layer_are_named():
     edit = Delete(["key", "present", "a", "b"], reconnect=True, keep_shared=True)
     (note,) = edit.notes(model, applied(edit, model))
     assert note.startswith("Kept 2 nodes") and "'present'" in note
+
+
+@pytest.mark.parametrize("tail", ["y = Neg(l_out)", "y = Identity(l_out)"])
+def test_a_dropped_layer_still_gives_its_cache_and_its_attention(tail):
+    text = f"""g (float[2, 3] x) => (float[2, 3] y, float[3, 2] l_cache, float[2, 2] l_map) {{
+        l_key = Tanh(x)  l_cache = Transpose(l_key)  l_turned = Transpose(l_key)  l_map = MatMul(x, l_turned)
+        l_mixed = MatMul(l_map, x)  l_out = Add(l_mixed, x)  {tail} }}"""
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    expected = run(parse(text), {"x": x}) | {"y": -x if "Neg" in tail else x}
+    oracle.assert_same(run(dropped(text, "l_"), {"x": x}), expected)
+
+
+def stack(layers, join):
+    """Each layer leaves the sum of its result and the stream to the next."""
+    nodes, stream, branch = [], "x", "first"
+    for it in (*layers, "z"):
+        nodes += join.format(f"{it}_n", f"{it}_s", stream, branch), f"{it}_a = Tanh({it}_n)"
+        nodes += join.format(f"{it}_m", f"{it}_t", f"{it}_s", f"{it}_a"), f"{it}_b = Sin({it}_m)"
+        stream, branch = f"{it}_t", f"{it}_b"
+    return f"""<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[1, 1, 2] x) => (float[1, 1, 2] z_b) <float[2] w = {{1, 2}}> {{
+        first = Cos(x)  {" ".join(nodes)} }}"""
+
+
+SKIP = '{0}, "", "", {1} = com.microsoft.SkipSimplifiedLayerNormalization({2}, {3}, w)'
+
+
+@pytest.mark.parametrize("join", [SKIP, "{1} = Add({2}, {3})  {0} = LayerNormalization({1}, w)"])
+@pytest.mark.parametrize("gone", "abc")
+def test_a_layer_that_leaves_its_last_sum_to_the_next_is_dropped(gone, join):
+    feeds = {"x": X.reshape(1, 1, 2)}
+    expected = run(parse(stack("abc".replace(gone, ""), join)), feeds)
+    oracle.assert_same(run(dropped(stack("abc", join), f"{gone}_"), feeds), expected)
+
+
+def test_such_a_layer_is_not_half_dropped_if_only_one_value_comes_in():
+    text = stack("ab", SKIP).replace(SKIP.format("a_n", "a_s", "x", "first"), "a_n = Neg(x)  a_s = Abs(x)")
+    with pytest.raises(EditError, match="further output 'a_t'"):
+        dropped(text, "a_")
