@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyqtgraph as pg
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
-from PySide6.QtGui import QColor
+from PySide6.QtGui import QColor, QFontMetrics
 from PySide6.QtWidgets import QComboBox, QHeaderView, QSplitter, QTreeView
 
 from onnxgraft.gui import theme
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
+_AXIS = 140  # pixels
 _BARS = 8
 # From this share of the whole, a node has this colour.
 _LEVELS = ((0, "#5a6477"), (0.001, "#3a6fd6"), (0.01, "#b07a16"), (0.03, "#cb5a3c"), (0.1, "#b3202f"))
@@ -92,7 +93,7 @@ class _Bars(Plot):
         self.bars: list[tuple[str, float, str]] = []  # a name, a share and a caption
         self.box.invertY()
         self.axis.linkToView(self.box)
-        self.axis.setWidth(110)
+        self.axis.setWidth(_AXIS)
         self.restyle()
 
     def show_bars(self, bars: list[tuple[str, float, str]]) -> None:
@@ -113,9 +114,12 @@ class _Bars(Plot):
             self.box.addItem(label := pg.TextItem(caption, colours.muted, anchor=(0, 0.5)))
             label.setFont(theme.font(11))
             label.setPos(share, at)
-        self.axis.setTicks([[(at, printable(name)[:18]) for at, (name, _, _) in enumerate(self.bars)]])
+        # A label that is wider than the axis would not be drawn at all.
+        metrics, names = QFontMetrics(theme.font(11)), (printable(name) for name, _, _ in self.bars)
+        labels = (metrics.elidedText(name, Qt.TextElideMode.ElideMiddle, _AXIS - 12) for name in names)
+        self.axis.setTicks([list(enumerate(labels))])
         self.axis.setStyle(tickFont=theme.font(11), tickLength=0)
-        self.box.setRange(xRange=(0, 2.2 * max(shares, default=1)), yRange=(-0.6, _BARS - 0.4), padding=0)
+        self.box.setRange(xRange=(0, 3 * max(shares, default=1)), yRange=(-0.6, _BARS - 0.4), padding=0)
 
 
 class ProfilePage(Page):
@@ -136,7 +140,7 @@ class ProfilePage(Page):
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.table.header().setStretchLastSection(False)
         self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        for at, width in enumerate((96, 96, 88, 122), 1):
+        for at, width in enumerate((130, 88, 80, 114), 1):
             self.table.setColumnWidth(at, width)
         for signal in (self.table.clicked, self.table.activated):
             signal.connect(lambda index: self.go_to(self.rows.rows[index.row()].node))
@@ -144,7 +148,7 @@ class ProfilePage(Page):
         splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
         splitter.addWidget(self.table)
         splitter.addWidget(self.chart)
-        splitter.setSizes([620, 300])
+        splitter.setSizes([600, 340])
         self.column.addWidget(splitter, 1)
 
     def again(self) -> None:
