@@ -124,7 +124,7 @@ def _roles(hints: Hints, dims: list[int | str], has_sound: bool) -> Iterator[tup
             role = 3
         elif is_called(own, "height|width") or (rank > 3 and axis and not hints.is_called("mask")):
             role = "side"
-        elif rank < 4 and (has_sound or hints.is_called("audio|wav|wave|waveform|pcm")):
+        elif rank < 4 and (has_sound or hints.is_called("audio|wav|wave|waveform|pcm|input values")):
             role = "samples"
         else:
             role = "length"
