@@ -153,7 +153,7 @@ class Cards:
         return card, Box(module.path, width, GROUP_HEIGHT, len(inputs), len(outputs))
 
     def _group(self, module: Module) -> _Group:
-        faces, weights = self._lettering, weight_count(self.site.index, module.nodes)
+        faces, weights = self._lettering, weight_count(self.site, module.nodes)
         title = faces.title.fitted(module.label, _MAX_TITLE)
         detail = counted(len(module.nodes), "node") + f" · {count_text(weights)} weights" * bool(weights)
         return (

@@ -53,8 +53,8 @@ class Diagram:
             lettering,
             earlier._grouping if earlier else None,
         )
-        self._serial = serial_ends(site.index)
-        self._tucked = self._grouping.holders(self._serial)
+        self._serial = serial_ends(site)
+        self._tucked = self._grouping.holders(self._serial, self._hidden)
         self.cards: list[Card] = []
         self.boxes: list[Box] = []
         self.numbers: dict[Hashable, int] = {}  # of the cards, by the keys of their boxes
@@ -97,10 +97,10 @@ class Diagram:
     def _homes(self) -> Ints:
         """A missing value, and each of a long series of inputs or outputs, stands among its nodes."""
         homes, index = self._grouping.homes(self.boxes), self.site.index
-        missing = {name: index.readers.get(name, ()) for name in index.free}
+        missing = {it: index.readers.get(it, ()) for it in index.free if (Kind.MISSING, it) in self.numbers}
         for name, nodes in (self._serial | missing).items():
             for at in self.cards_around(name, ()):
-                if self.cards[at].kind not in (Kind.OUTER, Kind.GROUP):
+                if name not in self._tucked:
                     cards = (self.card_of(node.id) for node in nodes)
                     homes[at] = self._grouping.around(homes[it] for it in cards if it is not None)
         return homes

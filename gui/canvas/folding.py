@@ -9,7 +9,7 @@ from enum import Enum, auto
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.analysis.hierarchy import Module, modules_of
 from onnxgraft.model.analysis.paths import Path
-from onnxgraft.model.analysis.series import serial_ends
+from onnxgraft.model.analysis.series import owners, serial_ends
 from onnxgraft.model.analysis.surroundings import neighbourhood
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Graph, Node
@@ -88,8 +88,8 @@ class Folding:
             return self
         root = modules_of(site.graph)
         partial = {it.path for it in root.holding(nodes) if not it.ids <= nodes}
-        serial = serial_ends(index) if selection.values else {}
-        for ids in ({node.id for node in serial[name]} for name in selection.values & serial.keys()):
+        serial = serial_ends(site) if selection.values else {}
+        for ids in (owners(serial[name]) for name in selection.values & serial.keys()):
             partial.update(it.path for it in root.holding(ids) if ids <= it.ids)
         return replace(self, opened=self.opened | partial) if len(partial) <= _MOST_REVEALED else self
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from itertools import repeat
+from itertools import islice, repeat
 from operator import attrgetter
 from typing import Generic, TypeVar
 
@@ -16,11 +16,13 @@ from onnxgraft.gui.layout import OUTSIDE, Box, Frame
 from onnxgraft.gui.layout.graph import Ints
 from onnxgraft.model.analysis.hierarchy import Module
 from onnxgraft.model.analysis.paths import Path
+from onnxgraft.model.analysis.series import owners
 from onnxgraft.model.graph.records import Node
 
 K = TypeVar("K")
 _NONE = frozenset[int]()
 _WIDEST_TITLE = 400
+_MOST_UNREAD = 8  # ports
 
 
 class _Members(Generic[K]):
@@ -92,9 +94,13 @@ class Grouping:
             inner.add(self.frames[last].parent)
         return inner.pop() if inner else OUTSIDE
 
-    def holders(self, values: Mapping[str, Sequence[Node]]) -> dict[str, Path]:
-        """The shut group of each value whose nodes are all in one."""
-        groups = {name: {self.group_of(node.id) for node in nodes} for name, nodes in values.items()}
+    def holders(self, values: Mapping[str, Sequence[Node]], hidden: Container[int]) -> dict[str, Path]:
+        """The shut group of each value that belongs to just one, and is on no node's own card."""
+        groups = {
+            name: set(map(self.group_of, owners(nodes)))
+            for name, nodes in values.items()
+            if all(self.group_of(node.id) or node.id in hidden for node in nodes)
+        }
         return {name: path for name, paths in groups.items() if len(paths) == 1 and (path := paths.pop())}
 
     def cards(
@@ -126,6 +132,8 @@ class Grouping:
                 if not (bundle := bundles.setdefault(source or name, [])):
                     outputs[source].add(name)
                 bundle.append(name)
+            unread = (name for name in module.results if not index.is_read(name))  # to drag a wire from
+            outputs[path].update(islice((name for name, _ in sources(unread)), _MOST_UNREAD))
             inputs[path] = tuple(Wire(names[0], others=len(names) - 1) for names in bundles.values())
         for name, source in sources(set(values)):
             readers = (node.id for node in index.readers.get(name, ()))

@@ -65,11 +65,14 @@ class Viewport(QWidget):
             size, at_top = self.size(), kind is Kind.INPUT
             y = scene.bounds[1] - MARGIN if at_top else scene.bounds[3] + MARGIN - size.height()
             band = (-np.inf, y, np.inf, y + size.height())
-            areas = scene.card_areas[scene.cards_in(band)]
+            cards = scene.cards_in(band).tolist()
+            areas = scene.card_areas[cards]
             titles = scene.frame_areas[:, [0, 1, 0, 1]]
             left, _, right, _ = bounds_of(np.vstack([areas, titles[within(titles, band)]]))
             zoom = min(1.0, (size.width() - 2 * MARGIN) / (right - left))
-            if zoom < 0.65 and len(areas):  # too wide to read at once: start where the cards are densest
+            if zoom < 0.65 and len(areas):  # too wide to read at once: start where the nodes are densest
+                nodes = [at for at in cards if scene.diagram.cards[at].kind in (Kind.NODE, Kind.GROUP)]
+                areas = scene.card_areas[nodes or cards]
                 left = right = float(np.sort(areas[:, 0] + areas[:, 2])[len(areas) // 2]) / 2
                 zoom = 0.8
             y = (

@@ -16,6 +16,7 @@ from onnxgraft.model.graph.changes import by_id
 from onnxgraft.model.graph.constants import constant_of
 from onnxgraft.model.graph.index import Index, index_of, reads
 from onnxgraft.model.graph.records import Graph, Node
+from onnxgraft.model.graph.sites import Site
 
 _LEAST = 3  # nodes
 
@@ -50,6 +51,12 @@ class Module:
         return list(dict.fromkeys([name for node in self.nodes for name in reads(node) if name not in made]))
 
     @cached_property
+    def results(self) -> list[str]:
+        """The first outputs of its nodes that none of them reads."""
+        read = {name for node in self.nodes for name in reads(node)}
+        return [name for node in self.nodes for name in node.outputs[:1] if name and name not in read]
+
+    @cached_property
     def size(self) -> int:
         """Its nodes, not counting Constants."""
         constants = countOf(map(attrgetter("op_type"), self.own), "Constant")
@@ -81,15 +88,17 @@ def modules_of(graph: Graph) -> Module:
     return _built[index].root
 
 
-def weight_count(index: Index, nodes: Iterable[Node]) -> int:
+def weight_count(site: Site, nodes: Iterable[Node]) -> int:
     """The elements of the weights that the nodes read or hold, each counted once."""
     names, held = set[str](), 0
     for node in nodes:
         names.update(node.inputs)
         if node.op_type == "Constant" and (weight := constant_of(node)):
             held += weight.count
-    weights = index.weights
-    return held + sum(weights[name].count for name in names if name in weights)
+    for each in site.outward():
+        weights = each.index.weights
+        held += sum(weights[name].count for name in names if name in weights)
+    return held
 
 
 class _Loose(NamedTuple):

@@ -83,6 +83,7 @@ def test_the_copy_of_a_group_is_a_group_of_its_own(user):
     user.press("Ctrl+D")
     assert {"layer.0", "layer.0-copy"} <= set(titles(user, Kind.GROUP))
     assert [it.label for it in user.canvas.scene.diagram.framed] == ["encoder"]
+    assert user.canvas.scene.diagram.cards[user.card(("encoder", "layer.0-copy"))].outputs
 
 
 def test_search_problems_and_colours_reach_into_shut_groups(user):
@@ -300,3 +301,21 @@ def test_a_layer_s_own_inputs_and_outputs_are_counted_on_its_card_and_shown_insi
     scene = user.canvas.scene
     inside = [scene.diagram.cards[at].title for at in scene.cards_in(scene.frame_areas[0].tolist())]
     assert sorted(inside) == ["Add", "Neg", "Relu", "past41", "present41"]
+
+
+def test_a_branch_s_layers_count_the_caches_and_weights_that_they_capture(qapp):
+    layer = """["/size/{0}"] s{0} = Shape(past{0})  ["/l.{0}/a"] a{0} = Add(past{0}, h{0})
+        ["/l.{0}/b"] b{0} = Mul(a{0}, w)  ["/l.{0}/c"] h{1} = Reshape(b{0}, s{0})"""
+    inputs = "".join(f", float[2] past{at}" for at in range(9))
+    nodes = " ".join(layer.format(at, at + 1) for at in range(9))
+    main = main_site(
+        parse(f"""g (bool c, float[2] h0 {inputs}) => (float[2] y) <float[2] w = {{1, 2}}> {{
+        y = If(c) <then_branch = t () => (float[2] h9) {{ {nodes} }},
+                   else_branch = e () => (float[2] n) {{ n = Neg(h0) }}> }}""")
+    )
+    site = next(main.bodies(main.graph.nodes[0]))
+    cards = Scene(site, lettering(), Folding(True)).diagram.cards
+    assert [it.item for it in cards if it.kind is Kind.OUTER] == ["h0"]
+    assert {it.detail for it in cards if it.title.startswith("l.")} == {"3 nodes · 2 weights · 1 input"}
+    cards = Scene(site, lettering(), Folding(True, frozenset({("size",)}))).diagram.cards
+    assert sum(it.kind is Kind.OUTER for it in cards) == 10

@@ -62,7 +62,7 @@ def several(form: Form, nodes: list[Node], values: frozenset[str]) -> None:
     if group:
         form.row("Path", form.text(printable("/".join(group.path))))
     if nodes:
-        form.row("Weights", count_text(weight_count(site.index, nodes)))
+        form.row("Weights", count_text(weight_count(site, nodes)))
         for name in _GROUP_ACTIONS:
             form.wide(form.link(name, form.action(name.rstrip("…"))))
         attributes.section(form, nodes)
