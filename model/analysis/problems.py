@@ -7,6 +7,7 @@ from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.analysis.types.shapes import Prepared, Types, conflict, shapeless, stale_declarations
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import all_sites, main_site
@@ -16,6 +17,7 @@ from onnxgraft.model.runtime import checking, children
 _WARNINGS = {"unportable-operator", "empty-input", "off-standard"}
 
 
+@uncollected()
 def check(model: Model) -> list[Problem]:
     """The model's problems, errors first. Custom operators are not among them."""
     return find_problems(Prepared(model))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.references import NodeRef
@@ -21,6 +22,11 @@ class Edit(ABC):
 
     notes_warn: typing.ClassVar[bool] = True  # or else they tell what was gained
     sets_version: typing.ClassVar[str] = ""  # the one that it is asked to set, as `raised_versions` names it
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if "apply" in vars(cls):
+            cls.apply = uncollected()(cls.apply)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         """Take copies, so that the edit is as immutable as it looks. A lone item counts as a list of one."""

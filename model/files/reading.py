@@ -1,11 +1,9 @@
 """Opening a model without reading its weights."""
 
-import gc
 import itertools
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from onnxgraft.model.files.sides import SideFiles
 from onnxgraft.model.files.sources import LARGE, Source, Span
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import MAX_DEPTH, Decoder, Record, slots_leading_to
+from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.constants import DATA_FIELDS
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.limits import MAX_ELEMENTS, MAX_ENTRIES, MAX_FILE, MAX_NODES, MAX_RANK
@@ -72,18 +71,6 @@ def read(path: Path, located: Mapping[str, Path] | None = None) -> Model:
         raise FileError(f"Cannot open {path}: {error.strerror}.") from error
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Records are no garbage, and the collector would go through all of them again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class _Reader:
     def __init__(self, path: Path, source: Source, sides: SideFiles) -> None:
         self._path, self._source, self._sides = path, source, sides
@@ -99,7 +86,7 @@ class _Reader:
             raise self._past(MAX_FILE, "bytes of text")
         else:
             message = text.parse(self._path, syntax)
-        with _uncollected():
+        with uncollected():
             model = Decoder({Tensor: self._tensor, Node: self._node}).decode(Model, message)
         if not self._source.is_in_place():
             raise FileError(f"{self._path} is being written by another program. Open it once that is done.")

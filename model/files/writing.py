@@ -14,6 +14,7 @@ from onnxgraft.model.files.sources import sources_at, stamp_of
 from onnxgraft.model.files.storage import SidePlan, embedded, movable
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode
+from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.errors import CancelledError, FileError
 from onnxgraft.model.graph.limits import MAX_FILE
 from onnxgraft.model.graph.records import Model
@@ -21,6 +22,7 @@ from onnxgraft.model.graph.records import Model
 _FLUSH_EVERY = 8 << 20  # bytes
 
 
+@uncollected()
 def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> list[str]:
     """Write the model, and return the warnings that its user should see.
 

@@ -184,7 +184,7 @@ def _type_faults(
     import onnx
 
     graph, visible, opsets = instance
-    versions = versions_of(opsets)
+    versions, is_main = versions_of(opsets), graph.doc_string == model.graph.doc_string
     constants = {each.name: each for each in graph.initializer if not each.data_location}
     for each in graph.input:
         constants.pop(each.name, None)
@@ -204,12 +204,12 @@ def _type_faults(
         if not all(each and _is_typed(each) for each in types.values()):
             continue
         data = {name: constants[name] for name in types if name in constants}
-        if graph.doc_string == model.graph.doc_string and (misfit := _size_fault(node, visible, data)):
-            yield Fault(graph.doc_string, position, "type-conflict", f"does not fit its inputs: {misfit}")
-            continue
         key = (schema, len(node.output), *(each.SerializeToString() for each in node.attribute))
         key += tuple(name and _signature(types[name], data.get(name)) for name in node.input)
-        if key not in known or bodies:
+        key += (is_main,)
+        if key not in known and is_main and (misfit := _size_fault(node, visible, data)):
+            known[key] = "type-conflict", f"does not fit its inputs: {misfit}"
+        elif key not in known or bodies:
             known[key] = None
             try:
                 given = {name: each for name, each in (visible if bodies else types).items() if each}

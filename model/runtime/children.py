@@ -21,6 +21,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.errors import CancelledError, OnnxgraftError
 
 T = TypeVar("T")
@@ -221,7 +222,8 @@ def serve() -> None:
         # Ends an orphan on any system: this watchdog needs no interpreter lock.
         faulthandler.dump_traceback_later(time_limit + 1, exit=True, file=2)
         try:
-            reply = True, function(*arguments)
+            with uncollected():
+                reply = True, function(*arguments)
         except Exception as error:
             reply = False, str(error) or type(error).__name__
         faulthandler.cancel_dump_traceback_later()

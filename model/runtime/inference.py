@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -139,14 +141,15 @@ def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def _types_in(graph: onnx.GraphProto) -> dict[bytes, bytes]:
-    types = {}
-    for info in (*graph.input, *graph.value_info, *graph.output):
-        if info.type.WhichOneof("value"):
-            plain = type(info.type)()
-            plain.CopyFrom(info.type)
-            _forget_invented(plain)
-            types[encoded(info.name)] = plain.SerializeToString()
-    return types
+    import onnx
+
+    @cache  # most values share their type with many others
+    def plain(data: bytes) -> bytes:
+        _forget_invented(type_ := onnx.TypeProto.FromString(data))
+        return type_.SerializeToString() if type_.WhichOneof("value") else b""
+
+    infos = chain(graph.input, graph.value_info, graph.output)
+    return {encoded(it.name): data for it in infos if (data := plain(it.type.SerializeToString()))}
 
 
 def encoded(name: str | bytes) -> bytes:

@@ -25,7 +25,7 @@ from measures import megabytes
 from support.geometry import crossings, edges_through_boxes, overlapping_boxes
 from support.shared import REAL, real_model, shared
 
-RUNS, LAUNCHES = 3, 5
+RUNS, TURNS = 3, 5
 SCRATCH = tempfile.TemporaryDirectory()
 OUT = Path(SCRATCH.name, "out.onnx")
 missed = []
@@ -87,9 +87,7 @@ def launch():
         path, picture = real_model(name), Path(SCRATCH.name, "shot.png")
         start = partial(python, "-m", "onnxgraft.cli", path, "--screenshot", picture, "--flat")
         # In turns, so that both meet the machine in the same state.
-        turns = [
-            (seconds(start), float(python(shared("tools/netron_time.py"), path))) for _ in range(LAUNCHES)
-        ]
+        turns = [(seconds(start), float(python(shared("tools/netron_time.py"), path))) for _ in range(TURNS)]
         ours, theirs = map(statistics.median, zip(*turns, strict=True))
         row(
             name,
@@ -127,10 +125,11 @@ onnx.save(model, {str(OUT)!r})""")
 
 def scaling():
     row = table("Work", "10,000 nodes", "100,000 nodes", "Ratio", "At most 12×")
-    small, large = (
-        [measured("work", generated(count), generated(count, as_calls=True), OUT) for _ in range(RUNS)]
-        for count in (10_000, 100_000)
-    )
+    turns = [
+        measured("work", generated(count), generated(count, as_calls=True), OUT)
+        for count in (10_000, 100_000) * TURNS
+    ]
+    small, large = turns[::2], turns[1::2]
     for name in small[0]:
         less, more = (statistics.median(each[name] for each in runs) for runs in (small, large))
         row(name, f"{less:.3f} s", f"{more:.2f} s", f"{more / less:.1f}×", target(more <= 12 * less, name))

@@ -1,5 +1,6 @@
 """Measurements that need a process of their own. Each prints its result as JSON."""
 
+import gc
 import itertools
 import json
 import os
@@ -62,6 +63,7 @@ def work(path, calls, out):
     from onnxgraft.gui import app
     from onnxgraft.gui.canvas.lettering import lettering
     from onnxgraft.gui.canvas.scene import Scene
+    from onnxgraft.model.graph.collector import uncollected
     from onnxgraft.model.graph.sites import main_site
 
     app.application(headless=True)
@@ -77,9 +79,13 @@ def work(path, calls, out):
     def renamed():
         return api.Rename(values={"x": "input"}).apply(api.load(path))
 
+    @uncollected()  # as in the window
+    def lay_out(model):
+        return Scene(main_site(model), lettering())
+
     jobs = {
         "Open": (lambda: path, api.load),
-        "Layout": (lambda: api.load(path), lambda it: Scene(main_site(it), lettering())),
+        "Layout": (lambda: api.load(path), lay_out),
         "Sort": (backwards, api.Sort().apply),
         "Extract": (lambda: api.load(path), lambda it: api.Extract(outputs=[middle(it)]).apply(it)),
         "Inline": (lambda: api.load(calls), api.InlineFunctions().apply),
@@ -90,6 +96,7 @@ def work(path, calls, out):
     found = {}
     for name, (prepare, do) in jobs.items():
         given = prepare()
+        gc.collect()  # or the work pays for the collection that preparing has made due
         found[name] = _milliseconds(lambda: do(given)) / 1000  # noqa: B023
     return found
 

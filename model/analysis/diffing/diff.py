@@ -17,6 +17,7 @@ from onnxgraft.model.analysis.wording import attribute_text, weight_text
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.attributes import kind_of, tensors_in
 from onnxgraft.model.graph.codec import encode
+from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.nodes import label, operator_name
 from onnxgraft.model.graph.records import Attribute, Function, Model, Node, Opset, Weight
@@ -24,6 +25,7 @@ from onnxgraft.model.graph.sites import Site, root_sites
 from onnxgraft.model.graph.words import listed
 
 
+@uncollected()
 def diff(old: Model, new: Model, *, names: bool = False) -> list[Difference]:
     """How `new` differs from `old` in structure, attributes, weights, interface, opsets and metadata.
 
