@@ -143,11 +143,10 @@ class Cards:
     ) -> Sized:
         """`ends` counts the graph's inputs and outputs that it holds."""
         title, detail, width = self._groups[module] = self._earlier_groups.get(module) or self._group(module)
-        if any(ends):
-            more = "".join(
-                f" · {counted(*it)}" for it in zip(ends, ("input", "output"), strict=True) if it[0]
-            )
-            detail, width = detail + more, width + self._lettering.detail.width(more)
+        for count, noun in zip(ends, ("input", "output"), strict=True):
+            if count:
+                detail += (more := f" · {counted(count, noun)}")
+                width += self._lettering.detail.width(more)
         width = _even(max(width, _PORT * (max(len(inputs), len(outputs)) + 2)))
         card = Card(Kind.GROUP, module.path, title, detail, "group", (), inputs, outputs)
         return card, Box(module.path, width, GROUP_HEIGHT, len(inputs), len(outputs))

@@ -120,7 +120,8 @@ class Grouping:
             for name in names:
                 if name not in maker.constants:
                     if not (nodes := index.producers.get(name)):
-                        yield from [(name, None)] * (name not in tucked)
+                        if name not in tucked:
+                            yield name, None
                     elif nodes[0].id not in hidden:
                         yield name, group_of(nodes[0].id)
 

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import inspect
 import pkgutil
@@ -11,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import onnxgraft.model as api
 from onnxgraft import resources
@@ -138,6 +140,15 @@ def test_results_have_their_attributes_and_the_manual_lists_them():
         result, row = getattr(api, name), re.search(rf"^\| `{name}` \|.*", manual, re.M)[0]
         for each in attributes.split():
             assert (each in result.__dataclass_fields__ or hasattr(result, each)) and f"`{each}`" in row
+
+
+@pytest.mark.parametrize("was_on", [False, True])
+def test_a_refused_edit_leaves_the_garbage_collector_as_it_was(was_on, request):
+    request.addfinalizer(gc.enable if gc.isenabled() else gc.disable)
+    (gc.enable if was_on else gc.disable)()
+    with pytest.raises(api.EditError):
+        api.Delete(["nothing"]).apply(api.load(resources.EXAMPLE))
+    assert gc.isenabled() == was_on
 
 
 def test_type_checkers_see_the_same_names():

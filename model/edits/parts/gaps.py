@@ -95,9 +95,8 @@ class Gap:
                 and len(self._given.intersection(it.inputs[:2])) == 2
                 and all(_varies(self._site, new) and self._fits(pair[0], new) for new in it.inputs[:2])
             ]
-            if len(before) == 1 and not any(
-                any(it.inputs[_SUMMING[it.op_type] :]) for it in (*before, after)
-            ):
+            biases = (name for it in (*before, after) for name in it.inputs[_SUMMING[it.op_type] :])
+            if len(before) == 1 and not any(biases):
                 found.update(zip(pair, before[0].inputs, strict=False))
         return found
 
