@@ -18,6 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import numpy as np
 import onnx
 import synthetic
 from measures import megabytes
@@ -70,6 +71,12 @@ def command(*words):
     return process(f"{given}; from onnxgraft.cli.main import main; assert not main()")
 
 
+def in_turns(*measures):
+    """The median figures of each measure. They alternate, so that all meet the machine in the same state."""
+    turns = [[measure() for measure in measures] for _ in range(TURNS)]
+    return np.median(turns, axis=0)
+
+
 def measured(name, *arguments):
     return json.loads(python(Path(__file__).with_name("measures.py"), name, *arguments))
 
@@ -81,14 +88,16 @@ def generated(count, **options):
     return path
 
 
+def netron(path):
+    return float(python(shared("tools/netron_time.py"), path))
+
+
 def launch():
     row = table("Launch to drawn graph", "onnxgraft", "Netron", "Ratio", "Target")
     for name, least in (("minilm", 1.5), ("kokoro", 5), ("piper", 8)):
         path, picture = real_model(name), Path(SCRATCH.name, "shot.png")
         start = partial(python, "-m", "onnxgraft.cli", path, "--screenshot", picture, "--flat")
-        # In turns, so that both meet the machine in the same state.
-        turns = [(seconds(start), float(python(shared("tools/netron_time.py"), path))) for _ in range(TURNS)]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        ours, theirs = in_turns(partial(seconds, start), partial(netron, path))
         row(
             name,
             f"{ours:.2f} s",
@@ -101,26 +110,29 @@ def launch():
 def renaming():
     row = table("Rename an output and save, whole process", "Time", "Peak memory", "Target")
 
-    def compare(titles, ours, theirs, time_share, memory_share):
+    def compare(titles, measures, time_share, memory_share):
+        ours, theirs = in_turns(*measures)
         holds = ours[0] <= theirs[0] * time_share and ours[1] <= theirs[1] * memory_share
         shares = f"{time_share:.2g} of the time, {memory_share:.2g} of the memory: {target(holds, titles[0])}"
         for title, (took, peak), goal in zip(titles, (ours, theirs), (shares, ""), strict=True):
             row(title, f"{took:.2f} s", f"{peak:.0f} MB", goal)
 
     path = real_model("kokoro")
-    theirs = process(f"""import onnx
+    script = f"""import onnx
 model = onnx.load({str(path)!r})
 for node in model.graph.node: node.output[:] = ["audio" if it == "waveform" else it for it in node.output]
 model.graph.output[0].name = "audio"
-onnx.save(model, {str(OUT)!r})""")
-    ours = command("rename", path, "-o", OUT, "--value", "waveform", "audio")
-    compare(("kokoro", "kokoro, by `onnx.load` and `onnx.save`"), ours, theirs, 1 / 2, 1 / 6)
+onnx.save(model, {str(OUT)!r})"""
+    ours = partial(command, "rename", path, "-o", OUT, "--value", "waveform", "audio")
+    compare(
+        ("kokoro", "kokoro, by `onnx.load` and `onnx.save`"), (ours, partial(process, script)), 1 / 2, 1 / 6
+    )
     both = []
     for size in (20 * 10**9, 10**6):
         path = Path(SCRATCH.name, f"side{size}.onnx")
         synthetic.save_with_side_file(synthetic.layered(5000), path, size)
-        both.append(command("rename", path, "-o", path, "--pattern", "$", "_", "--only", "outputs"))
-    compare(("5,000 nodes and 20 GB of weights, in place", "The same with 1 MB"), *both, 1.2, 1.2)
+        both.append(partial(command, "rename", path, "-o", path, "--pattern", "$", "_", "--only", "outputs"))
+    compare(("5,000 nodes and 20 GB of weights, in place", "The same with 1 MB"), both, 1.2, 1.2)
 
 
 def scaling():
