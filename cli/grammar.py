@@ -1,10 +1,14 @@
 """What commands are declared with."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
+
+from onnxgraft.model.files.atomic import output_path
+from onnxgraft.model.graph.errors import FileError
 
 Run = Callable[[argparse.Namespace], int | None]
 
@@ -18,11 +22,42 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"onnxgraft: {message}. See `{self.prog} --help`.\n")
 
+    def add_output(self, flag: str, item: str, about: str, *, required: bool = False) -> None:
+        """The file that the command writes, which is found as `out`."""
+        self.add_argument(flag, dest="out", metavar=item, type=self._output, required=required, help=about)
+
+    def _output(self, text: str) -> Path:
+        try:
+            return output_path(text)
+        except FileError as error:
+            self.exit(2, f"onnxgraft: {error}\n")
+
     def add_list(self, flag: str, item: str, about: str) -> None:
         self.add_argument(flag, metavar=item, nargs="+", action="extend", default=[], help=about)
 
     def add_pairs(self, flag: str, first: str, second: str, about: str) -> None:
         self.add_argument(flag, metavar=(first, second), nargs=2, action="append", default=[], help=about)
+
+
+def sparing_inputs(run: Run) -> Run:
+    """The command, refusing to write over any file that it reads. Only a model may replace MODEL."""
+
+    def guarded(arguments: argparse.Namespace) -> int | None:
+        out = getattr(arguments, "out", None)
+        if out and out.exists():
+            for path in _input_files(arguments):
+                if os.path.exists(path) and out.samefile(path):  # noqa: PTH110 - typed values can be too long
+                    raise FileError(f"Cannot write {out}: this command reads it. Choose another name.")
+        return run(arguments)
+
+    return guarded
+
+
+def _input_files(arguments: argparse.Namespace) -> list[str | Path]:
+    given = vars(arguments)
+    written = ("out", "model") if given.get("may_replace_model") else ("out",)
+    paths = [value for name, value in given.items() if isinstance(value, Path) and name not in written]
+    return [*paths, *given.get("models", ()), *(values for _, values in given.get("feed", ()))]
 
 
 class Grammar:
@@ -32,7 +67,7 @@ class Grammar:
     def command(self, name: str, run: Run, about: str, *, files: str = "MODEL") -> Parser:
         """`files` names the positional arguments, which are found under their names in lower case."""
         parser = self.commands[name] = Parser(prog=f"onnxgraft {name}", description=about)
-        parser.set_defaults(run=run)
+        parser.set_defaults(run=sparing_inputs(run))
         for file in files.split():
             parser.add_argument(file.lower(), metavar=file, type=Path)
         return parser
@@ -42,7 +77,8 @@ class Grammar:
     ) -> Parser:
         """A command that writes a model."""
         parser = self.command(name, run, about, files=files)
-        parser.add_argument("-o", dest="out", metavar="OUT", type=Path, required=True, help="may be MODEL")
+        parser.add_output("-o", "OUT", "may be MODEL", required=True)
+        parser.set_defaults(may_replace_model=True)
         storage = parser.add_mutually_exclusive_group()
         for flag, external, text in (
             ("--external-data", True, "put weights of 1 KiB or more in OUT.data"),

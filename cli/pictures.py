@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from onnxgraft.cli.grammar import Grammar, Parser
+from onnxgraft.cli.grammar import Grammar, Parser, sparing_inputs
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import FileError, OnnxgraftError, load
 from onnxgraft.model.analysis.types.shapes import Types, infer_types
@@ -20,17 +20,15 @@ def declare(grammar: Grammar) -> None:
     render = grammar.command(
         "render", _render, "Draw the graph as .png, .svg or .pdf, or write geometry as .json."
     )
-    render.add_argument("-o", dest="out", metavar="OUT", type=Path, required=True)
+    render.add_output("-o", "OUT", "its extension picks the format", required=True)
     render.add_argument("--scope", help="draw this body or function instead of the main graph")
     _add_flat(render)
 
 
 def declare_editor(editor: Parser) -> None:
-    editor.set_defaults(run=_editor)
+    editor.set_defaults(run=sparing_inputs(_editor))
     editor.add_argument("models", metavar="MODEL", nargs="*", type=Path)
-    editor.add_argument(
-        "--screenshot", metavar="OUT.png", type=Path, help="save a picture of the window and quit"
-    )
+    editor.add_output("--screenshot", "OUT.png", "save a picture of the window and quit")
     _add_flat(editor)
 
 
@@ -49,14 +47,14 @@ def _importing_qt() -> Iterator[None]:
 
 
 def _editor(arguments: Namespace) -> None:
-    if arguments.screenshot and arguments.screenshot.suffix.lower() != ".png":
-        raise FileError(f"Cannot write {arguments.screenshot}: a screenshot's name must end in .png.")
+    if arguments.out and arguments.out.suffix.lower() != ".png":
+        raise FileError(f"Cannot write {arguments.out}: a screenshot's name must end in .png.")
     children.warm_up()
     gc.disable()  # the window collects on its own timer, and would gain nothing while importing
     with _importing_qt():
         from onnxgraft.gui import app
-    if arguments.screenshot:
-        app.screenshot(arguments.models, arguments.screenshot, flat=arguments.flat)
+    if arguments.out:
+        app.screenshot(arguments.models, arguments.out, flat=arguments.flat)
     else:
         app.run(arguments.models, flat=arguments.flat)
     gc.freeze()  # or quitting would search whole models for garbage

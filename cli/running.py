@@ -20,7 +20,7 @@ _PROFILED = 15  # rows
 
 def declare(grammar: Grammar) -> None:
     parser = grammar.command("run", _run, "Run the model in onnxruntime.")
-    parser.add_argument("-o", dest="out", metavar="OUT.npz", type=Path, help="save the outputs and probes")
+    parser.add_output("-o", "OUT.npz", "save the outputs and probes")
     parser.add_list("--probe", "VALUE", "also show this value")
     parser.add_argument("--scope", help="the body or function in which to look for names")
     parser.add_argument("--profile", action="store_true", help="show where the time goes")

@@ -8,6 +8,7 @@ from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import Edit, EditError, Model, Problem
 from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.words import counted
 
 _SHOWN = 3  # errors
@@ -39,7 +40,13 @@ def write(arguments: Namespace, model: Model, problems: Iterable[Problem] | None
     problems = api.check(model) if problems is None else problems
     # Saving has its own words for side files.
     errors = [str(each) for each in problems if each.is_error and each.kind != "external-data"]
-    warn(api.save(model, arguments.out, external_data=arguments.external_data))
+    before = stamp_of(arguments.out)
+    try:
+        warn(api.save(model, arguments.out, external_data=arguments.external_data))
+    except KeyboardInterrupt:
+        if stamp_of(arguments.out) == before:
+            raise
+        warn([f"Interrupted, but {arguments.out} was already saved whole."])
     warn(errors[:_SHOWN])
     if len(errors) > _SHOWN:
         warn([f"The saved model has {counted(len(errors), 'error')}; `onnxgraft check` lists them."])

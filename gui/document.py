@@ -26,8 +26,8 @@ from onnxgraft.gui.snapshots import Snapshot, Step, Swap
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.edits.foresight import foreseen_by
-from onnxgraft.model.files.sides import home_of
-from onnxgraft.model.files.sources import stamp_of
+from onnxgraft.model.files.sides import home_of, side_stamps
+from onnxgraft.model.files.sources import Stamp, stamp_of
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.graph.records import GraphId, Node
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
@@ -64,6 +64,7 @@ class Document(QObject):
         self.is_open = False
         self.has_file = path != home_of(resources.EXAMPLE)  # of its own, to be saved over
         self.stamp = stamp_of(path)
+        self._side_stamps: Mapping[Path, Stamp] = {}  # of the side files that the file names
         self.stack = QUndoStack(self)
         self.stack.indexChanged.connect(self.state_changed)
         self.model = self.opened = Model()
@@ -88,9 +89,13 @@ class Document(QObject):
         return self.model is not self.saved
 
     @property
-    def is_changed_on_disk(self) -> bool:
-        """By another program, since it was opened or last saved."""
-        return stamp_of(self.path) not in (self.stamp, None)
+    def changed_on_disk(self) -> Mapping[Path, Stamp]:
+        """The file and side files that another program has changed since the last opening or saving."""
+        changed = {}
+        for path, known in {self.path: self.stamp, **self._side_stamps}.items():
+            if (stamp := stamp_of(path)) and stamp != known:
+                changed[path] = stamp
+        return changed
 
     @property
     def steps(self) -> list[Step]:
@@ -170,20 +175,18 @@ class Document(QObject):
     ) -> None:
         """Read the file, or else take a model that was `made` and has no file yet."""
 
-        def done(model: Model) -> None:
+        def work() -> tuple[Model, Mapping[Path, Stamp]]:
+            model = replace(made, opened=made.graph) if made else load(self.path, side_files=side_files)
+            return _indexed(model), side_stamps(model, self.path)
+
+        def done(outcome: tuple[Model, Mapping[Path, Stamp]]) -> None:
+            model, self._side_stamps = outcome
             self.is_open, self.opened = True, model
             self.has_file, self.saved = self.has_file and not made, None if made else model
             self._restore(Snapshot(model, (model.graph.id,), Selection(), {}))
             opened()
 
-        self._run(
-            "Opening",
-            lambda: _indexed(
-                replace(made, opened=made.graph) if made else load(self.path, side_files=side_files)
-            ),
-            done,
-            refused,
-        )
+        self._run("Opening", work, done, refused)
 
     def apply(
         self,
@@ -247,12 +250,16 @@ class Document(QObject):
         self.when_idle(self.stack.redo)
 
     def save(self, path: Path, saved: Callable[[], None], refused: Refused) -> None:
-        """Ahead of the queue: the user has just agreed to save this very version."""
+        """Ahead of the queue: the user has just agreed to save this very version, whatever is on disk."""
 
         def start() -> None:
             model = self.model
 
-            def done(warnings: list[str]) -> None:
+            def work() -> tuple[list[str], Mapping[Path, Stamp]]:
+                return save(model, path, force=True), side_stamps(model, path)
+
+            def done(outcome: tuple[list[str], Mapping[Path, Stamp]]) -> None:
+                warnings, self._side_stamps = outcome
                 self.path, self.stamp, self.has_file = path, stamp_of(path), True
                 self.saved = model
                 if warnings:
@@ -260,7 +267,7 @@ class Document(QObject):
                     self.noted.emit(" ".join([*warnings[:3], *more]))
                 saved()
 
-            self._run("Saving", lambda: save(model, path), done, refused)
+            self._run("Saving", work, done, refused)
 
         self._queue.appendleft(start)
         self._advance()

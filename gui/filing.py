@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox
 from onnxgraft import resources
 from onnxgraft.gui.dialogs.files import MODELS, ask_where
 from onnxgraft.gui.document import Document
+from onnxgraft.gui.reopening import describe_change
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Model, Problem, load, save
@@ -37,9 +38,9 @@ def _blank() -> Model:
 
 
 def _warnings(document: Document, path: Path, problems: list[Problem]) -> Iterator[tuple[str, str]]:
-    if path == document.path and document.is_changed_on_disk:
+    if path == document.path and (changed := document.changed_on_disk):
         yield (
-            f"Another program has changed {path.name}.",
+            describe_change(changed),
             "Saving would discard its changes. File › Reload and replay my edits keeps both.",
         )
     if errors := [str(each)[:300] for each in problems if each.is_error]:
@@ -61,7 +62,7 @@ class Filing:
         tab = next((each for each in window.tabs if each.document.path == path), None)
         if tab:
             window.show_tab(tab)
-            if tab.document.is_changed_on_disk:
+            if tab.document.changed_on_disk:
                 window.reopening.offer_reload(tab)
             return tab
         added = window.add_tab(path)

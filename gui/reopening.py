@@ -5,7 +5,7 @@ The edits are replayed in a new tab, and the old one goes only when that has wor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ from onnxgraft.model.files.newer import newer_than_onnx
 from onnxgraft.model.files.sides import located, side_data, side_faults
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph import progress
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, joined
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window
@@ -38,6 +38,10 @@ def unsaved_edits(document: Document) -> list[Edit] | None:
     if document.saved in models:
         return [step.edit for step in steps[models.index(document.saved) :]]
     return None
+
+
+def describe_change(files: Iterable[Path]) -> str:
+    return f"Another program has changed {joined((path.name for path in files), 3)}."
 
 
 def _replayed(model: Model, edits: Sequence[Edit]) -> tuple[list[Step], list[str]]:
@@ -63,13 +67,14 @@ class Reopening:
         tab = self._window.tab
         if not tab or not tab.document.has_file or tab.document.job:
             return
-        path = tab.document.path
-        state = path, (stamp := stamp_of(path))
+        path, changed = tab.document.path, tab.document.changed_on_disk
+        is_gone = not stamp_of(path)
+        state = path, changed, is_gone
         self._seen = state, self._seen[1] + 1 if state == self._seen[0] else 1
         # On the second look, the other program seems to have finished writing.
-        if stamp == tab.document.stamp or self._seen[1] != 2:
+        if not (changed or is_gone) or self._seen[1] != 2:
             return
-        if stamp:
+        if not is_gone:
             self.offer_reload(tab)
         else:
             save = partial(self._window.filing.save_as, tab)
@@ -79,7 +84,7 @@ class Reopening:
         offers = {"Reload": partial(self._window.filing.reload, tab)}
         if tab.document.steps:
             offers["Reload and replay my edits"] = partial(self.reload_with_edits, tab)
-        tab.banner.say(f"Another program has changed {tab.document.path.name}.", offers)
+        tab.banner.say(describe_change(tab.document.changed_on_disk or [tab.document.path]), offers)
 
     def reload_with_edits(self, tab: Tab) -> None:
         def start() -> None:
@@ -123,14 +128,14 @@ class Reopening:
         }
         if not missing:
             tab.banner.tell("No side file is missing.")
-        elif edits is None or document.is_changed_on_disk:
+        elif edits is None or document.changed_on_disk:
             tab.banner.say("Save or reload the model first: this tab does not follow from its file any more.")
         else:
             first, name = next(iter(missing.items()))
             chosen, _ = QFileDialog.getOpenFileName(self._window, f"Locate {name}", str(document.path.parent))
             if chosen:
                 found = {location: Path(chosen).parent / name for location, name in missing.items()}
-                found = located(document.opened) | found | {first: Path(chosen)}
+                found = located(document.opened, document.path) | found | {first: Path(chosen)}
                 self.replay(document.path, edits, side_files=found, instead_of=tab, then=_confirm_located)
 
     def replay(

@@ -8,20 +8,33 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from onnxgraft.model.files.neighbors import find_neighbors, is_binary_model
 from onnxgraft.model.files.sources import sources_at
+from onnxgraft.model.files.temporary import temporary_file_in
 from onnxgraft.model.graph.errors import FileError
+
+
+def output_path(path: str | os.PathLike[str]) -> Path:
+    """The path of a file to write. `Path` alone would drop a final slash, and so turn `new/` into a file."""
+    if os.path.basename(path) in ("", ".", ".."):  # noqa: PTH119
+        raise FileError(f"Cannot write {os.fspath(path)!r}: that names a folder. Add the file's name.")
+    return Path(path)
 
 
 def check_writable(path: Path) -> None:
     """Refuse what a rename would replace without complaint, or would fail on only after the work."""
     if not path.parent.is_dir():
         raise FileError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if path.exists() and not path.is_file():
+    if not path.exists():
+        return
+    if not path.is_file():
         raise FileError(
             f"Cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}."
         )
-    if path.exists() and not os.access(path, os.W_OK):
+    if not os.access(path, os.W_OK):
         raise FileError(f"Cannot write {path}: it is read-only.")
+    if not is_binary_model(path) and (user := find_neighbors(path).user_of(path)):
+        raise FileError(f"Cannot write {path}: it holds the weights of {user.name}.")
 
 
 @contextmanager
@@ -30,20 +43,16 @@ def replacing(path: Path, *, like: Path | None = None) -> Iterator[IO[bytes]]:
 
     It gets the permissions and owner of the file that it replaces, or else of `like`.
     """
-    temporary = path.with_name(f".onnxgraft-{os.urandom(6).hex()}.tmp")
     try:
         check_writable(path)
-        try:
-            with temporary.open("xb") as file:
+        with temporary_file_in(path.parent) as (temporary, file):
+            with file:
                 if (like := like or path).exists():
                     _copy_access(like, temporary)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             _replace(temporary, path)
-        except BaseException:
-            temporary.unlink(missing_ok=True)
-            raise
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from error
     _flush_folder(path.parent)

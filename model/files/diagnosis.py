@@ -1,14 +1,12 @@
 """What a file is, once it has turned out not to be a model."""
 
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from onnxgraft.model.files import text
-from onnxgraft.model.graph import wire
+from onnxgraft.model.files.message_reader import starts_as_model
+from onnxgraft.model.files.neighbors import find_neighbors
 
-_MAX_SEARCHED = 64 << 20  # bytes of neighbouring models; one whose weights are outside is small
 _EXPORT = "; export it to ONNX first"
 _SIGNATURES = (
     (rb"PK\x03\x04.*data\.pkl|\x80[\x02-\x05]", "is a PyTorch checkpoint or another pickle" + _EXPORT),
@@ -42,33 +40,16 @@ def diagnose(path: Path, *, cut_short: bool) -> str | None:
     for signature, cause in _SIGNATURES:
         if re.match(signature, start, re.DOTALL):
             return cause
-    starts_as_model = re.match(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", start)
+    is_model = starts_as_model(start)
     if text.syntax_of(path):
-        return (
-            "is a binary model under the name of a text format; rename it to .onnx"
-            if starts_as_model
-            else None
-        )
-    if owner := _model_using(path):
+        return "is a binary model under the name of a text format; rename it to .onnx" if is_model else None
+    if owner := find_neighbors(path).user_of(path):
         return f"is a side file of weights; open {owner.name}, the model that uses it"
-    if re.search(r"[._](data|bin|weights?)$", path.name, re.IGNORECASE) and not starts_as_model:
+    if re.search(r"[._](data|bin|weights?)$", path.name, re.IGNORECASE) and not is_model:
         return "looks like a side file of weights; open the model beside it"
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", start):
         words = " ".join(start.decode(errors="replace").split())[:40]  # often a server's refusal
         return f"is text, starting {words!r}; a model in text needs an extension such as .onnxtxt"
-    if cut_short and starts_as_model:
+    if cut_short and is_model:
         return "is cut short; download or copy it again"
-    return None
-
-
-def _model_using(path: Path) -> Path | None:
-    """Side files can have any name: some exporters call each after its weight."""
-    entry = b"location" + b"".join(map(wire.whole, wire.field(2, wire.SIZED, os.fsencode(path.name))[1:]))
-    searched = 0
-    with suppress(OSError):
-        for size, model in sorted(
-            (it.stat().st_size, it) for it in path.parent.glob("*.onnx") if it.is_file()
-        ):
-            if (searched := searched + size) <= _MAX_SEARCHED and entry in model.read_bytes():
-                return model
     return None

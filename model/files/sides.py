@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
+from weakref import WeakKeyDictionary
 
 from onnxgraft.model.files.diagnosis import failed_download
-from onnxgraft.model.files.sources import Source, Span
+from onnxgraft.model.files.sources import Source, Span, Stamp
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.records import EXTERNAL, Entry, Model, Tensor
@@ -34,19 +35,47 @@ def location_entries(location: str, offset: int, size: int) -> tuple[Entry, ...]
 
 @dataclass(frozen=True, eq=False)
 class SideData(Payload):
-    """A tensor's external bytes: where they were found, then each place where a save has put a copy."""
+    """A tensor's external bytes, as they were found when the model was opened."""
 
     location: str
     size: int
     fault: str = ""  # why they cannot be read
-    placements: list[Placement] = field(default_factory=list)
+    origin: Placement | None = None
     located: Path | None = None  # where the user said that the file is
 
     def chunks(self) -> Iterator[bytes]:
-        if self.fault:
+        if not self.origin:
             raise FileError(self.fault)
-        intact = (each for each in self.placements if each.span.source.is_in_place())
-        return next(intact, self.placements[0]).span.chunks()
+        return (intact_span(self) or self.origin.span).chunks()
+
+
+_copies: WeakKeyDictionary[Payload, tuple[Placement, ...]] = WeakKeyDictionary()
+
+
+def placements(data: Payload) -> tuple[Placement, ...]:
+    """Where the payload was found in a side file, then each place where a save has put it."""
+    origin = (data.origin,) if isinstance(data, SideData) and data.origin else ()
+    return (*origin, *_copies.get(data, ()))
+
+
+def remember_copy(data: Payload, copy: Placement) -> None:
+    """Note that a save has written the payload, so that the next save to that place need not."""
+    _copies[data] = (*(earlier for earlier in _copies.get(data, ()) if earlier.home != copy.home), copy)
+
+
+def intact_span(data: Payload) -> Span | None:
+    """The payload's bytes in a side file that is still as it was."""
+    spans = (placement.span for placement in placements(data))
+    return next((span for span in spans if span.source.is_in_place()), None)
+
+
+def leaves_folder(location: str) -> bool:
+    """Whether a relative path is absolute after all, or climbs, with either kind of slash.
+
+    A drive without a root is left to the caller's check of the real path: `a:b` is a plain name on Linux.
+    """
+    spelled = PureWindowsPath(location)
+    return bool(spelled.root) or ".." in spelled.parts
 
 
 def home_of(path: Path) -> Path:
@@ -93,7 +122,7 @@ class SideFiles:
         if location in self._located and source.path.is_relative_to(self._home.parent):
             now = source.path.relative_to(self._home.parent).as_posix()
         placement = Placement(self._home, now, Span(source, offset, size))
-        data = SideData(location, size, "", [placement], self._located.get(location))
+        data = SideData(location, size, "", placement, self._located.get(location))
         return self._bound.setdefault((location, offset, size), data)
 
     def _open(self, location: str) -> Source:
@@ -108,8 +137,7 @@ class SideFiles:
         raise FileError(f"The side file {location!r} is missing from {self._home.parent}.")
 
     def _inside(self, location: str) -> Path:
-        spelled = PureWindowsPath(location)  # knows both kinds of slash, and drives
-        if not spelled.anchor and ".." not in spelled.parts:
+        if not leaves_folder(location):
             path = (self._home.parent / location).resolve()
             # In the Hugging Face cache, a model and its side file are both links into one other folder.
             if any(map(path.is_relative_to, (self._home.parent, self._home.resolve().parent))):
@@ -117,14 +145,37 @@ class SideFiles:
         raise FileError(f"The side file {location!r} is outside the model's folder, so it is not read.")
 
 
+def external_payloads(model: Model) -> list[Payload]:
+    """The data of each tensor that belongs in a side file, edited ones too. Tied tensors repeat theirs."""
+    return [tensor.side_data for tensor in find_all(model, Tensor) if tensor.side_data]
+
+
 def side_data(model: Model) -> list[SideData]:
-    found = (tensor.side_data for tensor in find_all(model, Tensor))
-    return list(dict.fromkeys(data for data in found if isinstance(data, SideData)))
+    return list(dict.fromkeys(data for data in external_payloads(model) if isinstance(data, SideData)))
 
 
-def located(model: Model) -> dict[str, Path]:
-    """The side files that the user pointed out, and whose weights no save has copied since."""
-    return {it.location: it.located for it in side_data(model) if it.located and len(it.placements) == 1}
+def side_sources(model: Model, home: Path) -> list[Source]:
+    """The side files in which the model's weights were found or last saved, for the model file `home`."""
+    sources: dict[Source, None] = {}
+    for tensor in find_all(model, Tensor):
+        if isinstance(data := tensor.side_data or tensor.raw_data, Payload):
+            here = [placement.span.source for placement in placements(data) if placement.home == home]
+            sources.update(dict.fromkeys(here[-1:]))
+    return list(sources)
+
+
+def side_stamps(model: Model, home: Path) -> dict[Path, Stamp]:
+    """The state of those side files when they held the model's weights."""
+    return {source.path: source.stamp for source in side_sources(model, home)}
+
+
+def located(model: Model, home: Path) -> dict[str, Path]:
+    """The side files that the user pointed out, and whose weights no save to `home` has copied since."""
+    return {
+        data.location: data.located
+        for data in side_data(model)
+        if data.located and all(copy.home != home for copy in _copies.get(data, ()))
+    }
 
 
 def side_faults(model: Model) -> list[str]:

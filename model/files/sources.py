@@ -48,6 +48,7 @@ class Source:
         self.path = path.resolve()
         self.stamp = _stamp(self.path.stat())
         self.size = self.stamp[0]
+        self.is_retired = False  # one of our own saves has removed the file
         self._held: IO[bytes] | None = None
         self._lock = threading.Lock()
         with _live_lock:
@@ -56,6 +57,10 @@ class Source:
     def is_in_place(self) -> bool:
         """Whether the path still leads to these very bytes."""
         return stamp_of(self.path) == self.stamp
+
+    def is_changed_by_others(self) -> bool:
+        """Whether another program has rewritten the file, or put another in its place."""
+        return not self.is_retired and stamp_of(self.path) not in (self.stamp, None)
 
     def hold(self) -> IO[bytes]:
         """Keep the file open, so that its bytes outlive being replaced or removed."""
@@ -108,6 +113,14 @@ def sources_at(path: Path) -> list[Source]:
         sources = list(_live)
     real = path.resolve()
     return [source for source in sources if source.path == real and source.is_in_place()]
+
+
+def retire(path: Path) -> None:
+    """Remove a file. Open models that depend on it go on reading its bytes."""
+    for source in sources_at(path):
+        source.hold()
+        source.is_retired = True
+    path.unlink()
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxgraft.model.files.sides import Placement, SideData, location_entries, side_data
+from onnxgraft.model.files.sides import (
+    Placement,
+    SideData,
+    intact_span,
+    location_entries,
+    placements,
+    remember_copy,
+)
 from onnxgraft.model.files.sources import LARGE, Source, Span
-from onnxgraft.model.graph import wire
+from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import encode, find_all, rewrite
 from onnxgraft.model.graph.constants import (
     DOUBLE_DATA,
@@ -18,7 +25,7 @@ from onnxgraft.model.graph.constants import (
     without_data,
 )
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.records import EXTERNAL, Entry, Graph, Model, Tensor
+from onnxgraft.model.graph.records import EXTERNAL, Graph, Model, Tensor
 from onnxgraft.model.graph.types import element
 from onnxgraft.model.graph.wire import Payload
 
@@ -88,38 +95,36 @@ def raw_data(tensor: Tensor) -> bytes | Payload:
 
 
 class SidePlan:
-    """The model as it will be saved at `home`, and the one new side file that it may need.
+    """Where each external tensor will be once the model is saved at `home`.
 
-    Data that already lies in a side file of the model at `home` stays there, and no existing side file is
-    ever altered: other models may share it.
+    Data that already lies in a side file of the model at `home` stays there. The rest goes to one new file.
     """
 
     def __init__(self, model: Model, home: Path, moving: set[Tensor]) -> None:
-        self._home = home
-        self._moving = moving
+        self._model, self._home = model, home
+        self._staying: dict[Tensor, Placement] = {}
+        self._new: dict[Tensor, bytes | Payload] = {}
         self._offsets: dict[bytes | Payload, int] = {}
-        self.size = 0
-        self.path = _free_name(home, {Path(data.location).name for data in side_data(model) if data.fault})
-        self.model = rewrite(model, Tensor, self._placed)
+        self.size = 0  # of the new file
+        for tensor in find_all(model, Tensor):
+            is_missing = isinstance(tensor.side_data, SideData) and tensor.side_data.fault
+            if (tensor.side_data or tensor in moving) and not is_missing:
+                self._place(tensor)
 
     @property
     def is_needed(self) -> bool:
         return bool(self._offsets)
 
-    def _placed(self, tensor: Tensor) -> Tensor:
-        data = tensor.side_data
-        if not isinstance(data, SideData):
-            if not data and tensor not in self._moving:
-                return tensor
-            return replace(
-                without_data(tensor), external_data=self._add(raw_data(tensor)), data_location=EXTERNAL
-            )
-        if data.fault:
-            return tensor
-        here = next(filter(self._is_usable, data.placements), None)
-        if here is data.placements[0] and here.location == data.location:
-            return tensor
-        return replace(tensor, external_data=here.entries if here else self._add(data))
+    def _place(self, tensor: Tensor) -> None:
+        data = raw_data(tensor)
+        if isinstance(data, Payload) and (here := next(filter(self._is_usable, placements(data)), None)):
+            self._staying[tensor] = here
+            return
+        self._new[tensor] = data
+        if data not in self._offsets:
+            size = wire.size_of(data)
+            self._offsets[data] = self.size + -self.size % (_PAGE if size >= 256 * _PAGE else 16)
+            self.size = self._offsets[data] + size
 
     def _is_usable(self, placement: Placement) -> bool:
         source = placement.span.source
@@ -130,32 +135,53 @@ class SidePlan:
             and source.is_in_place()
         )
 
-    def _add(self, data: bytes | Payload) -> tuple[Entry, ...]:
-        size = wire.size_of(data)
-        if data not in self._offsets:
-            self._offsets[data] = self.size + -self.size % (_PAGE if size >= 256 * _PAGE else 16)
-            self.size = self._offsets[data] + size
-        return location_entries(self.path.name, self._offsets[data], size)
+    def encode(self, location: str) -> wire.Message:
+        """The model's file, if the new side file is at `location`."""
+
+        def point(tensor: Tensor) -> Tensor:
+            data = tensor.side_data
+            if here := self._staying.get(tensor):
+                if isinstance(data, SideData) and here is data.origin and here.location == data.location:
+                    return tensor
+                entries = here.entries
+            elif tensor in self._new:
+                new = self._new[tensor]
+                entries = location_entries(location, self._offsets[new], wire.size_of(new))
+            else:
+                return tensor
+            bare = tensor if isinstance(data, SideData) else without_data(tensor)
+            return replace(bare, external_data=entries, data_location=EXTERNAL)
+
+        return encode(rewrite(self._model, Tensor, point) if self._staying or self._new else self._model)
 
     def chunks(self) -> Iterator[bytes]:
+        """The new side file. Weights that an edit computes are copied instead, if a save has them already."""
         end = 0
         for data, offset in self._offsets.items():
             yield bytes(offset - end)
-            yield from wire.chunks(data)
+            yield from wire.chunks((isinstance(data, Payload) and intact_span(data)) or data)
             end = offset + wire.size_of(data)
 
-    def remember(self) -> None:
-        """After the save: note the copies, so that the next save to this place need not make them again."""
-        source = Source(self.path)
+    def is_held_by(self, path: Path) -> bool:
+        """Whether the file already has the very bytes of the new side file."""
+        if path.is_symlink() or not path.is_file():
+            return False
+        status = path.stat()
+        if status.st_size != self.size or status.st_nlink > 1:  # onnx refuses a file with hard links
+            return False
+        with path.open("rb") as file:
+            for chunk in self.chunks():
+                if file.read(len(chunk)) != chunk:
+                    return False
+                progress.report(file.tell(), self.size)
+        return True
+
+    def remember(self, path: Path) -> None:
+        """Note that the new side file is at `path`."""
+        source = Source(path)
         for data, offset in self._offsets.items():
-            if isinstance(data, SideData):
-                data.placements.append(Placement(self._home, self.path.name, Span(source, offset, data.size)))
-
-
-def _free_name(home: Path, reserved: set[str]) -> Path:
-    names = (f"{home.name}{f'.{count}' if count else ''}.data" for count in itertools.count())
-    paths = (home.with_name(name) for name in names if name not in reserved)
-    return next(path for path in paths if not path.exists() and not path.is_symlink())
+            if isinstance(data, Payload):
+                remember_copy(data, Placement(self._home, path.name, Span(source, offset, data.size)))
 
 
 def holding(tensor: Tensor, data: bytes | wire.Payload) -> Tensor:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.files.atomic import replacing
 from onnxgraft.model.files.reading import load
-from onnxgraft.model.files.sides import located, side_data
+from onnxgraft.model.files.sides import located, side_stamps
 from onnxgraft.model.files.sources import Stamp, stamp_of
 from onnxgraft.model.files.writing import save
 from onnxgraft.model.graph.errors import FileError
@@ -61,7 +61,7 @@ class Journal:
             "version": VERSION,
             "path": str(start.path),
             "files": {str(path): stamp[:2] for path, stamp in _files(start).items()},  # inodes may not last
-            "side_files": {location: str(path) for location, path in located(start.model).items()},
+            "side_files": {name: str(path) for name, path in located(start.model, start.path).items()},
         }
         with replacing(self.folder / _START) as file:
             file.write(json.dumps(facts, indent=2).encode())
@@ -90,10 +90,4 @@ class Journal:
 
 
 def _files(start: Start) -> dict[Path, Stamp]:
-    if not start.stamp:
-        return {}
-    files = {start.path: start.stamp}
-    for data in side_data(start.model):
-        if sources := [each.span.source for each in data.placements if each.home == start.path]:
-            files[sources[-1].path] = sources[-1].stamp
-    return files
+    return {start.path: start.stamp, **side_stamps(start.model, start.path)} if start.stamp else {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.files.atomic import check_writable, replacing
+from onnxgraft.model.files.atomic import check_writable, output_path, replacing
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import EditError, FileError
 from onnxgraft.model.graph.lookup import unknown
@@ -84,7 +84,7 @@ def save_recipe(edits: Iterable[Edit], path: str | os.PathLike[str]) -> None:
     Raises:
         FileError: The recipe could not be written.
     """
-    Recorder(Path(path)).write(edits)
+    Recorder(output_path(path)).write(edits)
 
 
 def load_recipe(path: str | os.PathLike[str]) -> Recipe:

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from onnxgraft.model.files.atomic import replacing
 from onnxgraft.model.files.reading import load
-from onnxgraft.model.files.sides import side_data
+from onnxgraft.model.files.sides import external_payloads, leaves_folder
 from onnxgraft.model.files.writing import save
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import encode
@@ -28,7 +28,7 @@ class Shelf:
         self._folder = f"{recipe.stem}.files"
 
     def put_model(self, model: Model) -> str:
-        parts = (encode(model), *side_data(model))
+        parts = (encode(model), *external_payloads(model))
         location = self._location((chunk for part in parts for chunk in wire.chunks(part)), ".onnx")
         save(model, self.home / location)
         return location
@@ -68,10 +68,9 @@ class Shelf:
 
     def _found(self, location: str) -> Path:
         """A recipe from elsewhere must not pull unrelated files into a model."""
-        spelled = PureWindowsPath(location)  # knows both kinds of slash, and drives
-        path = self.home.joinpath(*spelled.parts)
+        path = self.home / location.replace("\\", "/")
         try:
-            if spelled.anchor or not path.resolve().is_relative_to(self.home.resolve()):
+            if leaves_folder(location) or not path.resolve().is_relative_to(self.home.resolve()):
                 raise FileError(f"The file {location!r} is outside the recipe's folder, so it is not read.")
             if path.is_file():
                 return path

@@ -1,13 +1,13 @@
 """Running models in a disposable child, with what onnxruntime says led back to their nodes."""
 
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from onnxgraft.model.files.temporary import temporary_folder
 from onnxgraft.model.graph.calls import runaway
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.errors import OnnxgraftError
@@ -119,11 +119,8 @@ class Runner:
 
 @contextmanager
 def runner(settings: RunSettings) -> Iterator[Runner]:
-    with (
-        tempfile.TemporaryDirectory(prefix="onnxgraft-") as folder,
-        children.disposable(session.preload) as child,
-    ):
-        yield Runner(settings, child, Path(folder))
+    with temporary_folder() as folder, children.disposable(session.preload) as child:
+        yield Runner(settings, child, folder)
 
 
 def _result(reply: session.Reply) -> Result:

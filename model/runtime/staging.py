@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from onnxgraft.model.files.sides import SideData, location_entries
+from onnxgraft.model.files.sides import intact_span, location_entries
 from onnxgraft.model.files.sources import Span
 from onnxgraft.model.files.storage import movable, raw_data
 from onnxgraft.model.files.writing import save
@@ -74,16 +74,13 @@ def _marked(body: Graph, tag: str) -> Graph:
 
 
 def _placed(tensor: Tensor, root: Path, is_large: bool) -> Tensor:
-    """Pointing at its bytes in the model's own file or side file, if they are still there."""
-    side = tensor.side_data
-    if isinstance(side, SideData):
-        spans = [each.span for each in side.placements if side.size >= _LEAST_LEFT]
-    elif is_large and isinstance(data := raw_data(tensor), Span):
-        spans = [data]
-    else:
-        return tensor
-    for span in spans:
-        if span.source.is_in_place() and span.source.path.is_relative_to(root):
-            entries = location_entries(span.source.path.relative_to(root).as_posix(), span.offset, span.size)
-            return replace(without_data(tensor), external_data=entries, data_location=EXTERNAL)
+    """The tensor pointing at its bytes in a model file or a side file. Other external data comes inside."""
+    span = None
+    if side := tensor.side_data:
+        span = intact_span(side) if side.size >= _LEAST_LEFT else None
+    elif is_large and isinstance(data := raw_data(tensor), Span) and data.source.is_in_place():
+        span = data
+    if span and span.source.path.is_relative_to(root):
+        entries = location_entries(span.source.path.relative_to(root).as_posix(), span.offset, span.size)
+        return replace(without_data(tensor), external_data=entries, data_location=EXTERNAL)
     return replace(without_data(tensor), raw_data=side) if side else tensor

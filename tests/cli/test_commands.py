@@ -5,6 +5,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import pytest
 from PySide6.QtGui import QImage
@@ -42,6 +43,41 @@ def test_info(capsys):
     assert report["inputs"][0] == {"name": "image", "type": "float32", "shape": ["batch", 3, 32, 32]}
     assert (report["opsets"], report["operators"]["Conv"]) == ({"ai.onnx": 18, "example": 1}, 2)
     assert report["weights"]["parameters"] == 216 + 8 + 576 + 64 + 80 + 10 + 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "apply r.json m.onnx -o r.json",
+        "apply link.json m.onnx -o r.json",
+        "run m.onnx --feeds in.npz -o in.npz",
+        "run m.onnx --feed image in.npy -o in.npy",
+        "insert m.onnx guest.onnx -o guest.onnx",
+        "replace m.onnx --find guest.onnx --as-function F -o ./guest.onnx",
+        "m.png --screenshot m.png",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(line, tmp_path, capsys):
+    (tmp_path / "r.json").write_text('{"onnxgraft_recipe": 1, "steps": []}')
+    (tmp_path / "link.json").symlink_to("r.json")
+    np.save("in.npy", np.zeros((1, 3, 32, 32), np.float32))
+    np.savez("in.npz", image=np.load("in.npy"))
+    for copy in ("guest.onnx", "m.png"):
+        shutil.copy("m.onnx", copy)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert main(line.split()) == 2
+    assert "this command reads it" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "line", ["save m.onnx -o new/", "run m.onnx -o new.npz/", "render m.onnx -o new.svg/"]
+)
+def test_an_output_that_ends_in_a_slash_is_refused(line, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert "names a folder" in capsys.readouterr().err
+    assert os.listdir() == ["m.onnx"]  # noqa: PTH208
 
 
 def test_rename_and_delete_in_place():

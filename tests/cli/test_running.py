@@ -55,7 +55,7 @@ def test_verify_tells_by_its_status(command, line, status, text):
         ("run chain.onnx -o out.npz --feed x 1,two", "'two' is not a number"),
         ("run chain.onnx -o out.npz --dim n many", "whole number"),
         ("run chain.onnx -o out.npz --time-limit 0", "time limit"),
-        ("run chain.onnx -o chain.onnx", "saved as .npz"),
+        ("run chain.onnx -o out.onnx", "saved as .npz"),
     ],
 )
 def test_a_refusal_is_one_message_and_no_file(command, tmp_path, line, message):

@@ -91,7 +91,7 @@ def test_a_failed_save_keeps_the_tab_and_its_changes(user, example, tmp_path):
 
 
 def test_a_long_save_shows_progress_leaves_the_window_alive_and_can_be_cancelled(user, example, monkeypatch):
-    def endless(*_):
+    def endless(*_, **__):
         while not threading.Event().wait(0.01):
             progress.report(1, 4)
 
@@ -152,6 +152,23 @@ def test_a_fresh_export_is_noticed_and_the_edits_are_replayed_on_it(user, writte
     user.press("Ctrl+S")
     assert len(user.window.tabs) == 1
     assert oracle.run(path)["result"].tolist() == oracle.run(weighted(seed=1))["y"].tolist()
+
+
+@pytest.mark.parametrize(("answer", "seed"), [("Cancel", 1), ("Save", 0)])
+def test_a_replaced_side_file_is_noticed_and_not_reverted_unasked(user, tmp_path, answer, seed):
+    (tmp_path / "new").mkdir()
+    path = tmp_path / "m.onnx"
+    for version, place in enumerate((path, tmp_path / "new/m.onnx")):
+        onnx.save(weighted(version), place, save_as_external_data=True, location="weights.bin")
+    user.open(path).document.apply(Rename(nodes={"first": "one"}))
+    user.settle()
+    (tmp_path / "new/weights.bin").replace(tmp_path / "weights.bin")
+    wait_until(lambda: "Another program has changed weights.bin." in texts(user.tab.banner))
+    user.answer(pushing(answer))
+    user.press("Ctrl+S")
+    raw = next(each for each in onnx.load(path).graph.initializer if each.name == "raw")
+    assert raw.raw_data == weighted(seed).graph.initializer[0].raw_data
+    assert bool(user.document.changed_on_disk) == (answer == "Cancel")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from PySide6.QtWidgets import QApplication
 
 from onnxgraft.gui import keeping
 from onnxgraft.gui.recovery import Recovery
-from onnxgraft.model import Insert, Rename, load_recipe
+from onnxgraft.model import Insert, Rename, SetTensor, load_recipe
 from onnxgraft.model.recipes.journal import Journal
 from support.driver import choosing, spin, texts, wait_until
 from support.models import CHAIN, parse, saved, weighted
@@ -84,6 +84,19 @@ def test_only_the_edits_since_the_last_save_are_kept_and_no_weights(user, editor
     assert len(editor.journals()) == 1
     user.window.remove_tab(user.tab)
     wait_until(lambda: not any(editor.folder.iterdir()))
+
+
+def test_copies_of_a_node_keep_the_values_that_its_external_weight_had(user, editor, path):
+    user.open(path)
+    for value in (1, 2):
+        editor.edit(SetTensor("raw", value, at=[0]))
+        user.find("first")
+        user.press("Ctrl+D")
+    expected = saved(user.document.model)
+    assert len(user.document.steps) == 4
+    editor.crash()
+    user.push("Recover", editor.restart())
+    assert saved(user.document.model) == expected
 
 
 @pytest.mark.parametrize("how", ["new", "made", "undone past a save"])

@@ -105,7 +105,7 @@ PUBLIC = {
     "read_weight": "model name * scope",
 }
 # Optional keywords that came after their name was released.
-LATER = {"load": "side_files", "Expose": "inner"}
+LATER = {"load": "side_files", "Expose": "inner", "save": "force"}
 # What can be read off a result. These are kept for good too.
 RESULTS = {
     "Problem": "kind message scope values is_error is_repairable",

@@ -133,6 +133,7 @@ def test_cancelling_at_each_chance(fresh, kind):
         except CancelledError:
             assert contents(folder) == before
         else:
+            assert meaning(folder / target)[0] == "renamed"
             break
     assert step > 2
 
@@ -183,7 +184,7 @@ def test_kills_at_random_moments(tmp_path):
     out = tmp_path / "out"
     out.mkdir()
     save(load(tmp_path / "b.onnx"), out / "m.onnx", external_data=True)
-    chance, found, wanted = random.Random(0), set(), 1000 if IS_FULL else 100
+    chance, found, seen, wanted = random.Random(0), set(), set(), 1000 if IS_FULL else 100
     with subprocess.Popen(
         [sys.executable, "-P", "-c", KILLER],
         cwd=tmp_path,
@@ -195,7 +196,10 @@ def test_kills_at_random_moments(tmp_path):
             print(chance.expovariate(1 / 0.04), file=killer.stdin, flush=True)
             assert killer.stdout.readline() == "9\n"
             found.add(whole.index(meaning(out / "m.onnx")))
-            for temporary in out.glob(".onnxgraft-*.tmp"):  # it was killed while writing
-                temporary.unlink()
-                wanted -= 1
+            left = set(out.glob(".onnxgraft-*.tmp"))  # it was killed while writing
+            wanted -= len(left - seen)
+            seen |= left
+            assert len(left) <= 1
     assert found == {0, 1}
+    save(load(tmp_path / "b.onnx"), out / "m.onnx")
+    assert not list(out.glob(".onnxgraft-*"))

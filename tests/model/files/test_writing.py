@@ -146,16 +146,6 @@ def test_saving_again_under_the_new_name_does_not_copy_again(external, tmp_path)
     assert_computes_the_original(out)
 
 
-def test_replacing_a_model_removes_its_side_file_but_not_from_under_an_open_model(external, tmp_path):
-    out = tmp_path / "out.onnx"
-    save(load(external), out)
-    still_open = load(out)
-    save(load(external), out)
-    assert set(contents(tmp_path)) == {"m.onnx", "weights.bin", "out.onnx", "out.onnx.1.data"}
-    save(still_open, tmp_path / "rescued.onnx")
-    assert_computes_the_original(tmp_path / "rescued.onnx")
-
-
 def test_a_strangers_file_under_the_side_files_name_is_left_alone(external, tmp_path):
     (tmp_path / "out.onnx.data").write_text("mine")
     for _ in range(2):

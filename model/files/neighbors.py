@@ -1,0 +1,100 @@
+"""Which side files the other models of a folder name, so that a save never takes their weights away.
+
+A copy such as `backup.onnx` or `model.onnx.bak` shares the side file of its original, so files are told by
+their content, not by their extension.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from onnxgraft.model.files import text
+from onnxgraft.model.files.message_reader import MessageReader, starts_as_model
+from onnxgraft.model.files.sources import Source, Stamp, stamp_of
+from onnxgraft.model.graph import progress, wire
+from onnxgraft.model.graph.errors import FileError
+
+READ_ERRORS = (OSError, FileError, wire.WireError, text.TextError)
+_LOCATION_KEY = re.compile(rb"\x0a\x08location\x12")  # an entry of `external_data`, up to its value's length
+_TEXT_MODEL = re.compile(rb"ir_?[vV]ersion")
+_SNIFFED = 4096  # bytes
+
+
+@dataclass
+class Neighbors:
+    users: dict[Path, Path] = field(default_factory=dict)  # a side file's real path, to a model that names it
+    unreadable: list[Path] = field(default_factory=list)  # models that may name any file
+
+    def user_of(self, side_file: Path) -> Path | None:
+        return self.users.get(real_path(side_file))
+
+
+def real_path(path: Path) -> Path:
+    """Unlike `Path.resolve`, this puts up with a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def find_neighbors(path: Path) -> Neighbors:
+    """Read the models beside `path`, but not `path` itself. Their weights stay on disk."""
+    neighbors = Neighbors()
+    folder = real_path(path.parent)
+    for candidate in _candidates(folder):
+        if real_path(candidate) == folder / path.name or candidate == folder / path.name:
+            continue
+        progress.pulse()
+        try:
+            for side_file in side_files_named_by(candidate):
+                neighbors.users.setdefault(side_file, candidate)
+        except READ_ERRORS as error:
+            if not isinstance(error, PermissionError) or ".onnx" in candidate.name:
+                neighbors.unreadable.append(candidate)
+    return neighbors
+
+
+def _candidates(folder: Path) -> list[Path]:
+    """The folder's files, and the models one level up, which may keep their weights in a subfolder."""
+    above: list[Path] = []
+    with suppress(PermissionError):
+        above = sorted(folder.parent.glob("*.onnx"))
+    return [path for path in (*sorted(folder.iterdir()), *above) if not path.name.startswith(".onnxgraft-")]
+
+
+def is_binary_model(path: Path) -> bool:
+    with suppress(PermissionError), path.open("rb") as file:
+        return starts_as_model(file.read(3))
+    return False
+
+
+def side_files_named_by(path: Path) -> set[Path]:
+    """The real paths of a model's side files, missing ones too. A file that is no model names none."""
+    if not path.is_file():
+        return set()
+    return {real_path(path.parent / location) for location in _read_locations(path, stamp_of(path))}
+
+
+@lru_cache(256)
+def _read_locations(path: Path, _stamp: Stamp | None) -> frozenset[str]:
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED)
+    syntax = text.syntax_of(path)
+    if starts_as_model(start):
+        return frozenset(_find_locations(MessageReader(path, Source(path)).read()))
+    if syntax and _TEXT_MODEL.search(start) and b"location" in path.read_bytes():
+        return frozenset(_find_locations(text.parse(path, syntax)))
+    return frozenset()
+
+
+def _find_locations(body: wire.Body) -> Iterator[str]:
+    """Search the bytes, since decoding a large graph takes ten times as long."""
+    if isinstance(body, bytes):
+        for key in _LOCATION_KEY.finditer(body):
+            size, start = wire.read_varint(body, key.end())
+            if b"\0" not in (location := body[start : start + size]):
+                yield os.fsdecode(location)
+    elif isinstance(body, tuple):
+        for part in body:
+            yield from _find_locations(part if isinstance(part, bytes) else part[2])
