@@ -72,6 +72,14 @@ class Grammar:
             parser.add_argument(file.lower(), metavar=file, type=Path)
         return parser
 
+    def whole_model(
+        self, name: str, run: Run, about: str, *, files: str = "MODEL", scoped: bool = False
+    ) -> Parser:
+        """A command that refuses to write a model that it has made unsound."""
+        parser = self.writing(name, run, about, files=files, scoped=scoped)
+        parser.add_argument("--force", action="store_true", help="write the result even if it has new errors")
+        return parser
+
     def writing(
         self, name: str, run: Run, about: str, *, files: str = "MODEL", scoped: bool = True
     ) -> Parser:

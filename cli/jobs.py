@@ -10,8 +10,8 @@ from onnxgraft.model.analysis.interface import interface_changes
 
 
 def declare(grammar: Grammar) -> None:
-    inputs = grammar.writing(
-        "set-input", _set_input, "Change inputs, and bring the shapes that follow up to date.", scoped=False
+    inputs = grammar.whole_model(
+        "set-input", _set_input, "Change inputs, and bring the shapes that follow up to date."
     )
     inputs.add_pairs("--shape", "NAME", "1,3,h,w", "an input's new shape, in the model's present layout")
     inputs.add_pairs("--dim", "SYMBOL", "SIZE", "a size, or another symbol, for a symbolic dimension")
@@ -22,19 +22,22 @@ def declare(grammar: Grammar) -> None:
     inputs.add_pairs("--dtype", "NAME", "TYPE", "an input's or output's element type, by adding a Cast")
     inputs.add_pairs("--layout", "NAME", "LAYOUT", "NHWC, NCHW or OLD:NEW, by adding a Transpose")
 
-    clean = grammar.writing("clean", _clean, "Remove what is unused or does nothing.", scoped=False)
+    clean = grammar.whole_model("clean", _clean, "Remove what is unused or does nothing.")
     clean.add_argument("--fold", action="store_true", help="also fold constants and shape arithmetic")
 
-    half = grammar.writing("float16", _float16, "Convert the model, or some nodes, to float16.")
+    half = grammar.whole_model(
+        "float16", _float16, "Convert the model, or some nodes, to float16.", scoped=True
+    )
     half.add_argument("--keep-io", action="store_true", help="inputs and outputs stay float32")
     half.add_list("--keep", "OP", "these operators stay in float32")
+    half.add_list("--keep-node", "PATTERN", "these nodes stay in float32: a glob on names, or a module")
     half.add_list("--node", "NODE", "convert only these")
 
-    opset = grammar.writing("opset", _opset, "Convert to another opset, or set the IR version.", scoped=False)
+    opset = grammar.whole_model("opset", _opset, "Convert to another opset, or set the IR version.")
     opset.add_argument("--version", metavar="N", type=int, help="the opset of the standard operators")
     opset.add_argument("--ir", metavar="N", type=int, help="the IR version")
 
-    grammar.writing("shapes", _shapes, "Write inferred shapes into the file.", scoped=False)
+    grammar.whole_model("shapes", _shapes, "Write inferred shapes into the file.")
 
 
 def _set_input(arguments: Namespace) -> None:
@@ -46,21 +49,25 @@ def _set_input(arguments: Namespace) -> None:
         edits.append(api.AdaptInterface(types=pairs(arguments.dtype), layouts=pairs(arguments.layout)))
     if not edits:
         raise EditError("Nothing to change. Give --shape, --dim, --batch, --dtype or --layout.")
-    for change in interface_changes(apply(arguments, *edits)):
+    for change in interface_changes(apply(arguments, *edits).model):
         print(change)
 
 
 def _clean(arguments: Namespace) -> None:
-    apply(arguments, api.Fold() if arguments.fold else api.Clean(), tell=_report)
-
-
-def _report(notes: list[str]) -> None:
-    print(*notes or ["There was nothing to remove."], sep="\n")
+    result = apply(arguments, api.Fold() if arguments.fold else api.Clean())
+    print(*result.summary or ["There was nothing to remove."], sep="\n")
 
 
 def _float16(arguments: Namespace) -> None:
-    options = {"keep_io": arguments.keep_io, "keep": arguments.keep, "scope": arguments.scope}
-    apply(arguments, api.ConvertToFloat16(nodes=arguments.node, **options))
+    edit = api.ConvertToFloat16(
+        nodes=arguments.node,
+        keep_io=arguments.keep_io,
+        keep=arguments.keep,
+        keep_nodes=arguments.keep_node,
+        scope=arguments.scope,
+    )
+    for line in apply(arguments, edit).summary:
+        print(line)
 
 
 def _opset(arguments: Namespace) -> None:

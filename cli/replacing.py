@@ -6,7 +6,7 @@ from pathlib import Path
 from onnxgraft import model as api
 from onnxgraft.cli.grammar import Grammar
 from onnxgraft.cli.terminal import warn
-from onnxgraft.cli.writing import write
+from onnxgraft.cli.writing import apply, write
 from onnxgraft.model.analysis.interface import raised_versions
 from onnxgraft.model.graph.words import counted
 
@@ -27,7 +27,7 @@ def declare(grammar: Grammar) -> None:
     instead.add_argument("--as-function", metavar="NAME", help="make the pattern a function, and call it")
     parser.add_list("--loose", "TERM", "a constant of the pattern, or NODE.ATTRIBUTE, that need not agree")
     parser.add_list("--skip", "NODE", "leave the place that has this node as it is")
-    grammar.writing("apply", _apply, "Replay the edits of a recipe.", files="RECIPE MODEL", scoped=False)
+    grammar.whole_model("apply", _apply, "Replay the edits of a recipe.", files="RECIPE MODEL")
 
 
 def _replace(arguments: Namespace) -> None:
@@ -44,7 +44,5 @@ def _replace(arguments: Namespace) -> None:
 
 
 def _apply(arguments: Namespace) -> None:
-    recipe, model = api.load_recipe(arguments.recipe), api.load(arguments.model)
-    result, notes = recipe.replay(model)
-    write(arguments, result)
-    warn([*notes, *raised_versions(model, result)])
+    for line in apply(arguments, api.load_recipe(arguments.recipe)).summary:
+        print(line)

@@ -1,13 +1,13 @@
 """What every command that writes a model does: apply its edits, save, and warn."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from onnxgraft import model as api
 from onnxgraft.cli.terminal import warn
 from onnxgraft.model import Edit, EditError, Model, Problem
-from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.model.edits.edit import Batch, Result, UnsoundError
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.graph.words import counted
 
@@ -22,17 +22,19 @@ def pairs(given: list[list[str]]) -> dict[Any, str]:
     return found
 
 
-def apply(arguments: Namespace, *edits: Edit, tell: Callable[[list[str]], None] = warn) -> Model:
-    """Gives the saved model. `tell` gets the edits' notes."""
-    model = opened = api.load(arguments.model)
-    notes = []
-    for edit in edits:
-        before, model = model, edit.apply(model)
-        notes += edit.notes(before, model)
-    write(arguments, model)
-    tell(notes)
-    warn(raised_versions(opened, model, [edit.sets_version for edit in edits]))
-    return model
+def apply(arguments: Namespace, *edits: Edit) -> Result:
+    """Edit MODEL, save the result, and print the warnings."""
+    model = api.load(arguments.model)
+    edit = edits[0] if len(edits) == 1 else Batch(edits)
+    result = edit.run(model)
+    if result.objections and not getattr(arguments, "force", False):
+        raise UnsoundError(result.objections, "Nothing was written; --force writes it anyway.")
+    result = result.accept_objections()
+    said = " ".join(result.warnings)
+    problems = api.check(result.model) if result.problems is None else result.problems
+    write(arguments, result.model, [problem for problem in problems if str(problem) not in said])
+    warn([*result.warnings, *edit.version_warnings(model, result.model)])
+    return result
 
 
 def write(arguments: Namespace, model: Model, problems: Iterable[Problem] | None = None) -> None:

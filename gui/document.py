@@ -25,6 +25,7 @@ from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.snapshots import Snapshot, Step, Swap
 from onnxgraft.model import Edit, Model, OnnxgraftError, Problem, check, load, save
 from onnxgraft.model.analysis.hierarchy import modules_of
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.foresight import foreseen_by
 from onnxgraft.model.files.sides import home_of, side_stamps
 from onnxgraft.model.files.sources import Stamp, stamp_of
@@ -77,6 +78,7 @@ class Document(QObject):
         self.facts = Facts(self)
         self.job: Job | None = None
         self.activity = ""
+        self.accepts_errors: Callable[[Edit, Sequence[Problem]], bool] = lambda *_: False  # asks the user
         self._is_closed = False
         self._queue: deque[Callable[[], object]] = deque()
 
@@ -192,7 +194,7 @@ class Document(QObject):
         self,
         edit: Edit,
         refused: Refused | None = None,
-        tried: tuple[Model, Model] | None = None,
+        tried: tuple[Model, Result] | None = None,
         *,
         pins: PinChanges | None = None,
         new_at: Sequence[Pin | None] | None = None,
@@ -205,21 +207,11 @@ class Document(QObject):
         def start() -> None:
             model = self.model
 
-            def done(outcome: tuple[Model, list[str]]) -> None:
-                changed, notes = outcome
-                if self.model is not model:  # the user moved in the history meanwhile
-                    self.noted.emit(
-                        f"{edit.describe()} was not applied, because the model changed meanwhile."
-                    )
-                elif changed is model:
-                    self.told.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *notes]))
-                else:
-                    after = self._carried_to(changed, pins or {}, new_at)
-                    self.stack.push(Swap(self._restore, edit, self._snapshot(), after))
-                    if new_at is not None:
-                        self.reveal_requested.emit()
-                    if notes:
-                        (self.noted if edit.notes_warn else self.told).emit(" ".join(notes))
+            def done(result: Result) -> None:
+                if not result.objections:
+                    self._push(edit, model, result, pins or {}, new_at)
+                elif self.accepts_errors(edit, result.objections):
+                    self._push(edit.forced(), model, result.accept_objections(), pins or {}, new_at)
 
             def show(draft: Model) -> None:
                 if self.model is model and not self._is_closed:
@@ -231,15 +223,34 @@ class Document(QObject):
                     post(partial(show, _indexed(draft)))
                     step_aside()
 
-            def work() -> tuple[Model, list[str]]:
+            def work() -> Result:
                 with foreseen_by(foresee):
-                    changed = _indexed(tried[1] if tried and tried[0] is model else edit.apply(model))
-                return changed, edit.all_notes(model, changed)
+                    result = tried[1] if tried and tried[0] is model else edit.run(model)
+                _indexed(result.model)
+                return result
 
             hush(FOR_AN_EDIT)
             self._run(edit.describe(), work, done, refused or self.noted.emit).give_way()
 
         self.when_idle(start)
+
+    def _push(
+        self, edit: Edit, model: Model, result: Result, pins: PinChanges, new_at: Sequence[Pin | None] | None
+    ) -> None:
+        """Put what the edit made of `model` on the undo stack."""
+        if self.model is not model:  # the user moved in the history meanwhile
+            self.noted.emit(f"{edit.describe()} was not applied, because the model changed meanwhile.")
+        elif result.model is model:
+            self.told.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *result.notes]))
+        else:
+            after = self._carried_to(result.model, pins, new_at)
+            self.stack.push(Swap(self._restore, edit, self._snapshot(), after))
+            if new_at is not None:
+                self.reveal_requested.emit()
+            if warnings := [*result.warnings, *edit.version_warnings(model, result.model)]:
+                self.noted.emit(" ".join([*result.summary, *warnings]))
+            elif result.summary:
+                self.told.emit(" ".join(result.summary))
 
     def undo(self) -> None:
         self.when_idle(self.stack.undo)

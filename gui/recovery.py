@@ -65,4 +65,5 @@ class Recovery:
             side_files=work.side_files,
             instead_of=next(iter(twins), None),
             then=lambda tab: self._keeper(tab).take_over(claim),
+            is_accepted=not work.changed,
         )

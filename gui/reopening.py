@@ -8,17 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
-from onnxgraft.gui.snapshots import Step
 from onnxgraft.gui.tab import Tab
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.model import Edit, EditError, FileError, Model
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.files.newer import newer_than_onnx
 from onnxgraft.model.files.sides import located, side_data, side_faults
 from onnxgraft.model.files.sources import stamp_of
@@ -44,14 +44,27 @@ def describe_change(files: Iterable[Path]) -> str:
     return f"Another program has changed {joined((path.name for path in files), 3)}."
 
 
-def _replayed(model: Model, edits: Sequence[Edit]) -> tuple[list[Step], list[str]]:
+class _ReplayedStep(NamedTuple):
+    edit: Edit
+    before: Model
+    result: Result
+
+
+def _replayed(
+    model: Model, edits: Sequence[Edit], is_accepted: bool
+) -> tuple[list[_ReplayedStep], list[str]]:
     steps, misfits = [], []
     for done, edit in enumerate(edits):
         progress.report(done, len(edits))
         try:
-            steps.append(Step(edit, model, model := edit.apply(model)))
+            result = edit.run(model)
         except (EditError, FileError) as error:
             misfits.append(f"{edit.describe()}: {error}"[:300])
+            continue
+        if result.objections and is_accepted:
+            edit, result = edit.forced(), result.accept_objections()
+        steps.append(_ReplayedStep(edit, model, result))
+        model = result.model
     return steps, misfits
 
 
@@ -147,7 +160,9 @@ class Reopening:
         side_files: Mapping[str, Path] | None = None,
         instead_of: Tab | None = None,
         then: Callable[[Tab], object] = lambda tab: None,
+        is_accepted: bool = False,
     ) -> None:
+        """With `is_accepted`, the user made these edits on this very model, and is not asked again."""
         window = self._window
         carried = instead_of and instead_of.document.model
         tab = window.add_tab(path)
@@ -159,14 +174,14 @@ class Reopening:
                 window.show_tab(instead_of)
             window.filing.complain("The edits were not replayed. They are still kept.", message)
 
-        def tried(outcome: tuple[list[Step], list[str]]) -> None:
+        def tried(outcome: tuple[list[_ReplayedStep], list[str]]) -> None:
             steps, misfits = outcome
             headline = f"{len(misfits)} of {counted(len(edits), 'edit')} cannot be replayed on {path.name}."
             if misfits and self._ask(headline, "\n".join(misfits[:5]), "Leave them out") is None:
                 give_up()
                 return
             for step in steps:
-                document.apply(step.edit, tried=(step.before, step.after))
+                document.apply(step.edit, tried=(step.before, step.result))
             document.when_idle(finish)
 
         def finish() -> None:
@@ -179,7 +194,7 @@ class Reopening:
             self.caution(tab)
 
         document.open(lambda: None, give_up, made, side_files)
-        document.run("Replaying", lambda: _replayed(document.opened, edits), tried, give_up)
+        document.run("Replaying", lambda: _replayed(document.opened, edits, is_accepted), tried, give_up)
 
     def _ask(self, headline: str, details: str, *choices: str) -> int | None:
         box = message_box(self._window, headline, details)

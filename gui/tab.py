@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -10,6 +11,7 @@ from PySide6.QtCore import QObject, Qt
 from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
 
 from onnxgraft.gui.canvas.view import Canvas
+from onnxgraft.gui.dialogs.unsound import ask_to_accept_errors
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.hands import Hands
 from onnxgraft.gui.panels.banner import Banner
@@ -44,6 +46,7 @@ class Tab:
         self.sidebar.addWidget(_titled("HISTORY", self.history))
         self.sidebar.setSizes([700, 260])
         self.canvas.painted.connect(self._let_panels_follow)
+        document.accepts_errors = partial(ask_to_accept_errors, self.canvas)
         document.noted.connect(self.banner.say)
         document.told.connect(self.banner.tell)
         document.stack.indexChanged.connect(self.banner.hide)

@@ -34,7 +34,7 @@ _HOMES = {
     "edits.jobs.annotating": "WriteShapes",
     "edits.jobs.cleaning": "Clean",
     "edits.jobs.folding": "Fold",
-    "edits.jobs.halving": "ConvertToFloat16",
+    "edits.jobs.float16": "ConvertToFloat16",
     "edits.jobs.opsets": "ConvertOpset SetIRVersion",
     "edits.jobs.resizing": "SetShapes",
     "edits.parts.attributes": "SetAttributes",
@@ -101,8 +101,8 @@ if TYPE_CHECKING:
     from onnxgraft.model.edits.interface.outputs import ArrangeOutputs as ArrangeOutputs
     from onnxgraft.model.edits.jobs.annotating import WriteShapes as WriteShapes
     from onnxgraft.model.edits.jobs.cleaning import Clean as Clean
+    from onnxgraft.model.edits.jobs.float16 import ConvertToFloat16 as ConvertToFloat16
     from onnxgraft.model.edits.jobs.folding import Fold as Fold
-    from onnxgraft.model.edits.jobs.halving import ConvertToFloat16 as ConvertToFloat16
     from onnxgraft.model.edits.jobs.opsets import ConvertOpset as ConvertOpset
     from onnxgraft.model.edits.jobs.opsets import SetIRVersion as SetIRVersion
     from onnxgraft.model.edits.jobs.resizing import SetShapes as SetShapes

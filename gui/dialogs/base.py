@@ -19,10 +19,12 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.dialogs.unsound import ask_to_accept_errors
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import NameLine, Surface, Text, offer
-from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
+from onnxgraft.model import Edit, EditError, OnnxgraftError
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.errors import or_refusal
 
 _NAME_WIDTH = 280  # pixels
@@ -60,10 +62,10 @@ class EditDialog(QDialog):
         """What the fields say. Raise EditError if they make no sense yet."""
         raise NotImplementedError
 
-    def carry_out(self, edit: Edit, result: Model) -> None:
+    def carry_out(self, edit: Edit, result: Result) -> None:
         self.document.apply(edit, tried=(self._base, result))
 
-    def previewed(self, result: Model) -> None:
+    def previewed(self, result: Result) -> None:
         """The edit works, and gives this."""
 
     def changed(self) -> None:
@@ -86,17 +88,25 @@ class EditDialog(QDialog):
 
         self.refusal.clear()
         self.ok.setEnabled(True)
-        self.trial.request(partial(or_refusal, lambda: (edit, edit.apply(model))), self._tried)
+        self.trial.request(partial(or_refusal, lambda: (edit, edit.run(model))), self._tried)
 
-    def _tried(self, outcome: tuple[Edit, Model] | str) -> None:
+    def _tried(self, outcome: tuple[Edit, Result] | str) -> None:
         self._outcome = outcome
         self.refusal.setText(outcome if isinstance(outcome, str) else "")
         self.ok.setEnabled(not isinstance(outcome, str))
         if not isinstance(outcome, str):
             self.previewed(outcome[1])
             if self._accepts_when_tried:
-                self.accept()
-                self.carry_out(*outcome)
+                self._finish(*outcome)
+
+    def _finish(self, edit: Edit, result: Result) -> None:
+        if result.objections:
+            self._accepts_when_tried = False
+            if not ask_to_accept_errors(self, edit, result.objections):
+                return
+            edit, result = edit.forced(), result.accept_objections()
+        self.accept()
+        self.carry_out(edit, result)
 
     def start(self) -> None:
         self.changed()

@@ -13,8 +13,9 @@ from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, NameLine, Text, empty, tooltip
-from onnxgraft.model import Edit, EditError, Extract, ExtractFunction, Model
+from onnxgraft.model import Edit, EditError, Extract, ExtractFunction
 from onnxgraft.model.analysis.parts import around, cut, site_of_cut
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.words import counted
 
@@ -180,9 +181,10 @@ class Extraction(EditDialog):
             )
         return ExtractFunction(self.function.text(), inputs=self._inputs, outputs=self._outputs, scope=scope)
 
-    def previewed(self, result: Model) -> None:
+    def previewed(self, result: Result) -> None:
+        graph = result.model.graph
         types, names = (
-            {it.name: it.type for it in (*result.graph.outputs, *result.graph.inputs)},
+            {it.name: it.type for it in (*graph.outputs, *graph.inputs)},
             self._entered(0),
         )
         for value, row in self.rows.items():
@@ -190,11 +192,11 @@ class Extraction(EditDialog):
                 row.type.setText(str(found))
                 row.type.setCursorPosition(0)
 
-    def carry_out(self, edit: Edit, result: Model) -> None:
+    def carry_out(self, edit: Edit, result: Result) -> None:
         if (kind := self.result_kind.currentText()) == TAB:
-            self._filing.open_made(result, self.document.path)
+            self._filing.open_made(result.model, self.document.path)
         elif kind == FILE:
-            self._filing.export(self.document, result)
+            self._filing.export(self.document, result.model)
         else:
             new_at = () if isinstance(edit, ExtractFunction) else None
             self.document.apply(edit, tried=(self._base, result), new_at=new_at)

@@ -13,6 +13,7 @@ from onnxgraft.model import Edit, EditError, Insert, Model
 from onnxgraft.model.analysis.parts import around
 from onnxgraft.model.analysis.types.matching import Typed, proposed
 from onnxgraft.model.analysis.types.shapes import conflict
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.records import ValueInfo
@@ -121,7 +122,7 @@ class Insertion(EditDialog):
             scope=self._site.scope,
         )
 
-    def carry_out(self, edit: Edit, result: Model) -> None:
+    def carry_out(self, edit: Edit, result: Result) -> None:
         self.document.apply(edit, tried=(self._site.model, result), new_at=())
 
 

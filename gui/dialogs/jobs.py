@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLineEdit, QSpinBox, QVBoxLayout, QWidget
 
@@ -10,10 +11,11 @@ from onnxgraft.gui.dialogs.base import EditDialog, name_label, scrolling
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import Link, NameLine, Text
-from onnxgraft.model import Edit, EditError, Model, OnnxgraftError
+from onnxgraft.model import Edit, EditError, Model, Problem
 from onnxgraft.model.analysis.summary import summarize
+from onnxgraft.model.edits.edit import Result, describe_problems
 from onnxgraft.model.edits.interface.adapting import AdaptInterface
-from onnxgraft.model.edits.jobs.halving import ConvertToFloat16
+from onnxgraft.model.edits.jobs.float16 import ConvertToFloat16
 from onnxgraft.model.edits.jobs.opsets import ConvertOpset, SetIRVersion, known_ir_versions, known_opsets
 from onnxgraft.model.edits.jobs.resizing import SetShapes, batch_axes
 from onnxgraft.model.graph.codec import find_all
@@ -38,9 +40,10 @@ class _JobDialog(EditDialog):
         self.setMinimumWidth(660)
         self.model = document.model
         self.preview, self.notes = Text(role="muted", wrap=True), Text(role="warning", wrap=True)
+        self.objections = Text(role="error", wrap=True)
         column = self.layout()
         assert isinstance(column, QVBoxLayout)
-        for label in (self.preview, self.notes):
+        for label in (self.preview, self.notes, self.objections):
             column.insertWidget(column.indexOf(self.refusal), label)
         self._column = column
         self.noting = Latest(self)
@@ -54,22 +57,20 @@ class _JobDialog(EditDialog):
         self._say((), ())
         super().changed()
 
-    def previewed(self, result: Model) -> None:
-        edit, model = self.edit(), self.model
+    def previewed(self, result: Result) -> None:
+        warnings = [*result.warnings, *self.edit().version_warnings(self.model, result.model)]
+        say = partial(self._say, notes=warnings, objections=result.objections)
+        self.noting.request(lambda: self.outcome(result.model), say)
 
-        def work() -> tuple[Sequence[str], Sequence[str]]:
-            try:
-                return self.outcome(result), edit.all_notes(model, result)
-            except OnnxgraftError as error:
-                return (), [str(error)]
-
-        self.noting.request(work, lambda found: self._say(*found))
-
-    def _say(self, lines: Sequence[str], notes: Sequence[str]) -> None:
+    def _say(self, lines: Sequence[str], notes: Sequence[str], objections: Sequence[Problem] = ()) -> None:
         more = [f"and {len(lines) - _LISTED:,} more"] * (len(lines) > _LISTED)
         self.preview.setText("\n".join([*lines[:_LISTED], *more]))
-        self.notes.setText("\n".join(notes))
-        self.notes.setVisible(bool(notes))
+        for label, text in (
+            (self.notes, "\n".join(notes)),
+            (self.objections, describe_problems(objections, "\n")),
+        ):
+            label.setText(text)
+            label.setVisible(bool(text))
         self._column.activate()
         self.setMinimumHeight(
             max(self._column.totalHeightForWidth(self.width()), self.minimumSizeHint().height())

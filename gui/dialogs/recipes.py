@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 from onnxgraft.gui.dialogs.files import RECIPES, ask_where, folder_of
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.settings import state_folder
-from onnxgraft.model import Model, Recipe, load_recipe, save_recipe
+from onnxgraft.model import load_recipe, save_recipe
 from onnxgraft.model.graph.words import counted
 from onnxgraft.model.recipes.scripts import script
 from onnxgraft.model.recipes.shelf import Shelf
@@ -26,18 +26,8 @@ def save_history(parent: QWidget, document: Document) -> None:
 def apply_recipe(parent: QWidget, document: Document) -> None:
     name, _ = QFileDialog.getOpenFileName(parent, "Apply a recipe", str(folder_of(document)), RECIPES)
 
-    def work() -> tuple[Recipe, Model, Model, list[str]]:
-        recipe, model = load_recipe(name), document.model
-        return recipe, model, *recipe.replay(model)
-
-    def done(outcome: tuple[Recipe, Model, Model, list[str]]) -> None:
-        recipe, before, after, notes = outcome
-        document.apply(recipe, tried=(before, after))
-        if notes:
-            document.when_idle(lambda: document.noted.emit(" ".join(notes)))
-
     if name:
-        document.run("Applying the recipe", work, done, document.noted.emit)
+        document.run("Reading the recipe", lambda: load_recipe(name), document.apply, document.noted.emit)
 
 
 def copy_history(_: QWidget, document: Document) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from onnxgraft.model.analysis.problem import Problem
 from onnxgraft.model.analysis.structure import structural_problems
 from onnxgraft.model.analysis.types.shapes import Prepared, Types, conflict, shapeless, stale_declarations
+from onnxgraft.model.analysis.unrepaired import unrepaired_problems
 from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.collector import uncollected
@@ -31,6 +32,8 @@ def find_problems(prepared: Prepared) -> list[Problem]:
         faults, types = node_problems(prepared)
         progress.report(2, 3)
         problems += (*faults, *_stale(model, types), *_untyped_outputs(prepared, types))
+        faulty = {node.id for problem in faults if problem.is_error for node in problem.nodes}
+        problems += (problem for problem in unrepaired_problems(model) if problem.nodes[0].id not in faulty)
         # The checker has the last word, on whatever is too rare to have a rule here.
         is_explained = any(each.is_error or each.kind == "unportable-operator" for each in problems)
         if not is_explained and (complaint := children.call(checking.first_complaint, skeleton(model))):

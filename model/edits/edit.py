@@ -1,16 +1,73 @@
 """The one road for every change."""
 
+from __future__ import annotations
+
 import dataclasses
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnxgraft.model.analysis.interface import raised_versions
+from onnxgraft.model.analysis.problem import Problem
 from onnxgraft.model.graph.collector import uncollected
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.references import NodeRef
+
+_SHOWN = 4  # problems in one message
+
+
+class UnsoundError(EditError):
+    """A whole-model edit was refused because its result has new errors. `force=True` accepts them."""
+
+    def __init__(self, problems: Sequence[Problem], remedy: str = "Pass force=True to accept that.") -> None:
+        super().__init__(f"The result would not be sound. {describe_problems(problems)} {remedy}")
+        self.problems = problems
+
+
+def describe_problems(problems: Sequence[Problem], separator: str = " ") -> str:
+    lines = [str(problem) for problem in problems[:_SHOWN]]
+    if len(problems) > _SHOWN:
+        lines.append(f"And {len(problems) - _SHOWN:,} more.")
+    return separator.join(lines)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What an edit made of a model, and what its user should be told.
+
+    Args:
+        summary: What was gained, such as how many nodes are gone.
+        objections: New errors, for which the result is refused unless the user accepts them.
+        problems: All of the model's, if it has been checked.
+    """
+
+    model: Model
+    warnings: Sequence[str] = ()
+    summary: Sequence[str] = ()
+    objections: Sequence[Problem] = ()
+    problems: Sequence[Problem] | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.summary, *self.warnings]
+
+    def accept_objections(self) -> Result:
+        if not self.objections:
+            return self
+        warning = f"The result is not sound. {describe_problems(self.objections)}"
+        return dataclasses.replace(self, warnings=[*self.warnings, warning], objections=())
+
+    def followed_by(self, later: Result, prefix: str = "") -> Result:
+        """The result of two steps. `prefix` goes before all that the later one says."""
+        objections = [dataclasses.replace(one, message=prefix + one.message) for one in later.objections]
+        return Result(
+            later.model,
+            [*self.warnings, *(prefix + warning for warning in later.warnings)],
+            [*self.summary, *(prefix + line for line in later.summary)],
+            [*self.objections, *objections],
+            later.problems,
+        )
 
 
 class Edit(ABC):
@@ -20,13 +77,13 @@ class Edit(ABC):
     own fields, so it replays exactly in another process.
     """
 
-    notes_warn: typing.ClassVar[bool] = True  # or else they tell what was gained
     sets_version: typing.ClassVar[str] = ""  # the one that it is asked to set, as `raised_versions` names it
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        if "apply" in vars(cls):
-            cls.apply = uncollected()(cls.apply)  # type: ignore[method-assign]
+        for name in ("apply", "run"):
+            if name in vars(cls):
+                setattr(cls, name, uncollected()(getattr(cls, name)))
 
     def __post_init__(self) -> None:
         """Take copies, so that the edit is as immutable as it looks. A lone item counts as a list of one."""
@@ -57,7 +114,23 @@ class Edit(ABC):
 
     def all_notes(self, before: Model, after: Model) -> list[str]:
         """Its notes, and the versions that it raised unasked."""
-        return [*self.notes(before, after), *raised_versions(before, after, [self.sets_version])]
+        return [*self.notes(before, after), *self.version_warnings(before, after)]
+
+    def version_warnings(self, before: Model, after: Model) -> list[str]:
+        return raised_versions(before, after, [edit.sets_version for edit in self.single_edits()])
+
+    def run(self, model: Model) -> Result:
+        """The changed model with its notes, in one go. An unsound result is returned, with objections."""
+        after = self.apply(model)
+        return Result(after, self.notes(model, after))
+
+    def forced(self) -> Edit:
+        """This edit, accepting whatever new errors it makes."""
+        return self
+
+    def single_edits(self) -> Iterable[Edit]:
+        """The edits that this one is made of, at any depth."""
+        return (self,)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,12 +145,20 @@ class Batch(Edit):
             model = edit.apply(model)
         return model
 
-    def describe(self) -> str:
-        return self.title or ", ".join(edit.describe() for edit in self.edits) or "Do nothing"
+    def run(self, model: Model) -> Result:
+        result = Result(model)
+        for edit in self.edits:
+            result = result.followed_by(edit.run(result.model))
+        return result
 
     def notes(self, before: Model, after: Model) -> list[str]:
-        notes = []
-        for edit in self.edits:
-            with suppress(EditError):  # a later step need not fit the model before them all
-                notes += edit.notes(before, after)
-        return notes
+        return self.run(before).notes
+
+    def forced(self) -> Batch:
+        return dataclasses.replace(self, edits=[edit.forced() for edit in self.edits])
+
+    def single_edits(self) -> Iterable[Edit]:
+        return [single for edit in self.edits for single in edit.single_edits()]
+
+    def describe(self) -> str:
+        return self.title or ", ".join(edit.describe() for edit in self.edits) or "Do nothing"

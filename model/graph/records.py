@@ -276,6 +276,16 @@ class Training(Record):
     update_bindings: tuple[Entry, ...] = at(4, ())
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class UnrepairedNode:
+    """A node that counts on sizes which the inputs no longer have. See `analysis/unrepaired.py`."""
+
+    node: Node
+    reason: str
+    sizes: frozenset[object]  # what was known of its inputs
+    sound_at: tuple[object, ...]  # the sizes of the model's inputs at which it is right
+
+
 NO_GRAPH = Graph()
 
 
@@ -296,6 +306,7 @@ class Model(Record):
     training: tuple[Training, ...] = at(20, ())
     # The main graph as it was opened; its inputs and outputs match today's by id.
     opened: Graph = NO_GRAPH
+    unrepaired: tuple[UnrepairedNode, ...] = ()  # never saved
 
     @property
     def lists_weights_as_inputs(self) -> bool:

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Edit, Result
 from onnxgraft.model.files.atomic import check_writable, output_path, replacing
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import EditError, FileError
@@ -29,26 +30,35 @@ class Recipe(Edit):
     steps: Sequence[Edit]
 
     def apply(self, model: Model) -> Model:
-        for number in range(1, len(self.steps) + 1):
-            model = self._step(number, model)
+        for number, step in enumerate(self.steps, 1):
+            with self._naming_step(number):
+                model = step.apply(model)
         return model
 
-    def replay(self, model: Model) -> tuple[Model, list[str]]:
-        """The result, and what the steps have to tell, such as places that they skipped."""
-        notes: list[str] = []
+    def run(self, model: Model) -> Result:
+        result = Result(model)
         for number, step in enumerate(self.steps, 1):
-            before, model = model, self._step(number, model)
-            notes += (f"Step {number}: {note}" for note in step.notes(before, model))
-        return model, notes
+            with self._naming_step(number):
+                result = result.followed_by(step.run(result.model), f"Step {number}: ")
+        return result
 
-    def _step(self, number: int, model: Model) -> Model:
+    @contextmanager
+    def _naming_step(self, number: int) -> Iterator[None]:
         progress.report(number - 1, len(self.steps))
-        step = self.steps[number - 1]
         try:
-            return step.apply(model)
+            yield
         except EditError as error:
-            which = f"Step {number} of {len(self.steps)} ({step.describe()})"
+            which = f"Step {number} of {len(self.steps)} ({self.steps[number - 1].describe()})"
             raise EditError(f"{which} does not fit. {error}") from error
+
+    def notes(self, before: Model, after: Model) -> list[str]:
+        return self.run(before).notes
+
+    def forced(self) -> "Recipe":
+        return Recipe([step.forced() for step in self.steps])
+
+    def single_edits(self) -> Iterable[Edit]:
+        return [single for step in self.steps for single in step.single_edits()]
 
     def describe(self) -> str:
         return f"Apply a recipe of {counted(len(self.steps), 'step')}"

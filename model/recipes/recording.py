@@ -5,6 +5,7 @@ What JSON lacks is an object with a `$type`: the name of an edit or a reference,
 
 import dataclasses
 import importlib
+import inspect
 import json
 import math
 import types
@@ -54,10 +55,14 @@ def _class_named(name: str) -> type:
     found: list[type] = list(_RECORDABLE)
     for cls in found:
         found += cls.__subclasses__()
-    known = {cls.__name__: cls for cls in reversed(found) if dataclasses.is_dataclass(cls)}
+    known = {cls.__name__: cls for cls in reversed(found) if _is_concrete(cls)}
     if name not in known:
         raise unknown(TYPE, name, (*known, *_BUILT_IN))
     return known[name]
+
+
+def _is_concrete(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) and not inspect.isabstract(cls)
 
 
 def written(value: Any, shelf: Shelf) -> Any:
@@ -84,7 +89,8 @@ def written(value: Any, shelf: Shelf) -> Any:
     name = type(value).__name__
     if not isinstance(value, _RECORDABLE) or not dataclasses.is_dataclass(value):
         raise EditError(f"A recipe cannot hold a {name}.")
-    given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value) if field.init)
+    fields = sorted(dataclasses.fields(value), key=lambda field: field.name == "force")  # it reads best last
+    given = ((field, getattr(value, field.name)) for field in fields if field.init)
     return {TYPE: name} | {
         field.name: written(item, shelf) for field, item in given if not _is_default(field, item)
     }

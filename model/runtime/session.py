@@ -121,6 +121,8 @@ def _session(request: Request) -> Any:
     if not request.repeats:  # packing copies every weight, and pays only over many runs
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if level.name == "ORT_DISABLE_ALL":  # in the file's order; onnxruntime's own can hold on to every value
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     if request.library:
         options.register_custom_ops_library(str(Path(request.library).absolute()))
     try:

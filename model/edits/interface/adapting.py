@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.edits.draft import Draft
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Result
+from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.errors import EditError
@@ -21,7 +22,7 @@ _NAMED_TYPES_UNTIL = 6  # the opset from which Cast takes a number
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdaptInterface(Edit):
+class AdaptInterface(ModelPass):
     """Have the model take inputs, or give outputs, in another form. They keep their names and their order.
 
     Args:
@@ -33,10 +34,10 @@ class AdaptInterface(Edit):
     types: Mapping[str, str] = field(default_factory=dict)
     layouts: Mapping[str, str] = field(default_factory=dict)
 
-    def apply(self, model: Model) -> Model:
+    def transform(self, model: Model) -> Result:
         for name in {**self.types, **self.layouts}:
             model = self._adapted(main_site(model), name)
-        return model
+        return Result(model)
 
     def _adapted(self, site: Site, name: str) -> Model:
         info, own = _interface(site, name)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from onnxgraft.model.analysis.types.shapes import Prepared, conflict, merged
 from onnxgraft.model.analysis.types.traces import trace
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Result
+from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.edits.versions import FUNCTION_NOTES_FROM
 from onnxgraft.model.graph.codec import mapped, updated
 from onnxgraft.model.graph.records import Function, Graph, Model, ValueInfo
@@ -14,10 +15,10 @@ from onnxgraft.model.graph.words import counted
 
 
 @dataclass(frozen=True)
-class WriteShapes(Edit):
+class WriteShapes(ModelPass):
     """Declare every type and shape that can be inferred, and correct those that are declared wrongly."""
 
-    def apply(self, model: Model) -> Model:
+    def transform(self, model: Model) -> Result:
         types = Prepared(model).refine(trace(model).types).inferred
 
         def change(graph: Graph) -> Graph:
@@ -41,9 +42,10 @@ class WriteShapes(Edit):
                 value_info=(*value_info, *added) if added else value_info,
             )
 
-        return with_graphs(model, change)
+        after = with_graphs(model, change)
+        return Result(after, self._count_unknown(after))
 
-    def notes(self, before: Model, after: Model) -> list[str]:
+    def _count_unknown(self, after: Model) -> list[str]:
         sites = [it for it in all_sites(after) if it.root.is_main or after.ir_version >= FUNCTION_NOTES_FROM]
         types = [site.index.declared.get(name) for site in sites for name in site.index.producers]
         vague = sum(not (each and each.is_complete) for each in types)

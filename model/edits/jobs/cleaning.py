@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.edits.draft import Draft
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Result
+from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.edits.pruning import without_uncalled, without_unread_constants, without_unused
 from onnxgraft.model.edits.sharing import equal_tensors
 from onnxgraft.model.edits.vetting import refuse_broken
@@ -19,17 +20,13 @@ from onnxgraft.model.graph.words import bytes_text, sentence
 
 
 @dataclass(frozen=True)
-class Clean(Edit):
+class Clean(ModelPass):
     """Remove unused nodes, weights and functions, nodes that only pass a value on, and duplicate weights."""
 
-    notes_warn = False
-
-    def apply(self, model: Model) -> Model:
+    def transform(self, model: Model) -> Result:
         refuse_broken(model)
-        return cleaned(model)
-
-    def notes(self, before: Model, after: Model) -> list[str]:
-        return savings(before, after)
+        after = cleaned(model)
+        return Result(after, summary=savings(model, after))
 
     def describe(self) -> str:
         return "Clean up"

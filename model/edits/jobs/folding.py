@@ -10,9 +10,10 @@ from functools import partial
 from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.analysis.types.traces import Trace, fixed_elements, trace
 from onnxgraft.model.edits.draft import Draft
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.grafting.inline import InlineBranch
 from onnxgraft.model.edits.jobs.cleaning import bypassed, cleaned, in_every_graph, savings
+from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.edits.pruning import without_newly_unused
 from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.files.arrays import from_array
@@ -48,18 +49,16 @@ _MAX_EVALUATED = 1 << 30  # bytes of weights in one evaluation
 
 
 @dataclass(frozen=True)
-class Fold(Edit):
+class Fold(ModelPass):
     """Clean up, and replace what depends only on constants and fixed shapes with its result.
 
     An If with a known condition becomes its branch, and equal nodes become one. Random operators, weights
     that can be overridden and quantization stay, and so does what would make the file much larger.
     """
 
-    notes_warn = False
-
-    def apply(self, model: Model) -> Model:
+    def transform(self, model: Model) -> Result:
         refuse_broken(model)
-        model = cleaned(model)
+        original, model = model, cleaned(model)
         growth = max(_LEAST_GROWTH, int(summarize(model).weight_bytes * _GROWTH))
         room = _Room(growth, any(each.side_data for each in find_all(model, Tensor)))
         for _ in range(_ROUNDS):
@@ -70,10 +69,8 @@ class Fold(Edit):
             model = in_every_graph(cleaned(model), _without_repeats)
             if model is before:
                 break
-        return in_every_graph(model, _with_initializers)
-
-    def notes(self, before: Model, after: Model) -> list[str]:
-        return savings(before, after)
+        model = in_every_graph(model, _with_initializers)
+        return Result(model, summary=savings(original, model))
 
     def describe(self) -> str:
         return "Fold constants"

@@ -1,14 +1,15 @@
 """Changing the shapes of inputs, and all that follows from them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from itertools import chain
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.types.shapes import Types, conflict
 from onnxgraft.model.analysis.types.traces import Shapes, Trace, hard_coded, trace
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.analysis.unrepaired import with_unrepaired
+from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.jobs.mending import loosened, usable
+from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.graph.codec import mapped, rewrite, updated
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import EditError
@@ -18,7 +19,7 @@ from onnxgraft.model.graph.records import Graph, Model, ValueInfo
 from onnxgraft.model.graph.sites import all_sites, main_site, with_graphs
 from onnxgraft.model.graph.slices import downstream
 from onnxgraft.model.graph.types import Dim, Shape, dims_of, fixed_size, parse_shape, shape_text, substituted
-from onnxgraft.model.graph.words import counted, joined, sentence
+from onnxgraft.model.graph.words import counted, joined
 from onnxgraft.model.runtime.tracing import Mend
 
 _SHOWN = 2  # nodes in a note
@@ -27,20 +28,21 @@ _SHOWN = 2  # nodes in a note
 class _Outcome(NamedTuple):
     model: Model
     mends: Mapping[int, list[Mend]]
-    fault: str  # why it cannot run
+    unfit: Mapping[int, str]  # by node id, why it cannot run at the new sizes
     batch: int | None  # the old size, if that was fixed
     change: "_Change"
 
 
 @dataclass(frozen=True)
-class SetShapes(Edit):
+class SetShapes(ModelPass):
     """Give inputs new shapes, and bring the declared shapes that follow from them up to date.
 
     Args:
         shapes: Input to its shape: `[1, 3, "h", "w"]`, or as text, `1,3,h,w`.
         dims: Symbolic dimension of the inputs to its size, or to another symbol.
         batch: A size or a symbol for the first input's first axis, and the axes of others that match it.
-        repair: Make the nodes that hard-code an old size, such as a Reshape, follow the new one.
+        repair: Make the nodes that hard-code an old size, such as a Reshape, follow the new one. Without it,
+            they are only named, and are no reason to refuse.
     """
 
     shapes: Mapping[str, str | Sequence[int | str]] = field(default_factory=dict)
@@ -49,19 +51,18 @@ class SetShapes(Edit):
     batch: int | str | None = None
     repair: bool = True
 
-    def apply(self, model: Model) -> Model:
-        shapes = self.wanted(model)
-        return self._outcome(model, shapes).model if shapes else model
+    def transform(self, model: Model) -> Result:
+        if not (shapes := self.wanted(model)):
+            return Result(model)
+        outcome = self._outcome(model, shapes)
+        unfit = outcome.unfit or self._try(model, outcome)
+        warnings = self._describe_repairs(model, outcome.mends) if self.repair else []
+        if warnings and unfit is None:
+            warnings.append("The repairs could not be tried, so check the outputs at the new sizes.")
+        return Result(with_unrepaired(model, outcome.model, unfit or {}), warnings)
 
-    def notes(self, before: Model, after: Model) -> list[str]:
-        if shapes := self.wanted(before):
-            outcome = self._outcome(before, shapes)
-            notes = list(self._said(before, outcome.mends))
-            is_named = any(not self.repair or it.slot is None for it in chain(*outcome.mends.values()))
-            if outcome.fault:
-                return [*notes, f"The model cannot run with these shapes. {outcome.fault}"]
-            return notes if is_named else [*notes, *self._tried(before, outcome)]
-        return []
+    def accepts_errors(self, result: Result) -> bool:
+        return self.force or (not self.repair and bool(result.model.unrepaired))
 
     def wanted(self, model: Model) -> Shapes:
         """The new shapes of the inputs that change."""
@@ -97,41 +98,38 @@ class SetShapes(Edit):
         if self.repair:
             model = loosened(model, mends)
         traced = trace(model)
-        faults = [text for id_, text in _new_faults(before, model, traced).items() if id_ not in mends]
-        fault = faults[0] if faults and (self.repair or not mends) else ""
-        return _Outcome(change.refreshed(model, traced.types), mends, fault, batch, change)
+        unfit = {}
+        for id_, node_mends in mends.items():
+            if left := [mend for mend in node_mends if mend.slot is None or not self.repair]:
+                unfit[id_] = (
+                    f"hard-codes an old size{' and cannot be repaired' * self.repair}: it {left[0].reason}"
+                )
+        unfit = unfit or _new_faults(before, traced)  # these would only follow from the others
+        return _Outcome(change.refreshed(model, traced.types), mends, unfit, batch, change)
 
-    def _tried(self, before: Model, outcome: _Outcome) -> Iterator[str]:
-        """Shapes cannot show all that counts on a batch size, nor that a repair took the right axis."""
-        from onnxgraft.model.analysis.runs.batching import batch_fault
+    def _try(self, before: Model, outcome: _Outcome) -> Mapping[int, str] | None:
+        """Run the result, since shapes cannot show all that counts on a size. None if it cannot be tried."""
+        from onnxgraft.model.analysis.runs.size_trials import try_batch, try_sizes
 
-        if outcome.mends and not outcome.change.is_batch_only:
-            yield "Which axes were meant to follow the new sizes is a guess, so look at the repaired nodes."
-        if not outcome.batch or not (axes := outcome.change.batch_axes):
-            return
-        one, two = (_with_batch(before, axes, Dim(outcome.batch * times)) for times in (1, 2))
-        single = _with_inputs(before, one)
-        if fault := batch_fault(single, self._outcome(single, two).model, axes):
-            yield f"A trial with a batch of {2 * outcome.batch} went wrong. {fault}"
-        elif fault is None and outcome.mends:
-            yield "The repairs could not be tried. Compare a batch with its samples run one by one."
+        change, unfit = outcome.change, None
+        if outcome.batch and (axes := change.batch_axes):
+            one, two = (_with_batch(before, axes, Dim(outcome.batch * times)) for times in (1, 2))
+            single = _with_inputs(before, one)
+            unfit = try_batch(single, self._outcome(single, two).model, axes)
+        if not unfit and not change.is_batch_only:
+            unfit = try_sizes(before, outcome.model)
+        return unfit and _placed_in(outcome.model, unfit)
 
-    def _said(self, model: Model, mends: Mapping[int, list[Mend]]) -> Iterator[str]:
-        groups: dict[bool, list[str]] = {}
+    def _describe_repairs(self, model: Model, mends: Mapping[int, list[Mend]]) -> list[str]:
+        repaired = []
         for site in all_sites(model):
             for node in site.graph.nodes:
-                for is_mendable, reason in {
-                    it.slot is not None: it.reason for it in mends.get(node.id, ())
-                }.items():
-                    groups.setdefault(is_mendable, []).append(f"{node}{site.where} ({reason})")
-        for is_mendable, nodes in sorted(groups.items(), reverse=True):
-            count, which = counted(len(nodes), "node"), joined(nodes, _SHOWN)
-            if not is_mendable:
-                yield f"An old size is hard-coded in {count} that cannot be repaired: {which}."
-            elif self.repair:
-                yield f"Repaired {count} that hard-coded an old size: {which}."
-            else:
-                yield f"An old size is still hard-coded in {count} that can be repaired: {which}."
+                if done := [mend for mend in mends.get(node.id, ()) if mend.slot is not None]:
+                    repaired.append(f"{node}{site.where} ({done[-1].reason})")
+        if not repaired:
+            return []
+        count = counted(len(repaired), "node")
+        return [f"Repaired {count} that hard-coded an old size: {joined(repaired, _SHOWN)}."]
 
     def describe(self) -> str:
         parts = [f"{name} to {value}" for name, value in (*self.shapes.items(), *self.dims.items())]
@@ -189,15 +187,20 @@ def _set(old: Dim, new: Dim) -> Dim:
     )
 
 
-def _new_faults(before: Model, after: Model, traced: Trace) -> dict[int, str]:
-    faults = {
-        node.id: sentence(f"{node}{site.where} does not fit its inputs: {finding.fault}")
-        for site in all_sites(after)
-        for node in site.graph.nodes
-        if (finding := traced.findings.get(node.id)) and finding.fault
-    }
+def _new_faults(before: Model, traced: Trace) -> dict[int, str]:
+    faults = {id_: finding.fault for id_, finding in traced.findings.items() if finding.fault}
     old = trace(before).findings if faults else {}
-    return {id_: text for id_, text in faults.items() if not (id_ in old and old[id_].fault)}
+    return {
+        id_: f"does not fit its inputs: {fault}"
+        for id_, fault in faults.items()
+        if not (id_ in old and old[id_].fault)
+    }
+
+
+def _placed_in(model: Model, unfit: Mapping[int, str]) -> dict[int, str]:
+    """A trial may blame a node that only its own copy of the model has. The last node then stands for it."""
+    present = {node.id for site in all_sites(model) for node in site.graph.nodes}
+    return {id_ if id_ in present else model.graph.nodes[-1].id: reason for id_, reason in unfit.items()}
 
 
 class _Change:

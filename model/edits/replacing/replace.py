@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onnxgraft.model.analysis.similarity.patterns import Pattern
 from onnxgraft.model.analysis.similarity.similar import LEFT_OUT, Occurrence, nearest_miss, search
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Edit, Result
 from onnxgraft.model.edits.grafting.functions import free_function_name
 from onnxgraft.model.edits.replacing.finding import reconciled
 from onnxgraft.model.edits.replacing.substitution import Substitution
@@ -83,6 +83,10 @@ class Replace(Edit):
     def apply(self, model: Model) -> Model:
         return self.plan(model).carried_out()
 
+    def run(self, model: Model) -> Result:
+        plan = self.plan(model)
+        return Result(plan.carried_out(), plan.notes())
+
     def plan(self, model: Model) -> Plan:
         Pattern(self.pattern, self.loose).refuse_misspelt(model)  # faults are told before any conversion
         host, replacement = reconciled(model, self.replacement)
@@ -149,6 +153,9 @@ class ReplaceWithFunction(Edit):
 
     def apply(self, model: Model) -> Model:
         return self.as_replace(model).apply(model)
+
+    def run(self, model: Model) -> Result:
+        return self.as_replace(model).run(model)
 
     def as_replace(self, model: Model) -> Replace:
         domain, name = free_function_name(model, self.name)

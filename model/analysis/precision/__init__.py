@@ -1,0 +1,1 @@
+"""Which parts of a model can compute in float16."""
