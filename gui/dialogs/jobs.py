@@ -20,13 +20,14 @@ from onnxgraft.model.edits.jobs.opsets import ConvertOpset, SetIRVersion, known_
 from onnxgraft.model.edits.jobs.resizing import SetShapes, batch_axes
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import fed_inputs
+from onnxgraft.model.graph.nodes import label as node_label
 from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import main_site
 from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, dims_of, element
 from onnxgraft.model.graph.words import bytes_text, counted, joined
 
 _LISTED = 4  # lines of a preview
-_AS_IT_IS = "As it is"
+_AS_IT_IS, _WHOLE = "As it is", "The whole model"
 _LAYOUTS = {
     3: ("NCT → NTC", "NTC → NCT"),
     4: ("NCHW → NHWC", "NHWC → NCHW"),
@@ -60,7 +61,7 @@ class _JobDialog(EditDialog):
     def previewed(self, result: Result) -> None:
         warnings = [*result.warnings, *self.edit().version_warnings(self.model, result.model)]
         say = partial(self._say, notes=warnings, objections=result.objections)
-        self.noting.request(lambda: self.outcome(result.model), say)
+        self.noting.request(lambda: [*self.outcome(result.model), *result.summary], say)
 
     def _say(self, lines: Sequence[str], notes: Sequence[str], objections: Sequence[Problem] = ()) -> None:
         more = [f"and {len(lines) - _LISTED:,} more"] * (len(lines) > _LISTED)
@@ -205,16 +206,25 @@ class Float16(_JobDialog):
         site = document.site
         self._nodes, self._scope = [site.reference(node) for node in document.selected_nodes()], site.scope
         self.extent = QComboBox()
+        self._labels = list(map(node_label, document.selected_nodes()))
+        selected = counted(len(self._nodes), "selected node")
         self.extent.addItems(
-            [*[f"The {counted(len(self._nodes), 'selected node')}"] * bool(self._nodes), "The whole model"]
+            [f"The {selected}", _WHOLE, f"All but the {selected}"] if self._nodes else [_WHOLE]
         )
         self.keep_io = QCheckBox("Keep inputs and outputs in float32")
         self.keep_io.setChecked(True)
-        self.keep = QLineEdit(placeholderText="operators, such as Softmax, Pow")
+        self.keep = QLineEdit(placeholderText="that stay in float32, such as Softmax, Pow")
+        self.keep_nodes = QLineEdit(placeholderText="names, wildcards or modules, such as */mlp/*, layers.10")
         self.form.addRow("Convert", self.extent)
-        self.form.addRow("Keep in float32", self.keep)
+        self.form.addRow("Keep operators", self.keep)
+        self.form.addRow("Keep nodes", self.keep_nodes)
         self.form.addRow("", self.keep_io)
-        for signal in (self.extent.currentIndexChanged, self.keep_io.toggled, self.keep.textChanged):
+        for signal in (
+            self.extent.currentIndexChanged,
+            self.keep_io.toggled,
+            self.keep.textChanged,
+            self.keep_nodes.textChanged,
+        ):
             signal.connect(lambda: self.changed())
         self.extent.setFocus()
 
@@ -222,9 +232,12 @@ class Float16(_JobDialog):
         keep = self.keep.text().replace(",", " ").split()
         is_part = bool(self._nodes) and self.extent.currentIndex() == 0
         self.keep_io.setEnabled(not is_part)
+        patterns = [pattern for part in self.keep_nodes.text().split(",") if (pattern := part.strip())]
         if is_part:
-            return ConvertToFloat16(nodes=self._nodes, keep=keep, scope=self._scope)
-        return ConvertToFloat16(keep_io=self.keep_io.isChecked(), keep=keep)
+            return ConvertToFloat16(nodes=self._nodes, keep=keep, keep_nodes=patterns, scope=self._scope)
+        if self.extent.currentText() != _WHOLE:
+            patterns += self._labels
+        return ConvertToFloat16(keep_io=self.keep_io.isChecked(), keep=keep, keep_nodes=patterns)
 
     def outcome(self, result: Model) -> Sequence[str]:
         old, new = summarize(self.model), summarize(result)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from onnxgraft.model.analysis.problems import node_problems
-from onnxgraft.model.analysis.structure import obstacles_to_order
+from onnxgraft.model.analysis.similarity.likeness import same_constant
+from onnxgraft.model.analysis.structure import obstacles_to_order, shadowed
 from onnxgraft.model.analysis.types.boundary import boundary_types
 from onnxgraft.model.analysis.types.shapes import Prepared
 from onnxgraft.model.graph.constants import constant_node, find_constant
@@ -46,6 +47,20 @@ def refuse_broken(model: Model) -> None:
         for problem in obstacles_to_order(site):
             if problem.is_error:
                 raise EditError(f"The graph has to be mended first. {problem}")
+        refuse_ambiguous_weights(site)
+
+
+def refuse_ambiguous_weights(body: Site) -> None:
+    """Runtimes differ in which one they read, if a body's weight has the name of another, outer value."""
+    for name in shadowed(body, body.index.weights):
+        assert body.parent
+        if body.index.is_read(name) and not same_constant(
+            body.index.weights[name], find_constant(body.parent, name), 0
+        ):
+            raise EditError(
+                f"The weight {name!r}{body.where} has the name of an outer value, and runtimes may read "
+                "either. Rename it to use it, or delete it to use the outer one."
+            )
 
 
 def refuse_misspelt(operators: Sequence[str], present: set[str]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from onnxgraft.model.runtime import evaluating, terms
+from onnxgraft.model.runtime.disputes import einsum_sizes, resize_scales
 from onnxgraft.model.runtime.facts import INTEGERS, Dims, Fact, attribute, is_fixed, of_array, of_sizes
 from onnxgraft.model.runtime.misfits import width_fault
 from onnxgraft.model.runtime.terms import Size, is_size, product, quotient
@@ -47,6 +48,8 @@ def elements(node: onnx.NodeProto, inputs: Sequence[Fact], opsets: evaluating.Op
     if operator in ("Add", "Sub", "Mul", "Div"):
         return [of_sizes(first.element, np.frompyfunc(partial(terms.computed, operator), 2, 1)(*arrays))]
     if operator == "ReduceProd" and len(inputs) == 1 and arrays[0].ndim == 1:
+        if attribute(node, "noop_with_empty_axes"):
+            return [first]
         total = product(arrays[0])
         return [of_sizes(first.element, [total] if attribute(node, "keepdims", 1) else total)]
     if operator == "Equal":
@@ -182,7 +185,7 @@ def _resize(node: onnx.NodeProto, data: Fact, *more: Fact) -> Dims | None:
         return None
     if len(more) == 3 and more[2].sizes:
         return tuple(more[2].sizes)
-    scales = _scales(node, more)
+    scales = resize_scales(node, more)
     if data.dims is None or scales is None or len(scales) != len(data.dims):
         return None
     if attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize":
@@ -192,27 +195,16 @@ def _resize(node: onnx.NodeProto, data: Fact, *more: Fact) -> Dims | None:
     return tuple(product((size, int(it))) if it.denominator == 1 else None for size, it in pairs)
 
 
-def _scales(node: onnx.NodeProto, more: Sequence[Fact]) -> Any:
-    return more[min(len(more), 2) - 1].data if more else attribute(node, "scales")
-
-
-def is_disputed(node: onnx.NodeProto, inputs: Sequence[Fact]) -> bool:
-    """Whether onnx and onnxruntime may give the output different sizes."""
-    if node.op_type in ("Resize", "Upsample") and (scales := _scales(node, inputs[1:])) is not None:
-        dims = inputs[0].dims or ()
-        sizes = [dims[at] for at in attribute(node, "axes", range(len(dims))) if -len(dims) <= at < len(dims)]
-        pairs = zip(sizes, np.ravel(scales).tolist(), strict=False)
-        exact = np.array([size * scale for size, scale in pairs if isinstance(size, int)])
-        return bool((np.floor(exact) != np.floor(exact.astype(np.float32))).any())  # 5 × 1.4 is 6, or 7
-    if attribute(node, "auto_pad") not in (b"SAME_UPPER", b"SAME_LOWER"):
-        return False
-    is_dilated = node.op_type.endswith("Pool") and set(attribute(node, "dilations", [1])) != {1}
-    return is_dilated or any(attribute(node, "output_padding", ()))
+def _einsum(node: onnx.NodeProto, *operands: Fact) -> Dims | None:
+    """The sizes on which all operands agree."""
+    axes = einsum_sizes(node, operands)
+    return None if axes is None else tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
 
 
 _SHAPES: dict[str, Callable[..., Dims | None]] = {
-    "ConstantOfShape": _filled, "Expand": _expand, "Flatten": _flatten, "Pad": _pad, "Range": _range,
-    "Reshape": _reshape, "Resize": _resize, "Slice": _slice, "Tile": _tile, "Upsample": _resize,
+    "ConstantOfShape": _filled, "Einsum": _einsum, "Expand": _expand, "Flatten": _flatten, "Pad": _pad,
+    "Range": _range, "Reshape": _reshape, "Resize": _resize, "Slice": _slice, "Tile": _tile,
+    "Upsample": _resize,
 }  # fmt: skip
 
 

@@ -16,6 +16,7 @@ import onnx
 
 from onnxgraft.model.runtime import evaluating, inference, rules
 from onnxgraft.model.runtime.checking import plain, schema_of, versions_of
+from onnxgraft.model.runtime.disputes import Dispute, find_dispute
 from onnxgraft.model.runtime.facts import (
     MAX_ELEMENTS,
     MAX_TERMS,
@@ -63,6 +64,7 @@ class Tracer:
         self.frames: dict[str, Frame] = {}  # by path
         self.visits: dict[Place, dict[str, Visit]] = {}
         self.faults: dict[Place, str] = {}
+        self.disputed: set[Place] = set()
 
     def run(self, inputs: Inputs) -> None:
         """`inputs` has the shape of each value that may be fed. Other weights are constant."""
@@ -123,8 +125,9 @@ class Tracer:
                 # onnx counts a last window that runtimes leave out, until this opset.
                 later = self._inferred(node, inputs, (("", 22),))
                 outputs = [common(pair) for pair in zip(outputs, later, strict=False)]
-            if is_standard and inputs and rules.is_disputed(node, inputs):
-                outputs = [Fact(it.element, it.dims and (None,) * len(it.dims)) for it in outputs]
+            if is_standard and inputs and (dispute := find_dispute(node, inputs)):
+                self.disputed.add((frame.tag, position))
+                return _disputed(node, inputs, outputs, dispute)
             return _followed(node, inputs, outputs, frame.opsets) if is_standard and inputs else outputs
         except rules.MisfitError as error:
             if frame.is_live:
@@ -250,6 +253,14 @@ class Tracer:
         for each in inference.bodies(node):
             enter(each, ())
         return []
+
+
+def _disputed(node: onnx.NodeProto, inputs: list[Fact], outputs: list[Fact], dispute: Dispute) -> list[Fact]:
+    """The inferred outputs, without what is disputed. Such a node is never folded."""
+    if dispute is Dispute.RANK:
+        return [Fact(fact.element) for fact in outputs]
+    agreed = rules.shape(node, inputs) if node.op_type == "Einsum" else None
+    return [Fact(fact.element, agreed or (fact.dims and (None,) * len(fact.dims))) for fact in outputs]
 
 
 def _followed(

@@ -21,6 +21,7 @@ DRAWING = {
     "RandomUniform",
     "RandomUniformLike",
 }
+NO_ENDS = (2**31 - 1, 2**63 - 1)  # the ends of a Slice that onnxruntime takes for "as far as it goes"
 NEVER_FOLDED = {*DRAWING, "Dropout", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
 
 
@@ -32,6 +33,7 @@ class Finding(NamedTuple):
     does_nothing: bool = False
     target: tuple[int, ...] | None = None  # for a Reshape, a constant that does the same
     fault: str = ""
+    is_disputed: bool = False  # whether onnx and onnxruntime may give its output different shapes
 
 
 class Formula(NamedTuple):
@@ -92,8 +94,8 @@ def _finding(tracer: Tracer, place: Place, visits: list[Visit]) -> Finding:
 
     node, fault = visits[0].node, tracer.faults.get(place, "")
     outputs = [common(facts) for facts in zip(*(visit.outputs for visit in visits), strict=True)]
-    if node.op_type == "Constant" or fault:
-        return Finding(fault=fault)
+    if node.op_type == "Constant" or fault or place in tracer.disputed:
+        return Finding(fault=fault, is_disputed=place in tracer.disputed)
     is_simple = not node.domain and bool(node.input) and len(node.output) == 1
     targets = {
         rules.constant_target(it.node, it.inputs[0], asked) if (asked := it.inputs[1].sizes) else None

@@ -8,6 +8,7 @@ from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.pruning import without_newly_unused, without_uncalled
 from onnxgraft.model.edits.transplant import Transplant, graft
 from onnxgraft.model.edits.versions import agreed
+from onnxgraft.model.edits.vetting import refuse_ambiguous_weights
 from onnxgraft.model.graph.calls import bound, reachable, references, runaway
 from onnxgraft.model.graph.codec import find_all, rewrite, updated
 from onnxgraft.model.graph.errors import EditError
@@ -189,6 +190,7 @@ class InlineBranch(Edit):
             raise EditError(
                 f"That branch has {counted(len(body.outputs), 'output')}, and {node} has {len(node.outputs)}."
             )
+        refuse_ambiguous_weights(next(inner for inner in site.bodies(node) if inner.graph is body))
         # Names that only this If uses are free, so the branch's values keep theirs.
         names = FreshNames(site.with_node(replace(node, attributes=())))
         names.reserve(index_of(body).free)

@@ -19,7 +19,10 @@ class WriteShapes(ModelPass):
     """Declare every type and shape that can be inferred, and correct those that are declared wrongly."""
 
     def transform(self, model: Model) -> Result:
-        types = Prepared(model).refine(trace(model).types).inferred
+        traced = trace(model)
+        is_disputed = any(finding.is_disputed for finding in traced.findings.values())
+        # The symbolic pass would take onnx's side of a dispute.
+        types = (traced.types if is_disputed else Prepared(model).refine(traced.types)).inferred
 
         def change(graph: Graph) -> Graph:
             found = types.get(graph.id, {})

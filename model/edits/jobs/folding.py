@@ -13,6 +13,7 @@ from onnxgraft.model.edits.draft import Draft
 from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.grafting.inline import InlineBranch
 from onnxgraft.model.edits.jobs.cleaning import bypassed, cleaned, in_every_graph, savings
+from onnxgraft.model.edits.jobs.disputed_nodes import respell_disputed
 from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.edits.pruning import without_newly_unused
 from onnxgraft.model.edits.vetting import refuse_broken
@@ -22,7 +23,7 @@ from onnxgraft.model.files.storage import embedded
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import decode, encode, find_all, kept, updated
-from onnxgraft.model.graph.constants import constant_node, constant_of, find_constant
+from onnxgraft.model.graph.constants import INT64, constant_node, constant_of, find_constant
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import promised_names
@@ -39,13 +40,16 @@ from onnxgraft.model.graph.records import (
     domain_key,
 )
 from onnxgraft.model.graph.sites import Site, all_sites, site_of
-from onnxgraft.model.graph.types import fixed_shape
+from onnxgraft.model.graph.types import element, fixed_shape
+from onnxgraft.model.graph.words import joined
 from onnxgraft.model.runtime import children, tracing
 
 _ROUNDS = 12  # a large weight that was folded, or a branch that was taken, can make more known
 _FREE = 256  # bytes; a constant of this size takes little more room than the nodes that made it
 _GROWTH, _LEAST_GROWTH = 0.02, 4096  # what larger ones may add: a share of the weights, or so many bytes
 _MAX_EVALUATED = 1 << 30  # bytes of weights in one evaluation
+_LEAST_WORKSPACE, _WORKSPACE = 64 << 20, 2  # what a value on the way may take: bytes, or times those weights
+_ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
 
 
 @dataclass(frozen=True)
@@ -61,16 +65,24 @@ class Fold(ModelPass):
         original, model = model, cleaned(model)
         growth = max(_LEAST_GROWTH, int(summarize(model).weight_bytes * _GROWTH))
         room = _Room(growth, any(each.side_data for each in find_all(model, Tensor)))
+        respelled: list[Node] = []
         for _ in range(_ROUNDS):
             before, traced = model, trace(model, trust_symbols=False)
             model = in_every_graph(model, partial(_folded, traced, room, None))
             model = in_every_graph(model, partial(_without_idle, traced))
+            model = in_every_graph(model, partial(respell_disputed, traced, respelled))
             model = _with_known_branches(model)
             model = in_every_graph(cleaned(model), _without_repeats)
             if model is before:
                 break
         model = in_every_graph(model, _with_initializers)
-        return Result(model, summary=savings(original, model))
+        warnings = []
+        if respelled:
+            nodes = joined(map(str, respelled), 3)
+            warnings.append(
+                f"Runtimes differ on what {nodes} would do. It is now spelled as onnxruntime runs it."
+            )
+        return Result(model, warnings, savings(original, model))
 
     def describe(self) -> str:
         return "Fold constants"
@@ -117,16 +129,21 @@ def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site
         if finding and names and finding.is_constant:
             sizes = [_byte_size(traced, site, name) for name in names]
             growth = sum(size for size in sizes if size > _FREE) - freed[node]
-            if growth <= room.bytes and (tensors := _results(traced, site, node, names)):
+            tensors = _results(traced, site, node, names) if growth <= room.bytes else None
+            if tensors and all(
+                _can_hold(site, tensor.element, tensor.name in promised) for tensor in tensors
+            ):
                 room.bytes -= max(growth, 0)
                 draft.remove(node)
                 for tensor in map(partial(room.holding, site), tensors):
-                    if tensor.name in promised or site.model.lists_weights_as_inputs:
+                    is_listed = site.model.lists_weights_as_inputs  # a weight would show among the inputs
+                    if tensor.name in promised or (is_listed and _fits_constant(site, tensor.element)):
                         draft.add(constant_node(tensor))
                     else:
                         draft.add_weight(tensor)
                 continue
-        if finding and names and finding.target and not find_constant(site, node.inputs[1]):
+        is_computed = finding and names and finding.target and not find_constant(site, node.inputs[1])
+        if finding and is_computed and _can_hold(site, INT64, False):
             draft.remove(node)
             draft.add_weight(
                 target := from_array(finding.target, draft.names.like(f"{node.outputs[0]}_shape"))
@@ -135,6 +152,22 @@ def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site
         if names or is_effect(node) or only is not None:
             needed.update(reads(node))
     return without_newly_unused(site, draft.close()) if draft.changes_values else site.model
+
+
+def _fits_constant(site: Site, code: int) -> bool:
+    return (site.opset("") or 0) >= _ANY_CONSTANT_FROM or element(code).name in (
+        "float16",
+        "float32",
+        "float64",
+    )
+
+
+def _can_hold(site: Site, code: int, is_promised: bool) -> bool:
+    """Whether a constant of this element type can stand here, as a Constant node or else as a weight."""
+    takes_weights = site.is_main or not (
+        isinstance(site.graph, Function) or site.model.lists_weights_as_inputs
+    )
+    return _fits_constant(site, code) or (takes_weights and not is_promised)
 
 
 def _freed(site: Site, nodes: Sequence[Node]) -> dict[Node, int]:
@@ -180,7 +213,7 @@ def _evaluated(traced: Trace, site: Site, wanted: str) -> Tensor | None:
     """By running all that leads to a value whose weights are too large for a trace to have read."""
     nodes: dict[Node, None] = {}
     weights: dict[str, Tensor] = {}
-    todo = [(site, wanted)]
+    todo, largest = [(site, wanted)], 0
     while todo:
         reader, name = todo.pop()
         owner = reader.owner(name)
@@ -193,8 +226,10 @@ def _evaluated(traced: Trace, site: Site, wanted: str) -> Tensor | None:
             return None  # it differs between the calls of a function
         elif maker not in nodes:
             nodes[maker] = None
+            largest = max(largest, *(_byte_size(traced, owner, made) for made in writes(maker)))
             todo += ((owner, each) for each in reads(maker))
-    if sum(each.byte_size for each in weights.values()) > _MAX_EVALUATED:
+    size = sum(each.byte_size for each in weights.values())
+    if size > _MAX_EVALUATED or largest > max(_LEAST_WORKSPACE, _WORKSPACE * size):
         return None
     made = {name for node in nodes for name in writes(node)}
     given = tuple(each for name, each in weights.items() if name not in made)
