@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QPointF, QRectF, Qt, QTimer
+from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPen
 from PySide6.QtWidgets import QApplication
 
@@ -15,7 +15,6 @@ from onnxgraft.gui.selection import Selection
 if TYPE_CHECKING:
     from onnxgraft.gui.canvas.view import Canvas
 
-_SCROLL_EVERY = 25  # ms
 ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
 
 
@@ -34,6 +33,9 @@ class Gesture:
 
     def drag(self, position: QPointF) -> None:
         """The pointer has moved here from `self.position`."""
+
+    def tick(self) -> None:
+        """The canvas calls this at a steady rate while the button is down."""
 
     def click(self) -> None:
         """The button was released where it was pressed."""
@@ -102,11 +104,8 @@ class Carry(Select):
         super().__init__(canvas, press)
         assert canvas.scene
         self.scene = canvas.scene
-        QTimer.singleShot(_SCROLL_EVERY, canvas, self._scroll)
 
-    def _scroll(self) -> None:
-        if self.canvas.gesture is not self:
-            return
+    def tick(self) -> None:
         inner, x, y = (
             QRectF(self.canvas.rect()).adjusted(16, 16, -16, -16),
             self.position.x(),
@@ -116,7 +115,6 @@ class Carry(Select):
         if self.is_drag and not step.isNull():
             self.canvas.look(self.canvas.camera.panned(step * 18))
             self.drag(self.position)
-        QTimer.singleShot(_SCROLL_EVERY, self.canvas, self._scroll)
 
     def light_edge(self, brush: Brush, link: int | None) -> None:
         brush.painter.setPen(QPen(brush.theme.accent, 4))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import (
     QContextMenuEvent,
     QFocusEvent,
@@ -34,6 +34,7 @@ from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model.analysis.types.shapes import Types
 
 _PORT_REACH = 6  # pixels
+_TICK = 25  # ms
 _ARROWS = {
     Qt.Key.Key_Left: (-1, 0),
     Qt.Key.Key_Right: (1, 0),
@@ -69,6 +70,9 @@ class Canvas(Viewport):
         self._hovered: tuple[int | None, Port | None] = None, None
         self._space_is_down = False
         self._sprites = Sprites()
+        # The canvas owns the timer: before PySide6 6.12, one that outlives a plain Python receiver crashes.
+        self._ticker = QTimer(self, interval=_TICK)
+        self._ticker.timeout.connect(self._tick)
 
     def set_scene(self, scene: Scene, camera: Camera | None) -> None:
         """Without a camera, open at the inputs."""
@@ -134,8 +138,16 @@ class Canvas(Viewport):
 
     def hold(self, gesture: Gesture | None) -> None:
         self.gesture = gesture
+        if gesture:
+            self._ticker.start()
+        else:
+            self._ticker.stop()
         self._set_cursor()
         self.update()
+
+    def _tick(self) -> None:
+        if self.gesture:
+            self.gesture.tick()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
