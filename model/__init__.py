@@ -7,7 +7,11 @@ Each name is imported when it is first used: the window, every command and every
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
+
+# As soon as it is imported, onnxruntime stores a device id and queues events to send, unless this is set.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
     "analysis.diffing.diff": "diff",

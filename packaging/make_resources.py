@@ -1,7 +1,10 @@
 """Regenerates the resources that are derived rather than written: `python packaging/make_resources.py`."""
 
 import json
+import os
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxruntime is imported
 
 import numpy as np
 import onnx

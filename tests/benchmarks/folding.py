@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxslim imports onnxruntime
+
 import onnx
 import onnxslim
 

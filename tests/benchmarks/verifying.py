@@ -5,12 +5,15 @@
 Both get the same inputs. Each figure is the median of five tries, taken in turns.
 """
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxruntime is imported
 
 import numpy as np
 import onnxruntime  # noqa: F401 - imported ahead, so that the plain runs in this process do not pay for it

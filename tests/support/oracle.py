@@ -1,5 +1,9 @@
 """The outside judges: onnx's checker and onnxruntime. Nothing here uses onnxgraft."""
 
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxruntime is imported
+
 import numpy as np
 import onnx
 import onnxruntime
