@@ -28,7 +28,8 @@ from onnxgraft.model.analysis.runs.comparing import Tolerance
 from onnxgraft.model.analysis.runs.sizing import SCALES, Sizing, sizes_or_symbols
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.errors import or_refusal
-from onnxgraft.model.runtime import children, session
+from onnxgraft.model.graph.numerals import plain_text
+from onnxgraft.model.runtime import children, providers, session
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import feeding
 
@@ -184,7 +185,7 @@ class RunDialog(QDialog):
 
 def _providers() -> list[str]:
     try:
-        return children.call(session.providers)
+        return children.call(providers.available)
     except children.ChildError:
         return []  # a run will say what is wrong
 
@@ -198,7 +199,7 @@ def _combo(items: list[str], current: str) -> QComboBox:
 
 def _number(field: QLineEdit, kind: type[N]) -> N | None:
     try:
-        return kind(text) if (text := field.text().strip()) else None
+        return kind(text) if (text := plain_text(field.text())) else None
     except ValueError:
         wanted = "a whole number" if kind is int else "a number, with a point for decimals"
         raise OnnxgraftError(f"{field.accessibleName()}: {field.text()!r} is not {wanted}.") from None

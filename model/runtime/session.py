@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxgraft.model.files import arrays
+from onnxgraft.model.runtime import providers
 
 if TYPE_CHECKING:
     from onnxgraft.model.runtime.staging import Staged
@@ -23,7 +24,6 @@ OPTIMIZATIONS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-CPU = "CPUExecutionProvider"
 _FOREIGN_TO_NUMPY = ("bfloat16", "float8", "float4", "int4", "int2")
 Seen = list[dict[str, list[int]]]  # for each tensor, its element type's name and its shape
 
@@ -68,19 +68,14 @@ def preload() -> None:
     with suppress(ImportError):  # `execute` will say so
         import onnxruntime
 
-        onnxruntime.disable_telemetry_events()
-
-
-def providers() -> list[str]:
-    import onnxruntime
-
-    return list(onnxruntime.get_available_providers())
+        onnxruntime.disable_telemetry_events()  # for Windows builds that ignore ORT_DISABLE_TELEMETRY
 
 
 def execute(request: Request) -> Reply | Failure:
     declared = None
     try:
         session = _session(request)
+        providers.check_used(request.provider, session)
         declared = {it.name: (it.type, len(it.shape or ()) or None) for it in session.get_outputs()}
         known = {each.name for each in (*session.get_inputs(), *session.get_overridable_initializers())}
         feeds = {name: _fed(value) for name, value in request.feeds.items() if name in known}
@@ -107,8 +102,6 @@ def load(request: Request) -> Failure | None:
 def _session(request: Request) -> Any:
     import onnxruntime
 
-    if request.provider not in providers():
-        raise ValueError(f"{request.provider} is not installed; the providers are {', '.join(providers())}")
     options = onnxruntime.SessionOptions()
     level = getattr(onnxruntime.GraphOptimizationLevel, OPTIMIZATIONS[request.optimization])
     options.graph_optimization_level = level
@@ -124,9 +117,7 @@ def _session(request: Request) -> Any:
     if request.library:
         options.register_custom_ops_library(str(Path(request.library).absolute()))
     try:
-        return onnxruntime.InferenceSession(
-            request.staged.path.read_bytes(), options, providers=[request.provider], enable_fallback=False
-        )
+        return providers.open_session(request.provider, request.staged.path.read_bytes(), options)
     except Exception as error:
         # Optimizing may fold such a node away.
         if level.name == "ORT_DISABLE_ALL" and "Could not find an implementation" in str(error):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxgraft.model.graph.errors import OnnxgraftError
-from onnxgraft.model.runtime.session import CPU, OPTIMIZATIONS
+from onnxgraft.model.runtime.providers import CPU
+from onnxgraft.model.runtime.session import OPTIMIZATIONS
 
 MAX_TIME_LIMIT = 86_400  # seconds
 
@@ -17,6 +18,7 @@ class RunSettings:
     Args:
         feeds: Values by input name.
         dims: For made-up inputs, by symbol; a dimension without one is called like `x[0]`.
+        provider: An execution provider. If it does not start, or takes no node, the run fails.
         optimization: onnxruntime's level: "none", "basic", "extended" or "all". "auto" runs with none, which
             keeps the nodes as they are, but also makes sure that the model loads with all.
         library: A shared library of custom operators.
