@@ -38,11 +38,10 @@ def missing_libraries() -> dict[str, str]:
 
 def versions() -> str:
     import platform
-    from importlib.metadata import version  # too slow for every start
+    from importlib.metadata import packages_distributions, version  # too slow for every start
 
-    packages = (
-        f"{name} {version(name)}" for name in ("onnxgraft", "onnx", "onnxruntime", "PySide6_Essentials")
-    )
+    builds = packages_distributions().get("onnxruntime", [])  # such as onnxruntime-gpu
+    packages = (f"{name} {version(name)}" for name in ("onnxgraft", "onnx", *builds, "PySide6_Essentials"))
     return "\n".join([*packages, f"Python {platform.python_version()} on {platform.platform()}"])
 
 

@@ -1,21 +1,24 @@
 # The standalone app: `pip install ".[app]"` (not editable), then `pyinstaller packaging/onnxgraft.spec`.
 # A folder rather than one file, which would be unpacked again at every start.
+import os
 import sys
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # PyInstaller imports what it collects
 here = Path(SPECPATH)
 icon = None if sys.platform == "linux" else str(here / "onnxgraft.png")
+described = ["onnxgraft", "onnx", "PySide6_Essentials", *packages_distributions()["onnxruntime"]]
 
 analysis = Analysis(
     [str(here / "launch.py")],
     # The metadata is for --version and Help > About.
-    datas=collect_data_files("onnxgraft.resources") + copy_metadata("onnxgraft", recursive=True),
+    datas=collect_data_files("onnxgraft.resources") + [entry for name in described for entry in copy_metadata(name)],
     # Children and these packages import modules by name.
     hiddenimports=collect_submodules("onnxgraft.model") + collect_submodules("onnx_shape_inference"),
-    excludes=["PIL", "setuptools", "tkinter"],
+    excludes=["setuptools", "tkinter"],
 )
 program = EXE(
     PYZ(analysis.pure),

@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv="$root/.venv"
+export ORT_DISABLE_TELEMETRY=1 # also for the tools that run beside onnxgraft
 
 apt_install() {
     local sudo=""
@@ -26,7 +27,7 @@ set_up() {
         echo "Setting up $venv; this takes a minute, once." >&2
         "$python" -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
         "$python" -m venv "$venv"
-        "$venv/bin/python" -m pip install -q -c "$root/constraints.txt" -e "$root${extras:+[$extras]}" >&2
+        "$venv/bin/python" "$root/packaging/install.py" --editable --extras "$extras" -q -c "$root/constraints.txt" >&2
         "$venv/bin/python" -m compileall -q "$root"/{cli,gui,model,resources}
         touch "$stamp"
     fi

@@ -2,7 +2,7 @@ import threading
 
 import onnx
 import pytest
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QFileOpenEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
@@ -52,7 +52,7 @@ def test_dropped_files_get_a_tab_each_and_only_one(user, example, written):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(path) for path in (example, written(CHAIN), example)])
     QApplication.sendEvent(
-        user.window, QDragEnterEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, PLAIN)
+        user.window, QDragEnterEvent(QPoint(9, 9), Qt.DropAction.CopyAction, data, LEFT, PLAIN)
     )
     QApplication.sendEvent(
         user.window, QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, PLAIN)

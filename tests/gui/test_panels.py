@@ -402,6 +402,7 @@ def test_a_page_takes_nothing_over_from_the_one_before(user, written):
     assert field(user, "Attributes", "to *").text() == "float32"
     assert not any("flat" in each or "leakage" in each for each in texts(user.tab.inspector))
     assert counts[1] == counts[3] and not user.document.is_modified
+    user.activate()  # before Qt 6.12, the list of completions kept the keyboard
     user.press("F2")
     form = user.tab.inspector.form
     unvisited = {it for it in form.findChildren(QWidget) if it.isVisible() and _is_clickable(it)}

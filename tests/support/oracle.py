@@ -72,7 +72,9 @@ def assert_same(actual, expected, tolerance=0.0):
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair, tolerance)
     elif tolerance and np.asarray(expected).dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)  # numpy 1.26 has no `strict`
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
     else:
         np.testing.assert_array_equal(actual, expected, strict=True)
 

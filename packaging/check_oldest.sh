@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Installs every dependency at its lower bound, and runs the tests with those. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+"${PYTHON:-python3}" -m venv "$work"
+"$work/bin/python" packaging/install.py --oldest --editable --extras test -q
+"$work/bin/python" -P -m pytest -n auto --maxprocesses 4 -p no:cacheprovider "$@"
