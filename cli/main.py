@@ -6,10 +6,12 @@ import os
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from typing import TextIO
 
 from onnxgraft.cli.arguments import parse
-from onnxgraft.cli.terminal import progress_bar, say, warn
+from onnxgraft.cli.terminal import escaped_output, progress_bar, say, warn
 from onnxgraft.model import OnnxgraftError
 
 REFUSED = 2
@@ -20,14 +22,20 @@ _BETWEEN_COLLECTIONS = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names need not be text
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack a letter
     if argv is None:  # as a program: being told to stop unwinds, so that no temporary file is left
         for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
             signal.signal(getattr(signal, name), signal.default_int_handler)
         gc.set_threshold(_BETWEEN_COLLECTIONS)
-    arguments = parse(sys.argv[1:] if argv is None else list(argv))
+    stdout, stderr = sys.stdout, sys.stderr
+    with escaped_output():
+        return _run(parse(sys.argv[1:] if argv is None else list(argv)), stdout, stderr)
+
+
+def _run(arguments: Namespace, stdout: TextIO, stderr: TextIO) -> int:
+    """`stdout` and `stderr` are the real streams, which escape nothing."""
     try:
-        with progress_bar(), warnings.catch_warnings():
+        with progress_bar(stderr), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: warn([str(message)])
             status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
@@ -38,11 +46,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         say("There is not enough memory for this. Nothing was written.")
     except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
     except Exception as error:
         if os.environ.get("ONNXGRAFT_DEBUG"):
-            raise
-        say(f"Unexpected error: {error!r}. Set ONNXGRAFT_DEBUG=1 for the details.")
+            import traceback
+
+            traceback.print_exc()
+        else:
+            say(f"Unexpected error: {error!r}. Set ONNXGRAFT_DEBUG=1 for the details.")
     else:
         return status
     return REFUSED

@@ -14,7 +14,7 @@ from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.graph.sites import root_sites
 from onnxgraft.model.graph.types import dims_of, element
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, printable
 
 
 def declare(grammar: Grammar) -> None:
@@ -109,5 +109,6 @@ def _described(value: ValueInfo) -> dict[str, object]:
 
 def _table(heading: str, rows: Sequence[tuple[str, str]]) -> None:
     if rows:
+        rows = [(printable(label), printable(text)) for label, text in rows]  # one line each, and aligned
         width = min(40, max(len(label) for label, _ in rows))
         print(heading, *(f"  {label:<{width}}  {text}".rstrip() for label, text in rows), sep="\n")

@@ -1,14 +1,40 @@
-"""Messages and progress, on standard error."""
+"""What reaches the terminal: messages, progress, and no control character from a model."""
 
+import io
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.words import printable
 
 _QUIET_FOR = 0.5  # seconds
+
+
+class _Escaping(io.TextIOBase):
+    """Writes every control character but the line end as Python spells it. JSON has none."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write("\n".join(map(printable, text.split("\n"))))
+        return len(text)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def close(self) -> None:
+        """The stream is not this object's to flush or close when it is collected."""
+
+
+@contextmanager
+def escaped_output() -> Iterator[None]:
+    """Names come from strangers' files, and a terminal would obey the escape codes in them."""
+    with redirect_stdout(_Escaping(sys.stdout)), redirect_stderr(_Escaping(sys.stderr)):
+        yield
 
 
 def say(message: str) -> None:
@@ -21,7 +47,7 @@ def warn(messages: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[None]:
+def progress_bar(terminal: TextIO) -> Iterator[None]:
     """On a terminal, show a bar once the work has turned out to be long."""
     started = time.monotonic()
     bar: Any = None
@@ -32,7 +58,7 @@ def progress_bar() -> Iterator[None]:
             from tqdm import tqdm
 
             bar = stack.enter_context(
-                tqdm(leave=False, bar_format="{percentage:3.0f}%|{bar}| {remaining} left")
+                tqdm(file=terminal, leave=False, bar_format="{percentage:3.0f}%|{bar}| {remaining} left")
             )
         if bar is not None:
             bar.total = total
@@ -41,6 +67,6 @@ def progress_bar() -> Iterator[None]:
                 bar.clear()
 
     with ExitStack() as stack:
-        if sys.stderr.isatty():
+        if terminal.isatty():
             stack.enter_context(progress.watched_by(show))
         yield

@@ -5,13 +5,9 @@ from functools import cache, lru_cache
 from PySide6.QtGui import QFontMetricsF
 
 from onnxgraft.gui import theme
+from onnxgraft.model.graph.words import printable as printable
 
 _MEASURED = "".join(map(chr, range(32, 256))) + "…›−"
-
-
-def printable(text: str) -> str:
-    """Names can hold line breaks, and bytes that are not text."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class Face:

@@ -21,6 +21,11 @@ def joined(phrases: Iterable[str], most: int = _LISTED) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
+def printable(text: str) -> str:
+    """Names can hold line breaks, a terminal's escape codes, and bytes that are not text."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
 
