@@ -52,7 +52,7 @@ class TensorPage(QWidget):
         self.chooser.setMinimumWidth(80)
         self.about, self.refusal = Text(role="muted"), Text(role="error", wrap=True)
         self.about.setMinimumWidth(1)
-        self.literal = QLineEdit()
+        self.literal = QLineEdit(maxLength=2**31 - 1)  # Qt would cut a long paste short
         self.literal.setAccessibleName("All values")
         self.literal.setToolTip(
             "The whole tensor, of any shape. Start with a type, such as int64, to change that."

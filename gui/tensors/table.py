@@ -1,18 +1,26 @@
 """The values of a sheet. Only the cells on screen are ever looked at."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QSize, Qt, Signal
-from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence
-from PySide6.QtWidgets import QHeaderView, QLineEdit, QStyledItemDelegate, QTableView, QWidget
+from PySide6.QtGui import QKeyEvent, QKeySequence
+from PySide6.QtWidgets import (
+    QHeaderView,
+    QLineEdit,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+    QWidget,
+)
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.gui.tensors.clipboard import copy_cells, read_cells
 from onnxgraft.gui.tensors.sheet import Sheet
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model.files.literals import element_text
+from onnxgraft.model.graph.errors import or_refusal
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
@@ -71,13 +79,20 @@ class _Typing(QStyledItemDelegate):
 
     typed = Signal(int, int, str)
 
+    def createEditor(self, parent: QWidget, option: QStyleOptionViewItem, index: Index) -> QWidget:
+        editor = super().createEditor(parent, option, index)
+        assert isinstance(editor, QLineEdit)
+        editor.setMaxLength(2**31 - 1)  # Qt would cut a long string short
+        return editor
+
     def setModelData(self, editor: QWidget, model: object, index: Index) -> None:
         assert isinstance(editor, QLineEdit)
         self.typed.emit(index.row(), index.column(), editor.text())
 
 
 class Table(QTableView):
-    entered = Signal(object, list)  # flat positions, and the text for each or one for all
+    # Flat positions, and a list of the text for each or one for all. As a `list`, Qt would alter the texts.
+    entered = Signal(object, object)
     refused = Signal(str)
 
     def __init__(self, *, is_editable: bool) -> None:
@@ -141,14 +156,15 @@ class Table(QTableView):
                 self.entered.emit(positions, [text])
 
     def _copy(self, rows: range, columns: range) -> None:
-        def texts(row: int) -> Iterable[str]:
-            return (element_text(self.sheet.value(row, at)) for at in columns if self.sheet.has(row, at))
-
-        QGuiApplication.clipboard().setText("\n".join("\t".join(texts(row)) for row in rows))
+        sheet = self.sheet
+        copy_cells([[sheet.value(row, at) for at in columns if sheet.has(row, at)] for row in rows])
 
     def _paste(self, rows: range, columns: range) -> None:
-        """Rows on lines and cells between tabs, as spreadsheets copy them. One value fills the selection."""
-        lines = [line.split("\t") for line in QGuiApplication.clipboard().text().splitlines()]
+        """One value fills the selection."""
+        lines = or_refusal(read_cells)
+        if isinstance(lines, str):
+            self.refused.emit(lines)
+            return
         texts = [text for line in lines for text in line]
         if len(texts) != 1 and lines:
             rows = range(rows.start, rows.start + len(lines))

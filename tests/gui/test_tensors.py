@@ -148,6 +148,54 @@ def test_a_slice_is_filled_copied_and_pasted(user, written):
     np.testing.assert_array_equal(to_array(user.graph.initializers[0]), expected)
 
 
+def strings_of(user):
+    return to_array(user.graph.initializers[0]).tolist()
+
+
+def test_awkward_strings_are_copied_and_pasted_whole(user, written):
+    awkward = [["a\nb", "c\td", '"'], ["", "e\r\nf\u2028g", "\udcff"]]
+    model = with_weights(w=np.array([["", "", ""]] * 2 + [["old"] * 3] * 3, object))
+    for at, text in enumerate(awkward[0] + awkward[1]):
+        model.graph.initializer[0].string_data[at] = text.encode("utf-8", "surrogateescape")
+    user.open(written(model))
+    opened(user, "w")
+    click_cell(user, 0, 0)
+    click_cell(user, 1, 2, SHIFT)
+    user.press("Ctrl+C")
+    assert QApplication.clipboard().text().startswith('"a\nb"\t"c\td"\t""""\r\n\t"e')
+    click_cell(user, 2, 0)
+    user.press("Ctrl+V")
+    assert strings_of(user) == [*awkward, *awkward, ["old"] * 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('"a\nb"\t5" nail\r\n\t"say ""hi"""\r\n', [["a\nb", '5" nail'], ["", 'say "hi"'], ["old", "old"]]),
+        ("a\n\nb\x0cc\n", [["a", "old"], ["", "old"], ["b\x0cc", "old"]]),
+    ],
+)
+def test_cells_are_pasted_as_a_spreadsheet_copies_them(user, written, text, expected):
+    user.open(written(with_weights(w=np.full((3, 2), "old", object))))
+    opened(user, "w")
+    click_cell(user, 0, 0)
+    QApplication.clipboard().setText('"open\tnever closed\n')
+    user.press("Ctrl+V")
+    assert "starts with a quote" in page_of(user).refusal.text() and not user.document.is_modified
+    QApplication.clipboard().setText(text)
+    user.press("Ctrl+V")
+    assert strings_of(user) == expected
+
+
+def test_a_long_string_is_not_cut_short_by_editing_it(user, written):
+    user.open(written(with_weights(w=np.array(["a" * 40_000] * 33, object))))
+    opened(user, "w")
+    click_cell(user, 0, 0)
+    user.press("F2", "End")
+    enter(user, "bc")
+    assert strings_of(user)[0] == "a" * 40_000 + "bc"
+
+
 def test_every_element_type_shows_and_takes_a_value(user, written):
     unusual = ("UINT64", "STRING", "BOOL", "COMPLEX64", "BFLOAT16", "FLOAT8E5M2", "INT4")
     codes = CODES if IS_FULL else map(onnx.TensorProto.DataType.Value, unusual)
