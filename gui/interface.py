@@ -20,7 +20,15 @@ from onnxgraft.model.analysis.operators.entries import starts_with_type
 from onnxgraft.model.graph.constants import FLOAT, constant_of, feedable, find_constant
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.types import TensorType, Type, element_code, parse_shape, parse_type, split_list
+from onnxgraft.model.graph.types import (
+    TensorType,
+    Type,
+    check_symbol,
+    element_code,
+    parse_shape,
+    parse_type,
+    split_list,
+)
 from onnxgraft.model.graph.words import joined
 
 
@@ -119,7 +127,12 @@ def importing(site: Site, domain: str, text: str) -> Edit:
 
 def dimension(symbol: str, text: str) -> Edit:
     """A number fixes its size, and anything else renames it."""
-    return SetShapes(dims={symbol: whole(text)}) if text.isdecimal() else RenameDimension(symbol, text)
+    check_symbol(text)
+    return (
+        SetShapes(dims={symbol: whole(text)})
+        if text.isdecimal()
+        else RenameDimension(symbol, text.strip("'\""))
+    )
 
 
 def whole(text: str) -> int:

@@ -20,7 +20,7 @@ from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import main_site
-from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, dims_of, element
+from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, dims_of, element, spell_dim
 from onnxgraft.model.graph.words import bytes_text, counted, joined
 
 _LISTED = 4  # lines of a preview
@@ -105,7 +105,7 @@ def _changes(before: Sequence[ValueInfo], after: Sequence[ValueInfo]) -> list[st
 
 
 def _typed(dims: Iterable[Dim]) -> str:
-    return ", ".join(map(str, dims))
+    return ", ".join(map(spell_dim, dims))
 
 
 class InputShapes(_JobDialog):

@@ -1,48 +1,77 @@
 """Arrays as people type them: `0.5`, `1, 2`, `1x3`, `[[1, 2], [3, 4]]`, `int64 [1]`, `["a", "b"]`."""
 
+import ast
 import json
-import math
 import re
+import warnings
+from contextlib import suppress
 from typing import Any
 
 from onnxgraft.model.files.arrays import Array, converted, element_of, widened
 from onnxgraft.model.graph.constants import FLOAT, INT64, STRING
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.types import element, parse_type
+from onnxgraft.model.graph.numerals import check_separators, parse_number, plain_text
+from onnxgraft.model.graph.types import element, element_code
 
 _BOOL, _COMPLEX = 9, 14
-_TYPE_NAME = re.compile(r"(?:u?int\d+|b?float\w*|double|half|bool|string|complex\d+)\b:?", re.IGNORECASE)
-_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|[][(),]|[^][(),\s]+""")
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_TOKEN = re.compile(rf"{_QUOTED.pattern}|[][(),]|[^][(),\s]+")
+_STARTS_LITERAL = re.compile(r"""\s*(\[|\(*["'])""")
 _CLOSERS = {"[": "]", "(": ")"}
 _EXAMPLES = "Write values like 0.5, [1, 2], [[1, 2], [3, 4]] or int64 [1]."
 
 
 def parse_array(text: str, code: int = 0) -> Array:
-    """Of the type that the text names, else of `code`, else int64, float32, bool or string by its looks."""
+    """Of the type that the text names, else of `code`, else int64, float32, bool or string by its looks.
+
+    Where `code` is string, text that starts with neither a bracket nor a quote is one string, as it stands.
+    """
     import numpy as np
 
-    text = text.strip()
-    if named := _TYPE_NAME.match(text):
-        tensor = parse_type(named[0].rstrip(":")).tensor
-        assert tensor
-        code, text = tensor.element, text[named.end() :]
-    if code != STRING and not re.search(r"""["']|^\s*0[xX]""", text):  # neither text nor hexadecimal
-        text = re.sub(r"(?<=\d)\s*[xX×]\s*(?=[-−\d])", ",", text)
-    words = np.array(_nested(text), object)
-    if any(isinstance(word, list) for word in words.ravel()):
+    named, literal = _split_type(text)
+    if code == STRING and not _STARTS_LITERAL.match(literal):
+        return np.array(text, object)
+    code = named or code
+    if code != STRING and not _QUOTED.search(literal):
+        literal = plain_text(literal)
+        check_separators(literal, is_real="float" in element(code).name)
+        literal = re.sub(r"(?<=\d)\s*[xX×]\s*(?=[-\d])", ",", literal)
+    words = np.array(_nested(literal), object)
+    values = [_scalar(word, code) for word in words.ravel() if isinstance(word, str)]
+    if len(values) != words.size:
         raise EditError("The rows are not all of one length.")
-    values = [_scalar(word, code) for word in words.ravel()]
-    kinds = {type(each) for each in values}
-    if str in kinds and len(kinds) > 1:
+    if len({isinstance(value, str) for value in values}) > 1:
         raise EditError("A tensor holds either numbers or strings, not both.")
-    by_looks = ((str, STRING), (complex, _COMPLEX), (float, FLOAT), (int, INT64), (bool, _BOOL))
-    code = code or next((each for kind, each in by_looks if kind in kinds), FLOAT)
-    return _array(values, code).reshape(words.shape)
+    return _array(values, code or _guess_element(values)).reshape(words.shape)
 
 
 def parse_elements(texts: list[str], code: int) -> Array:
     """As typed into cells, where a string needs no quotes."""
     return _array([text if code == STRING else _scalar(text.strip(), code) for text in texts], code)
+
+
+def _split_type(text: str) -> tuple[int, str]:
+    """The element type that the text starts with, or 0, and the rest."""
+    if match := re.match(r"\s*(\w+):?", text):
+        with suppress(EditError):
+            return element_code(match[1]), text[match.end() :]
+    return 0, text
+
+
+def _guess_element(values: list[Any]) -> int:
+    import numpy as np
+
+    kinds = set(map(type, values))
+    by_looks = ((str, STRING), (complex, _COMPLEX), (float, FLOAT), (int, INT64), (bool, _BOOL))
+    code = next((code for kind, code in by_looks if kind in kinds), FLOAT)
+    if code in (FLOAT, _COMPLEX):
+        for value in values:
+            if isinstance(value, int) and (abs(value) > 2**127 or int(np.float32(value)) != value):
+                raise EditError(
+                    f"{value} would lose digits in {element(code).name}. "
+                    "Write the element type in front, such as int64 or float64."
+                )
+    return code
 
 
 def _array(values: list[Any], code: int) -> Array:
@@ -87,26 +116,20 @@ def _nested(text: str) -> Any:
 
 
 def _scalar(word: str, code: int) -> Any:
-    if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
-        try:
-            return json.loads(word, strict=False) if word[0] == '"' else word[1:-1]
-        except ValueError:
-            raise EditError(f"{word} has a backslash that escapes nothing. Write it twice.") from None
+    if _QUOTED.fullmatch(word):
+        return _unquote(word)
     if code == STRING:
-        return word
-    plain = word.lower().replace("−", "-")
-    if plain in ("true", "false"):
-        return plain == "true"
-    for kind in (int, float, complex):
-        try:
-            number = kind(plain)
-        except ValueError:
-            continue
-        if kind is float and "inf" not in plain and math.isinf(abs(number)):
-            raise EditError(f"{word} is too large for any element type.")
-        return number
-    hint = "Use a point for decimals, and no commas." if re.fullmatch(r"-?[\d.]+,[\d,.]+", word) else ""
-    raise EditError(f"{word!r} is not a number. {hint}".strip())
+        raise EditError(f'{word} needs quotes. Write strings like ["a b", "c"], or one like "[CLS]".')
+    return parse_number(word, is_whole="int" in element(code).name)
+
+
+def _unquote(word: str) -> Any:
+    """Double quotes take JSON's escapes, and single ones Python's."""
+    try:
+        with warnings.catch_warnings(action="error"):
+            return json.loads(word, strict=False) if word[0] == '"' else ast.literal_eval(word)
+    except (SyntaxError, ValueError):
+        raise EditError(f"{word} has a backslash that escapes nothing. Write it twice.") from None
 
 
 def element_text(value: Any) -> str:
@@ -124,6 +147,10 @@ def array_text(array: Array) -> str:
     def text(item: Any) -> str:
         if getattr(item, "ndim", 0):
             return f"[{', '.join(map(text, item))}]"
-        return json.dumps(item, ensure_ascii=False) if isinstance(item, str) else element_text(item)
+        return (
+            json.dumps(item, ensure_ascii=not item.isprintable())
+            if isinstance(item, str)
+            else element_text(item)
+        )
 
     return f"{element(element_of(array)).name} {text(array[()])}"

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from onnxgraft.model.graph.codec import Record, at
 from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.numerals import check_separators, plain_text
 
 
 class Element(NamedTuple):
@@ -31,6 +33,17 @@ _ALIASES = {
     "float": "float32", "double": "float64", "half": "float16", "fp32": "float32", "fp64": "float64",
     "fp16": "float16", "bf16": "bfloat16", "str": "string", "long": "int64",
 }  # fmt: skip
+_QUOTED = r"'[^']*'|\"[^\"]*\""
+# Words with a letter that were hardly meant as one symbol.
+_DOUBTFUL = re.compile(
+    r"""^[-+]?[\d.?]+[^\W\d]                    # 224x224, 1e3, 32k, 1_000
+    | ^[A-Zhw](x([A-Zhw?]|\d+))+$               # HxW
+    | \w\s+\d                                   # N 3
+    | [=\uff0c\uff1b\u3001]                     # batch=1, and East Asian commas
+    | ^(null|none)$
+    """,
+    re.VERBOSE,
+)
 
 
 @cache
@@ -53,7 +66,7 @@ class Shape(Record):
     dims: tuple[Dim, ...] = at(1, ())
 
     def __str__(self) -> str:
-        return shape_text(self.dims)
+        return shape_text(map(spell_dim, self.dims))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -128,20 +141,23 @@ def tensor_type(code: int, dims: Iterable[int]) -> Type:
     return Type(TensorType(code, Shape(tuple(map(Dim, dims)))))
 
 
-def parse_type(text: str) -> Type:
+def parse_type(text: str, *, strict: bool = True) -> Type:
     """A type as shown or as typed: `float32[1 × 3 × h × ?]`, `float[1,3,h,-1]`, `int64 scalar`."""
     text = text.strip()
     if match := re.fullmatch(r"(sequence|optional)<(.*)>", text):
-        item = ItemType(parse_type(match[2]))
+        item = ItemType(parse_type(match[2], strict=strict))
         return Type(sequence=item) if match[1] == "sequence" else Type(optional=item)
     if match := re.fullmatch(r"map<(\w+),(.*)>", text):
-        return Type(map=MapType(element_code(match[1]), parse_type(match[2])))
+        return Type(map=MapType(element_code(match[1]), parse_type(match[2], strict=strict)))
     if text.startswith("sparse "):
-        return Type(sparse=parse_type(text.removeprefix("sparse ")).tensor)
+        return Type(sparse=parse_type(text.removeprefix("sparse "), strict=strict).tensor)
     if not (match := re.fullmatch(r"(\w+)\s*(?:\[(.*)\]|\((.*)\)|(.*))", text)):
         raise EditError(f"{text!r} is not a type. Write one like float32[batch, 3, 224, 224].")
     dims = match[2] if match[2] is not None else match[3] if match[3] is not None else match[4] or None
-    return Type(TensorType(element_code(match[1]), None if dims is None else parse_shape(dims)))
+    code = element_code(match[1])
+    if dims and re.fullmatch(_QUOTED, dims):
+        dims = f"[{dims}]"  # where quotes mean one symbol
+    return Type(TensorType(code, None if dims is None else parse_shape(dims, strict=strict)))
 
 
 def element_code(name: str) -> int:
@@ -154,16 +170,50 @@ def element_code(name: str) -> int:
     return ELEMENT_NAMES.index(plain) + 1
 
 
-def parse_shape(text: str) -> Shape:
-    """A shape as shown or as typed: `1,3,224,224`, `[1, 3, 224, 224]`, `1x3x224x224`, `N 3 ? -1`."""
-    return Shape(tuple(_parse_dim(word, text) for word in split_list(text) if word != "scalar"))
+def parse_shape(text: str, *, strict: bool = True) -> Shape:
+    """A shape as shown or as typed: `1,3,224,224`, `[1, 3, 224, 224]`, `1x3x224x224`, `N 3 ? -1`.
+
+    A symbol that looks like a number or a list, such as `1e3`, needs quotes, unless `strict` is off.
+    """
+    words = [word for word in split_list(text) if word != "scalar"]
+    shape = Shape(tuple(_parse_dim(word, text) for word in words))
+    if strict:
+        for word in words:
+            check_symbol(word)
+        check_separators(re.sub(rf"{_QUOTED}|\b[^\W\d]\w*", "n", text))
+    return shape
+
+
+def check_symbol(word: str) -> None:
+    if _DOUBTFUL.search(word) and not re.fullmatch(_QUOTED, word):
+        raise EditError(
+            f"{word!r} is neither one size nor a plain symbol. Write sizes in digits with commas between "
+            "them, ? for an unknown one, and such a symbol in quotes."
+        )
+
+
+def spell_dim(dim: Dim) -> str:
+    """As `parse_shape` reads it back: a symbol is in quotes if it needs them."""
+    return _spell_symbol(dim.symbol) if dim.size is None and dim.symbol else str(dim)
+
+
+@lru_cache(4096)
+def _spell_symbol(symbol: str) -> str:
+    if symbol_of(Dim(symbol=symbol)):
+        for text in (symbol, f"'{symbol}'"):
+            with suppress(EditError):
+                if [dim.symbol for dim in parse_shape(f"[{text}]").dims] == [symbol]:
+                    return text
+    return symbol
 
 
 def split_list(text: str) -> list[str]:
     """The items of a list of numbers or symbols, with or without brackets."""
-    text = text.strip().replace("−", "-")
+    text = plain_text(text)
     if match := re.fullmatch(r"\[(.*)\]|\(([^()]*)\)|\{(.*)\}", text):
         text = match[match.lastindex or 0].strip()
+        if re.fullmatch(_QUOTED, text):
+            return [text]
     if not text:
         return []
     if any(text.count(opener) != text.count(closer) for opener, closer in ("[]", "()")):
@@ -195,7 +245,7 @@ def _parse_dim(word: str, text: str) -> Dim:
     return Dim(symbol=word)
 
 
-def shape_text(dims: Iterable[Dim | int]) -> str:
+def shape_text(dims: Iterable[Dim | int | str]) -> str:
     return " × ".join(map(str, dims)) or "scalar"
 
 

@@ -21,6 +21,7 @@ from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.references import MAIN, BodyRef, FunctionRef, NodeRef, Scope
 from onnxgraft.model.graph.words import joined
 from onnxgraft.model.recipes.shelf import Shelf, is_native
+from onnxgraft.model.recipes.upgrading import upgrade_fields
 
 TYPE, NOTE = "$type", "note"
 _RECORDABLE = (Edit, NodeRef, Scope, BodyRef, FunctionRef)
@@ -164,7 +165,7 @@ def _made(name: str, fields: dict[str, Any], data: dict[str, Any]) -> Any:
     for field in dataclasses.fields(cls):
         if field.default is field.default_factory and field.init and field.name not in fields:
             raise MisreadError(f"{name} needs the field {field.name!r}.")
-    return cls(**fields)
+    return cls(**upgrade_fields(name, fields))
 
 
 @cache
@@ -250,7 +251,7 @@ class _Array:
         import numpy as np
 
         if self.dtype not in np.sctypeDict:
-            raise unknown("dtype", self.dtype, np.sctypeDict)
+            raise unknown("dtype", self.dtype, map(str, np.sctypeDict))  # numpy 1.26 has numbers in it
         if bool(self.file) == (self.values is not None):
             raise MisreadError("An array needs either 'values' or 'file'.")
         array = shelf.array(self.file) if self.file else np.array(self.values, self.dtype)

@@ -53,6 +53,7 @@ def test_verify_tells_by_its_status(command, line, status, text):
         ("run chain.onnx -o out.npz --probe K", "Did you mean 'k'"),
         ("run chain.onnx -o out.npz --feeds none.npz", "none.npz"),
         ("run chain.onnx -o out.npz --feed x 1,two", "'two' is not a number"),
+        ("run chain.onnx -o out.npz --feed x 0,5", "point for decimals"),
         ("run chain.onnx -o out.npz --dim n many", "whole number"),
         ("run chain.onnx -o out.npz --time-limit 0", "time limit"),
         ("run chain.onnx -o chain.onnx", "saved as .npz"),
@@ -63,3 +64,10 @@ def test_a_refusal_is_one_message_and_no_file(command, tmp_path, line, message):
     assert (status, out, error.count("\n")) == (2, "", 1)
     assert message in error
     assert not (tmp_path / "out.npz").exists()
+
+
+def test_a_sentence_is_fed_whole(tmp_path):
+    model, out = tmp_path / "echo.onnx", tmp_path / "out.npz"
+    onnx.save(proto("g (string[n] x) => (string[n] y) { y = Identity(x) }"), model)
+    assert main(["run", str(model), "-o", str(out), "--feed", "x", "string theory, in short"]) == 0
+    assert np.load(out)["y"].tolist() == ["string theory, in short"]

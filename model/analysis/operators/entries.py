@@ -12,8 +12,9 @@ from onnxgraft.model.files.literals import parse_array
 from onnxgraft.model.graph.attributes import is_list, items_of, kind_of
 from onnxgraft.model.graph.constants import elements
 from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.numerals import check_separators, parse_number, plain_text
 from onnxgraft.model.graph.records import Attribute, Tensor
-from onnxgraft.model.graph.types import element, element_code, split_list
+from onnxgraft.model.graph.types import element, element_code, parse_type, split_list
 
 _MAX_WRITTEN = 64  # elements of a tensor
 _QUOTED = r"""b?"(?:[^"\\]|\\.)*"|b?'(?:[^'\\]|\\.)*'"""
@@ -74,21 +75,21 @@ def parse_entry(text: str, kind: str, code: int = 0) -> Any:
     if kind == "string":
         return _unquoted(text)
     if kind == "strings":
-        words = re.findall(rf"\s*({_QUOTED}|[^,\s][^,]*)", re.sub(r"(?s)^\[(.*)\]$", r"\1", text))
-        return [_unquoted(word.strip()) for word in words]
+        return [_unquoted(word) for word in _split_strings(text)]
     if kind in ("int", "float"):
         if len(words := split_list(text)) != 1:
             raise EditError(f"{text!r} is not one number{'. Decimals take a point' * (',' in text)}.")
-        return _number(words[0])
+        return _number(words[0], kind)
     if kind in ("ints", "floats"):
-        return [_number(word) for word in split_list(" ".join(text.split()))]
-    parse: Callable[[str], Any] = str.strip if kind.startswith("type") else partial(parse_array, code=code)
+        check_separators(plain_text(text), is_real=kind == "floats")
+        return [_number(word, kind) for word in split_list(" ".join(text.split()))]
+    parse: Callable[[str], Any] = _type_text if kind.startswith("type") else partial(parse_array, code=code)
     return [parse(each) for each in text.split(";") if text != "[]"] if is_list(kind) else parse(text)
 
 
 def guessed_kind(text: str) -> str:
     """For an attribute that no schema describes."""
-    text = text.strip()
+    text = plain_text(text)
     words = re.findall(r"[^][(),\s]+", text)
     suffix = "s" * (text.startswith("[") or len(words) > 1)
     if (words or suffix) and all(re.fullmatch(_NUMBER, word) for word in words):
@@ -99,7 +100,7 @@ def guessed_kind(text: str) -> str:
 
 def is_literal(text: str) -> bool:
     """Whether the text is meant as numbers rather than as a name."""
-    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;xX×])""", text) or starts_with_type(text))
+    return bool(re.match(rf"""[\[("']|{_NUMBER}($|[\s,;xX×])""", plain_text(text)) or starts_with_type(text))
 
 
 def starts_with_type(text: str) -> bool:
@@ -110,12 +111,24 @@ def starts_with_type(text: str) -> bool:
         return False
 
 
-def _number(word: str) -> int | float:
-    if not re.fullmatch(_NUMBER, word):
-        raise EditError(f"{word!r} is not a number." if word else "A number is missing between two commas.")
-    if word.lower() in ("true", "false"):
-        return word.lower() == "true"
-    return int(word) if re.fullmatch(r"[-+]?\d{1,30}", word) else float(word)
+def _number(word: str, kind: str) -> int | float | complex:
+    if not word:
+        raise EditError("A number is missing between two commas.")
+    return parse_number(word, is_whole=kind.startswith("int"))
+
+
+def _type_text(text: str) -> str:
+    return str(parse_type(text))
+
+
+def _split_strings(text: str) -> list[str]:
+    """At commas and line breaks. Brackets around the whole go, but those of `[CLS], [SEP]` stay."""
+    outline = re.sub(_QUOTED, "''", text)
+    if re.fullmatch(r"\[[^][]*\]|\(\s*''[^()]*\)", outline):
+        text = text[1:-1]
+    if re.search(r"(^\[?|,)\s*,", outline):
+        raise EditError("A string is missing before a comma. Write an empty one as ''.")
+    return [word.strip() for word in re.findall(rf"\s*({_QUOTED}|[^,\s][^,\n]*)", text)]
 
 
 def _unquoted(text: str) -> bytes:

@@ -157,7 +157,7 @@ def _item(name: str, value: Any, kind: str) -> Any:
     if kind == "string" and isinstance(value, str | bytes):
         return value if isinstance(value, bytes) else value.encode("utf-8", "surrogateescape")
     if kind == "type" and isinstance(value, str):
-        return parse_type(value)
+        return parse_type(value, strict=False)  # as stored recipes have it; `parse_entry` is strict
     if kind in _WANTED:
         raise EditError(f"{name} takes {_WANTED[kind]}, not {value!r}.")
     return from_array(value) if kind == "tensor" else _sparse(value)

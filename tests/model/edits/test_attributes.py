@@ -8,7 +8,7 @@ from onnxgraft.model.analysis.operators.entries import entry_text, guessed_kind,
 from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.graph.attributes import kind_of
 from onnxgraft.model.graph.codec import encode
-from onnxgraft.model.graph.types import parse_shape
+from onnxgraft.model.graph.types import Dim, Shape, TensorType, Type, parse_shape, parse_type
 from support.models import applied, as_proto, parse, run
 
 LEAKY = """g (float[2] x) => (float[2] y) {
@@ -75,6 +75,10 @@ def test_every_mode_of_the_table_is_one_that_onnx_documents():
         ("ints", "1x3x224x224", [1, 3, 224, 224]),
         ("ints", "(0 -1)", [0, -1]),
         ("ints", "[]", []),
+        ("ints", "9007199254740993.0, \N{EN DASH}1", [2**53 + 1, -1]),
+        ("strings", "[CLS], [SEP]", [b"[CLS]", b"[SEP]"]),
+        ("strings", "tabby cat\r\ndog\n", [b"tabby cat", b"dog"]),
+        ("strings", "('a', 'b')", [b"a", b"b"]),
         ("floats", "[0.1, 2]", [np.float32(0.1), 2]),
         ("string", "C:\\new <b>", b"C:\\new <b>"),
         ("string", "b'\\xff\\x00'", b"\xff\x00"),
@@ -95,6 +99,23 @@ def test_what_is_typed_is_saved_and_what_is_shown_types_back(kind, text, expecte
     assert encode(make_attribute("a", parse_entry(entry_text(attribute), kind), kind)) == encode(attribute)
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "message"),
+    [
+        ("floats", "0,5 0,25", "point for decimals"),
+        ("floats", "0,5; 0,25", "point for decimals"),
+        ("ints", "1,024", "between thousands"),
+        ("ints", "0x10", "hexadecimal"),
+        ("float", "1e999", "too large"),
+        ("strings", "a,,b", "missing"),
+        ("type", "float[1, 224x224]", "'224x224' is neither"),
+    ],
+)
+def test_an_unclear_entry_is_refused(kind, text, message):
+    with pytest.raises(EditError, match=message):
+        parse_entry(text, kind)
+
+
 def test_a_sparse_attribute_holds_what_is_not_zero():
     edit = SetAttributes("y", {"a": np.array([[0, 2.0], [0, 0]])}, kinds={"a": "sparse_tensor"})
     sparse = as_proto(applied(edit, parse(CUSTOM))).graph.node[0].attribute[0].sparse_tensor
@@ -104,6 +125,7 @@ def test_a_sparse_attribute_holds_what_is_not_zero():
 def test_the_kind_of_a_free_attribute_follows_from_its_looks():
     texts = ("3", "0.5", "1, 2", "[1, 2.5]", "fast mode", "[a, b]", "int64 [1]")
     assert " ".join(map(guessed_kind, texts)) == "int float ints floats string strings tensor"
+    assert guessed_kind("−0.5") == "float"
     assert kind_of(make_attribute("a", [1, 2.5])) == "floats"
 
 
@@ -118,6 +140,24 @@ def test_shapes_are_taken_as_people_type_them(text):
 def test_an_unclear_shape_is_refused(text):
     with pytest.raises(EditError):
         parse_shape(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1,3,224x224", "1 × 3 × 224X224", "1 3 224x224", "1e3", "1,1e-3", "1,32k", "1_000", "1,3,HxW",
+     "N 3, 224", "batch=1,3", "N\uff0c3", "[1, null]", "1,3,1,024"],
+)  # fmt: skip
+def test_a_mistyped_size_does_not_become_a_symbol(text):
+    with pytest.raises(EditError, match=r"neither one size nor a plain symbol|between thousands"):
+        parse_shape(text)
+
+
+@pytest.mark.parametrize("symbol", ["224x224", "1e3", "idx0", "batch size", "2*n", "past + 1", "Min(a, 1)"])
+@pytest.mark.parametrize("others", [(), (Dim(3),)])
+def test_a_symbol_is_shown_so_that_it_types_back(symbol, others):
+    dims = (Dim(symbol=symbol), *others)
+    typed = parse_type(str(Type(TensorType(1, Shape(dims))))).tensor.shape.dims
+    assert [(dim.size, dim.symbol) for dim in typed] == [(dim.size, dim.symbol) for dim in dims]
 
 
 def test_a_node_in_a_function_can_refer_to_its_attribute():

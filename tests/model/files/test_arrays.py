@@ -130,6 +130,16 @@ def test_bad_files_are_explained(tmp_path, monkeypatch):
         ("[True, false]", np.array([True, False])),
         ("9223372036854775807", np.int64(2**63 - 1)),
         ("uint64 [1, 18446744073709551615]", np.uint64([1, 2**64 - 1])),
+        ("int64 [9007199254740993, 1.0, 1e18]", np.int64([2**53 + 1, 1, 10**18])),
+        ("uint64 18446744073709551615.0", np.uint64(2**64 - 1)),
+        ("float64 [16777217, 0.5]", np.float64([2**24 + 1, 0.5])),
+        ("\ufeff\N{EN DASH}1e−2", np.float32(-0.01)),
+        ("fp16 [0,5]", np.float16([0, 5])),
+        ("1,3,224,224", np.int64([1, 3, 224, 224])),
+        ("[[1,2] [3,4]]", np.int64([[1, 2], [3, 4]])),
+        ("0.485,0.456,0.406", np.float32([0.485, 0.456, 0.406])),
+        ("2x0x3", np.int64([2, 0, 3])),
+        (r"['a\nb', 'it\'s']", np.array(["a\nb", "it's"], object)),
         ("""["a, b", 'c]']""", np.array(["a, b", "c]"], object)),
     ],
 )
@@ -148,3 +158,42 @@ def test_literals(text, expected):
 def test_bad_literals_are_refused(text):
     with pytest.raises(EditError):
         parse_array(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0,5 0,25", "0,5\n0,25", "0,5;0,25", "0,5, 0,25", "[1,5 2,5]", "0,5", "−0,5", "1,05", "1,000", "1 000",
+     "1\u202f234", "1,234.5", "1.234,5", "1,500 2,500"],
+)  # fmt: skip
+def test_decimal_commas_and_thousands_are_not_taken_for_lists(text):
+    with pytest.raises(EditError, match="Use a point for decimals"):
+        parse_array(text, T.FLOAT)
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "message"),
+    [
+        ("[16777217, 0.5]", 0, "16777217 would lose digits in float32"),
+        ("9007199254740993.5", T.INT64, "not a whole number"),
+        ("[1, 0x10]", 0, "hexadecimal"),
+        ("[CLS]", T.STRING, "needs quotes"),
+        ('"Hello," she said', T.STRING, "needs quotes"),
+    ],
+)
+def test_what_would_be_misread_is_explained(text, code, message):
+    with pytest.raises(EditError, match=message):
+        parse_array(text, code)
+
+
+@pytest.mark.parametrize("text", ["string theory", "half a loaf", "Well, it's 0,5 (or so)", " 1x3 ", ""])
+def test_plain_text_is_one_string(text):
+    same(parse_array(text, T.STRING), np.array(text, object))
+
+
+def test_a_string_tensor_takes_lists_and_another_type():
+    same(parse_array('string ["a b", "c"]', T.STRING), np.array(["a b", "c"], object))
+    same(parse_array("int64 [1]", T.STRING), np.int64([1]))
+
+
+def test_a_large_integer_keeps_its_digits_beside_a_cell_with_a_point():
+    same(parse_elements(["9007199254740993", "1.0"], T.INT64), np.int64([2**53 + 1, 1]))
