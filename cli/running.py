@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from onnxgraft.cli.grammar import Grammar, Parser
 from onnxgraft.cli.terminal import say, warn
 from onnxgraft.model import FileError, Model, OnnxgraftError, load
+from onnxgraft.model.graph.words import printable
 
 if TYPE_CHECKING:
     from onnxgraft.model.runtime.settings import RunSettings
@@ -126,7 +127,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 
 def _print(rows: Iterable[Sequence[str]]) -> None:
-    table = list(rows)
+    table = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

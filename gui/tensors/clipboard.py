@@ -27,10 +27,13 @@ def copy_cells(rows: Sequence[Sequence[object]]) -> None:
     _exact[clipboard.text()] = cells
 
 
-def read_cells() -> list[list[str]]:
+def read_cells(*, are_strings: bool) -> list[list[str]]:
+    """Numbers may be followed by empty cells and rows, which are left out. An empty string counts."""
     text = QGuiApplication.clipboard().text()
     if text in _exact:
         return _exact[text]
+    if not are_strings:
+        text = "\n".join(line.rstrip() for line in text.rstrip().splitlines())
     reader = csv.reader(io.StringIO(text, newline=""), csv.excel_tab, strict=True)
     try:
         return [row or [""] for row in reader]  # an empty line is an empty cell

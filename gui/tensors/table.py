@@ -161,7 +161,7 @@ class Table(QTableView):
 
     def _paste(self, rows: range, columns: range) -> None:
         """One value fills the selection."""
-        lines = or_refusal(read_cells)
+        lines = or_refusal(read_cells, are_strings=self.sheet.flat.dtype == object)
         if isinstance(lines, str):
             self.refused.emit(lines)
             return

@@ -29,14 +29,16 @@ def parse_number(word: str, *, is_whole: bool = False) -> int | float | complex:
     plain = plain_text(word).lower()
     if plain in ("true", "false"):
         return plain == "true"
-    for kind in (int, float, complex):
+    if not plain:
+        raise EditError("A number is missing.")
+    for kind in (complex,) if "j" in plain else (int, float):
         try:
             number = kind(plain)
         except ValueError:
             continue
         if kind is float and "inf" not in plain and math.isinf(abs(number)):
             raise EditError(f"{word} is too large for any element type.")
-        if kind is float and is_whole and math.isfinite(abs(number)):
+        if is_whole and isinstance(number, float) and number.is_integer():
             return _exact_integer(plain)
         return number
     hint = _ADVICE if re.fullmatch(r"[-+]?[\d.]+[,'\s][\d,.'\s]+(e[-+]?\d+)?", plain) else ""

@@ -23,7 +23,7 @@ def _models(tmp_path, monkeypatch):
     model.producer_name = model.graph.output[0].name = model.graph.node[-1].output[0] = NASTY
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = f"n{NASTY}"
     onnx.save(model, "nasty.onnx")
-    model.graph.node[0].op_type = NASTY
+    model.graph.node[0].op_type, model.graph.node[0].input[0] = NASTY, "undefined"
     onnx.save(model, "broken.onnx")
 
 
@@ -35,7 +35,7 @@ def _models(tmp_path, monkeypatch):
         "verify nasty.onnx nasty.onnx --dim n{} 2",
         "diff nasty.onnx broken.onnx",
         "check broken.onnx",
-        "rename broken.onnx -o out.onnx --value x z",  # a warning
+        "save broken.onnx -o out.onnx",  # a warning
         "run broken.onnx",  # an error
         "info {}.onnx",
         "info nasty.onnx --{}",  # argparse's error

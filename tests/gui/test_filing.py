@@ -48,6 +48,7 @@ def test_open_by_dialog_then_from_the_recent_files(user, example):
     assert user.document.is_open
 
 
+@pytest.mark.filterwarnings("ignore:.*QDragEnterEvent")  # PySide6 6.8 takes no QPointF
 def test_dropped_files_get_a_tab_each_and_only_one(user, example, written):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(path) for path in (example, written(CHAIN), example)])

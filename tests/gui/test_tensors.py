@@ -187,6 +187,15 @@ def test_cells_are_pasted_as_a_spreadsheet_copies_them(user, written, text, expe
     assert strings_of(user) == expected
 
 
+def test_numbers_are_pasted_without_the_blanks_after_them(user, written):
+    user.open(written(with_weights(w=np.zeros((2, 2), np.int64))))
+    opened(user, "w")
+    click_cell(user, 0, 0)
+    QApplication.clipboard().setText("9007199254740993\t−2.0\t\r\n1E+03\t4\t\r\n\t\t\r\n")
+    user.press("Ctrl+V")
+    assert to_array(user.graph.initializers[0]).tolist() == [[2**53 + 1, -2], [1000, 4]]
+
+
 def test_a_long_string_is_not_cut_short_by_editing_it(user, written):
     user.open(written(with_weights(w=np.array(["a" * 40_000] * 33, object))))
     opened(user, "w")
