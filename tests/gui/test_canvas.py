@@ -8,7 +8,7 @@ from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.cards import Kind
 from onnxgraft.gui.selection import Selection
 from onnxgraft.model.graph.sites import all_sites
-from support.driver import CTRL, LEFT, MIDDLE, RIGHT, SHIFT, texts
+from support.driver import CTRL, LEFT, MIDDLE, PLAIN, RIGHT, SHIFT, spin, texts, wait_until
 from support.models import BRANCHES, CHAIN
 from support.shared import IS_FULL, public_models, real_model
 
@@ -159,3 +159,16 @@ def test_a_long_edge_is_highlighted_all_the_way(user, written):
     curves = user.canvas.lit.curves
     beside_b = user.canvas.scene.card_areas[user.card("b"), 1] + 5
     assert ((curves[:, 0, 1] < beside_b) & (curves[:, 3, 1] > beside_b)).any()
+
+
+def test_a_node_held_at_the_edge_scrolls_the_canvas_until_it_is_let_go(user, example):
+    canvas = user.open(example).canvas
+    start, before = user.point("stem"), canvas.camera
+    QTest.mousePress(canvas, LEFT, PLAIN, start)
+    QTest.mouseMove(canvas, edge := QPoint(start.x(), canvas.height() - 4))
+    wait_until(lambda: canvas.camera != before, seconds=10)
+    user.press("Esc")
+    QTest.mouseRelease(canvas, LEFT, PLAIN, edge)
+    after = canvas.camera
+    spin(100)
+    assert canvas.camera == after
