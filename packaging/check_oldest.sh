@@ -6,4 +6,5 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "${PYTHON:-python3}" -m venv "$work"
 "$work/bin/python" packaging/install.py --oldest --editable --extras test -q
-"$work/bin/python" -P -m pytest -n auto --maxprocesses 4 -p no:cacheprovider "$@"
+# Before 1.27 onnxruntime cannot judge a model with overloads, and onnxgraft refuses to run one.
+"$work/bin/python" -P -m pytest -n auto --maxprocesses 4 -p no:cacheprovider -k "not function_overloads" "$@"

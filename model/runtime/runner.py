@@ -101,8 +101,9 @@ class Runner:
         if reason := runaway(model):
             raise RunError(f"The model was not run: {reason}.")
         settings, staged = self.settings, stage(model, self._folder / "model.onnx", traced=traced)
+        has_overloads = any(defined.overload for defined in model.functions)
         request = session.Request(
-            staged, feeds, settings.provider, optimization, settings.library, traced, repeats
+            staged, feeds, settings.provider, optimization, settings.library, traced, repeats, has_overloads
         )
         gigabytes = sum(each.byte_size for each in find_all(model, Tensor)) // 10**9
         limit = (settings.time_limit or min(60 + 20 * gigabytes, MAX_TIME_LIMIT)) * (1 + repeats)

@@ -39,6 +39,7 @@ class Request(NamedTuple):
     library: str
     traced: bool
     repeats: int  # timed runs after the first, which pays for allocations
+    has_overloads: bool
 
 
 class Kernel(NamedTuple):
@@ -102,6 +103,10 @@ def load(request: Request) -> Failure | None:
 def _session(request: Request) -> Any:
     import onnxruntime
 
+    if request.has_overloads and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):
+        raise ValueError(
+            "before 1.27 it mixes up the overloads of a function. Update it, or inline the calls"
+        )
     options = onnxruntime.SessionOptions()
     level = getattr(onnxruntime.GraphOptimizationLevel, OPTIMIZATIONS[request.optimization])
     options.graph_optimization_level = level

@@ -184,3 +184,17 @@ def test_a_function_costs_as_often_as_it_is_called():
         <domain: "local", opset_import: ["": 18]> Square (a) => (b) { b = MatMul(a, a) }""")
     for measure in (profiling.estimate, profiling.profile):
         assert measure(model, RunSettings()).by_operator("multiply_adds") == [("MatMul", 16)]
+
+
+def test_overloads_are_told_apart_or_refused():
+    model = proto("""g (float[2] x) => (float[2] a, float[2] b) { a = local.F(x) b = local.F(x) }
+        <domain: "local", opset_import: ["": 18]> F (v) => (o) { o = Neg(v) }
+        <domain: "local", opset_import: ["": 18]> F (v) => (o) { o = Abs(v) }""")
+    for node, function, overload in zip(model.graph.node, model.functions, ("neg", "abs"), strict=True):
+        node.overload = function.overload = overload
+    try:
+        found = run(parse(model.SerializeToString()), RunSettings(feeds={"x": [1, 2]}))
+    except RunError as error:
+        assert "before 1.27" in str(error) and oracle.onnxruntime.__version__ < "1.27"
+    else:
+        assert (found["a"].tolist(), found["b"].tolist()) == ([-1, -2], [1, 2])
