@@ -23,7 +23,7 @@ from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.nodes import label as node_label
 from onnxgraft.model.graph.records import Node, ValueInfo
 from onnxgraft.model.graph.sites import main_site
-from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, dims_of, element
+from onnxgraft.model.graph.types import ELEMENT_NAMES, Dim, dims_of, element, spell_dim
 from onnxgraft.model.graph.words import bytes_text, counted, joined
 
 _LISTED = 4  # lines of a preview
@@ -107,7 +107,7 @@ def _changes(before: Sequence[ValueInfo], after: Sequence[ValueInfo]) -> list[st
 
 
 def _typed(dims: Iterable[Dim]) -> str:
-    return ", ".join(map(str, dims))
+    return ", ".join(map(spell_dim, dims))
 
 
 class InputShapes(_JobDialog):
