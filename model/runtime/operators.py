@@ -1,4 +1,4 @@
-"""The definitions and conversions of standard operators. This runs in the child."""
+"""The definitions of standard operators, and which of them onnxruntime runs. This runs in the child."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,8 @@ from typing import Any
 def definition(node: bytes, types: Sequence[bytes], opset: int) -> bytes:
     """The node's operator as a function with its attributes' defaults, or nothing if it has no definition."""
     import onnx
+
+    from onnxgraft.model.runtime.stable_definitions import stable_definition
 
     proto = onnx.NodeProto.FromString(node)
     domain = "" if proto.domain == "ai.onnx" else proto.domain
@@ -17,26 +19,24 @@ def definition(node: bytes, types: Sequence[bytes], opset: int) -> bytes:
     if not (versions := fixed or schema.context_dependent_function_opset_versions):
         return b""
     version = max((each for each in versions if each <= opset), default=min(versions))
-    if fixed:
-        data = schema.get_function_with_opset_version(version)
-    else:
+    parsed = [onnx.TypeProto.FromString(data) for data in types]
+    function = stable_definition(proto, parsed, version, schema.since_version)
+    if function is None and fixed:
+        function = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    elif function is None:
         data = schema.get_context_dependent_function_with_opset_version(version, node, list(types))
-    function = onnx.FunctionProto.FromString(data)
+        function = onnx.FunctionProto.FromString(data)
     if not function.node:
         raise ValueError("onnx has no definition for these input types and attributes")
+    if proto.op_type == "CastLike" and "round_mode" in schema.attributes:  # ONNX does not pass it on
+        function.node[0].attribute.extend(given for given in proto.attribute if given.name == "round_mode")
+    del function.attribute[:]
+    function.attribute.extend(schema.attributes)
     del function.attribute_proto[:]
     function.attribute_proto.extend(
         it.default_value for it in schema.attributes.values() if it.default_value.name
     )
     return function.SerializeToString()
-
-
-def upgraded(model: bytes, opset: int) -> bytes:
-    import onnx
-
-    return onnx.version_converter.convert_version(
-        onnx.ModelProto.FromString(model), opset
-    ).SerializeToString()
 
 
 def without_kernel(op_types: Sequence[str], opset: int) -> list[str]:

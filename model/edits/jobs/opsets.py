@@ -2,31 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
-from onnxgraft.model.analysis.types.shapes import Types
-from onnxgraft.model.analysis.types.traces import trace
-from onnxgraft.model.edits.draft import Draft
+from onnxgraft.model.edits.conversion.convert import convert_opset
 from onnxgraft.model.edits.edit import Edit
-from onnxgraft.model.edits.grafting.expand import InlineOperators
-from onnxgraft.model.edits.jobs.lowering import NoOlderFormError, lower
-from onnxgraft.model.edits.pruning import without_newly_unused
-from onnxgraft.model.edits.versions import (
-    DEFAULTS_FROM,
-    FUNCTIONS_FROM,
-    at_opset,
-    faults,
-    importing,
-    refusal,
-    with_ir_version,
-)
+from onnxgraft.model.edits.versions import DEFAULTS_FROM, FUNCTIONS_FROM, with_ir_version
 from onnxgraft.model.edits.vetting import refuse_broken
 from onnxgraft.model.files.skeleton import skeleton
-from onnxgraft.model.graph.codec import find_all, mapped, updated
+from onnxgraft.model.graph.codec import find_all, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
-from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
-from onnxgraft.model.graph.types import Dim, TensorType, Type, dims_of, element
+from onnxgraft.model.graph.sites import main_site, root_sites
+from onnxgraft.model.graph.types import TensorType, Type, element
 from onnxgraft.model.graph.words import joined
 from onnxgraft.model.runtime import checking, children, operators
 
@@ -77,10 +63,7 @@ class ConvertOpset(Edit):
         if model.training:
             raise EditError("Cannot convert a model with training graphs.")
         before = model
-        if any((each or 0) > self.version for each in versions):
-            model = _lowered(model, self.version)
-        if older := [root for root in root_sites(model) if (root.opset("") or self.version) < self.version]:
-            model = at_opset(older, "", self.version)
+        model = convert_opset(model, "", self.version)
         model = with_ir_version(model, _ir_for("", self.version))
         # The checker has the last word, on whatever is too rare to have a rule.
         if (complaint := _complaint(model)) and not _complaint(before):
@@ -102,55 +85,6 @@ def _complaint(model: Model) -> str:
         return children.call(checking.first_complaint, skeleton(model), True)
     except children.ChildError as error:
         return str(error)
-
-
-def _lowered(model: Model, version: int) -> Model:
-    import onnx
-
-    def lacking() -> set[str]:
-        kinds = {node.op_type for node in find_all(model, Node) if not domain_key(node.domain)}
-        return {kind for kind in kinds if onnx.defs.has(kind) and not onnx.defs.has(kind, version)}
-
-    while kinds := lacking():
-        try:
-            model = InlineOperators(operators=sorted(kinds)).apply(model)
-        except EditError as error:
-            raise EditError(f"Opset {version} has no {joined(sorted(kinds))}. {error}") from error
-    before, types = model, trace(model).types
-
-    def shape(site: Site, name: str) -> tuple[Dim, ...] | None:
-        return dims_of(types.of(site, name))
-
-    for old in reversed(list(all_sites(before))):
-        if (opset := old.opset("") or 0) > version:
-            site = old.within(model)
-            draft = Draft(site, "convert")
-            for node in site.graph.nodes:
-                try:
-                    if not domain_key(node.domain):
-                        lower(draft, node, opset, version, partial(shape, old))
-                except NoOlderFormError as error:
-                    raise refusal(node, opset, version, str(error)) from None
-            model = without_newly_unused(site, draft.close()) if draft.changes_values else model
-            if old.holder and old.holder.is_op("Scan"):
-                model = _with_output_shapes(old.within(model), types)
-    for root in root_sites(before):
-        if (root.opset("") or 0) > version:
-            model = importing(root.within(model), "", version)
-    known = faults(before)
-    for id_, fault in faults(model).items():
-        if id_ not in known:
-            raise EditError(f"Cannot convert to opset {version}. {fault}")
-    return model
-
-
-def _with_output_shapes(body: Site, types: Types) -> Model:
-    """onnxruntime cannot run a Scan without them, and infers less from older operators."""
-
-    def typed(info: ValueInfo) -> ValueInfo:
-        return info if info.type and info.type.is_complete else updated(info, type=types.of(body, info.name))
-
-    return body.with_graph(updated(body.graph, outputs=mapped(body.graph.outputs, typed)))
 
 
 def _ir_for(domain: str, version: int) -> int:

@@ -1,0 +1,1 @@
+"""Rewriting nodes for another opset, and replacing them with their definitions."""
