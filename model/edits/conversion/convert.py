@@ -165,7 +165,7 @@ class _Conversion:
         try:
             if rule:
                 rule(step)
-            if step.node.op_type == operator:
+            if step.node.op_type == operator and not step.is_replaced:
                 if not new or new.is_withdrawn:
                     raise NoFormError(f"opset {self._version} has no {operator}")
                 fit_schema(step, old, new)

@@ -48,7 +48,7 @@ class Step:
         self._given = node
         self._nodes: list[Node] = []
         self._weights: list[Weight] = []
-        self._is_removed = False
+        self.is_replaced = False
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """An attribute's value, with text as `str` and lists as `list`."""
@@ -178,7 +178,7 @@ class Step:
 
     def replace_with(self, nodes: Sequence[Node], weights: Sequence[Weight]) -> None:
         """Drop the node and all that was added so far. These make its outputs instead."""
-        self._nodes, self._weights, self._is_removed = list(nodes), list(weights), True
+        self._nodes, self._weights, self.is_replaced = list(nodes), list(weights), True
 
     def restart(self) -> None:
         """Forget all changes."""
@@ -186,7 +186,7 @@ class Step:
 
     @property
     def has_changes(self) -> bool:
-        return self._is_removed or self.node is not self._given
+        return self.is_replaced or self.node is not self._given
 
     def commit(self, draft: Draft) -> None:
         draft.remove(self._given)
@@ -195,7 +195,7 @@ class Step:
         for weight in self._weights:
             draft.add_weight(weight)
         nodes = list(self._nodes)
-        if not self._is_removed:
+        if not self.is_replaced:
             made = set(self.node.outputs) - {""}
             readers = (position for position, node in enumerate(nodes) if made.intersection(node.inputs))
             nodes.insert(next(readers, len(nodes)), self.node)

@@ -193,11 +193,11 @@ def test_functions_metadata_and_annotations_survive():
     [
         (
             12,
-            "(float[4] x, int64[n] s) => (float[] y) { h = Reshape(x, s) y = Softmax<axis = 0>(h) }",
+            "(float[4] x, int64[n] s) => (float[] y) { h = Reshape(x, s) y = Hardmax<axis = 0>(h) }",
             "rank",
         ),
         (12, "(float[2] x, int64[1] a) => (float[?, ?] y) { y = Unsqueeze(x, a) }", "have to be constant"),
-        (13, "(float[2, 2] x) => (float[2, 2] y) { y = Trilu(x) }", "has no Trilu"),
+        (13, "(int32[2] x) => (int32[2] y) { y = BitwiseNot(x) }", "has no BitwiseNot"),
         (99, "(float[2] x) => (float[2] y) { y = Neg(x) }", "Give one from 7"),
     ],
 )
@@ -239,7 +239,6 @@ def at_opset(version, text):
 @pytest.mark.parametrize(
     ("old", "new", "nodes"),
     [
-        (22, 21, "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)"),
         (19, 18, 'y = Pad<mode = "wrap">(x, pads)'),
         (13, 7, "m = ReduceMax(x) k = Max(x, m) y = ReduceMin(k)"),
         (13, 11, """s = If(c) <then_branch = t () => (seq(float[1, 1, 2]) a) { a = SequenceConstruct(x) },

@@ -124,11 +124,10 @@ def rectify_integers_with_max(step: Step) -> None:
 @downgrade("Pow", since=12)
 def give_pow_one_float_type(step: Step) -> None:
     base, exponent = step.input(0), step.input(1)
-    if not step.type(base) and not step.type(exponent):
+    known = {step.element_if_known(name) for name in (base, exponent)} - {0}
+    if len(known) < 2 and known <= set(FLOATS):
         return
     element = step.element(base)
-    if element in FLOATS and step.element(exponent) == element:
-        return
     power = step.constant(exponent)
     if (
         power is not None

@@ -95,10 +95,9 @@ def move_softmax_axis_last(step: Step) -> None:
 @upgrade(*_SOFTMAXES, since=13)
 def flatten_softmax_axes(step: Step) -> None:
     axis, data = step.attribute("axis", 1), step.input(0)
-    if axis == -1 or _is_last(step, axis):
-        step.set(axis=axis)
-        return
     step.set(axis=-1)
+    if axis == -1 or _is_last(step, axis):
+        return
     step.set_inputs(step.add("Flatten", data, axis=axis))
     step.add("Reshape", step.divert(), step.add("Shape", data), output=step.outputs[0])
 

@@ -20,7 +20,7 @@ from onnxgraft.model.edits.conversion.step import (
     Step,
 )
 from onnxgraft.model.files.arrays import from_array, to_array
-from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.constants import constant_of, named_weight
 from onnxgraft.model.graph.records import Function, Tensor
 
 _SHORT_INTEGERS = (INT8, UINT8, INT16, UINT16)
@@ -105,7 +105,10 @@ def hold_other_types_outside_constant(step: Step) -> None:
         return
     site = step.site
     if not isinstance(site.graph, Function) and (site.is_main or not site.model.lists_weights_as_inputs):
-        step.become("Identity", step.add_weight(weight))
+        if step.outputs[0] in site.index.outputs:
+            step.become("Identity", step.add_weight(weight))
+        else:
+            step.replace_with([], [named_weight(weight, step.outputs[0])])
         return
     array = to_array(weight)
     if array.dtype.kind not in "iub" or abs(array.astype(float)).max(initial=0) >= _EXACT_IN_DOUBLE:

@@ -43,10 +43,10 @@ def state_type_by_zero_point(step: Step) -> None:
 
 @downgrade("QuantizeLinear", since=23)
 def divide_in_type_of_scale(step: Step) -> None:
-    element = step.element(step.input(1))
+    given, element = (step.element_if_known(step.input(slot)) for slot in (0, 1))
     if step.attribute("precision") == element:
         step.set(precision=None)
-    if step.element(step.input(0)) != element:
+    if given and element and given != element:
         if element != FLOAT:
             raise NoFormError("the older one takes its input and its scale in one type")
         step.set_input(0, step.cast(step.input(0), FLOAT))

@@ -134,7 +134,8 @@ def make_split_input(step: Step) -> None:
 
 @downgrade("Slice", since=11)
 def count_slice_axes_from_front(step: Step) -> None:
-    axes = step.required_numbers(3, "axes")
+    """Computed axes stay: runtimes take negative ones the same way, or fail."""
+    axes = step.numbers(step.input(3)) or []
     if min(axes, default=0) < 0:
         positive = [from_front(step, axis, step.input(0)) for axis in axes]
         step.set_input(3, step.add_constant(positive, step.element(step.input(3))))
