@@ -23,7 +23,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
+from onnxgraft.model.graph.words import printable
 
 _MAX_SHOWN = 2000  # characters
 

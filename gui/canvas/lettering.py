@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from PySide6.QtGui import QFontMetricsF
 
 from onnxgraft.gui import theme
-from onnxgraft.model.graph.words import printable as printable
+from onnxgraft.model.graph.words import printable
 
 _MEASURED = "".join(map(chr, range(32, 256))) + "…›−"
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from PySide6.QtWidgets import QComboBox, QLineEdit, QPlainTextEdit, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import Prompt, entered
 from onnxgraft.gui.document import Document
 from onnxgraft.model import AddBody, Batch, Edit, EditError, SetAttributes, SetFunctionAttributes
@@ -18,6 +17,7 @@ from onnxgraft.model.graph.attributes import KINDS, tensors_in
 from onnxgraft.model.graph.constants import FLOAT
 from onnxgraft.model.graph.records import Function, Node
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import printable
 
 _BY_LOOKS = "as it looks"
 _EXAMPLES = (

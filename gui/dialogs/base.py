@@ -18,7 +18,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.unsound import ask_to_accept_errors
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
@@ -26,6 +25,7 @@ from onnxgraft.gui.widgets import NameLine, Surface, Text, offer
 from onnxgraft.model import Edit, EditError, OnnxgraftError
 from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.errors import or_refusal
+from onnxgraft.model.graph.words import printable
 
 _NAME_WIDTH = 280  # pixels
 

@@ -7,7 +7,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QHBoxLayout, QLineEdit, QPushButton, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, scrolling, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.filing import Filing
@@ -17,7 +16,7 @@ from onnxgraft.model import Edit, EditError, Extract, ExtractFunction
 from onnxgraft.model.analysis.parts import around, cut, site_of_cut
 from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.lookup import visible_names
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, printable
 
 RESULTS = TAB, FILE, TRIM, FUNCTION = (
     "A new tab",

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QComboBox, QGridLayout, QLineEdit, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, scrolling, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
@@ -17,6 +16,7 @@ from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.records import ValueInfo
+from onnxgraft.model.graph.words import printable
 
 
 class Insertion(EditDialog):

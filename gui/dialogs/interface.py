@@ -8,7 +8,6 @@ from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
 from shiboken6 import isValid
 
 from onnxgraft.gui import interface
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import Prompt, entered, value_picker
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, NameLine
@@ -27,6 +26,7 @@ from onnxgraft.model.files.literals import parse_array
 from onnxgraft.model.files.npy import read_array
 from onnxgraft.model.graph.records import Function
 from onnxgraft.model.graph.sites import calls_of
+from onnxgraft.model.graph.words import printable
 
 
 def new_input(parent: QWidget, document: Document) -> Prompt:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, scrolling
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
@@ -16,6 +15,7 @@ from onnxgraft.model import Edit, EditError, Model, SetMetadata
 from onnxgraft.model.edits.parts.metadata import description_of
 from onnxgraft.model.graph.records import Entry, Graph, Node, Tensor, ValueInfo
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import printable
 
 
 class Subject(NamedTuple):

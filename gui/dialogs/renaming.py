@@ -5,14 +5,13 @@ import re
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QTreeWidgetItem, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, table
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import Link, Text
 from onnxgraft.model import Edit, EditError, Expose, Rename
 from onnxgraft.model.edits.parts.rename import by_pattern
 from onnxgraft.model.graph.constants import fed_inputs
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, printable
 
 _PREVIEWED = 300
 

@@ -4,7 +4,6 @@ import itertools
 
 from PySide6.QtWidgets import QComboBox, QLineEdit, QTreeWidgetItem, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog, table, value_picker
 from onnxgraft.gui.dialogs.files import MODELS, ask_where, folder_of
 from onnxgraft.gui.document import Document
@@ -22,7 +21,7 @@ from onnxgraft.model.graph.constants import fed_inputs
 from onnxgraft.model.graph.lookup import unknown
 from onnxgraft.model.graph.nodes import trimmed
 from onnxgraft.model.graph.records import Attribute
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, printable
 
 
 class ReplaceAll(EditDialog):

@@ -16,7 +16,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.selection import Selection
@@ -26,6 +25,7 @@ from onnxgraft.model import Model
 from onnxgraft.model.analysis.diffing.diff import diff
 from onnxgraft.model.analysis.diffing.difference import Difference, tally
 from onnxgraft.model.graph.sites import site_of
+from onnxgraft.model.graph.words import printable
 
 _MAX_ROWS = 2000
 _COLOURS = {

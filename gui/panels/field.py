@@ -9,10 +9,10 @@ from PySide6.QtWidgets import QCompleter, QLineEdit, QVBoxLayout, QWidget
 from shiboken6 import isValid
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.widgets import NameLine, Text, offer, tooltip
 from onnxgraft.model import Edit, OnnxgraftError
+from onnxgraft.model.graph.words import printable
 
 
 class Field(QWidget):

@@ -19,12 +19,12 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 from shiboken6 import delete
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import EditDialog
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
 from onnxgraft.model import Edit
+from onnxgraft.model.graph.words import printable
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window

@@ -12,7 +12,6 @@ from PySide6.QtGui import QContextMenuEvent, QFont
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.panels.contents import ADD, MORE, ORDER, ORDERS, PAGE, Contents, Key, Row
@@ -20,6 +19,7 @@ from onnxgraft.gui.panels.later import Later
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model.analysis.hierarchy import modules_of
 from onnxgraft.model.graph.sites import all_sites, site_of
+from onnxgraft.model.graph.words import printable
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window

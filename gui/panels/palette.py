@@ -6,11 +6,11 @@ from PySide6.QtCore import QEvent, QObject, QPoint, QPointF, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QApplication, QLineEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.widgets import Surface, Text
 from onnxgraft.model.analysis.operators.offers import Offer, offers, ranked
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import printable
 
 _WIDTH, _HEIGHT = 380, 400
 _STEPS: dict[int, int] = {

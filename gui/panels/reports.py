@@ -21,14 +21,13 @@ from PySide6.QtWidgets import (
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.brushes import draw_badge
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.document import Document
 from onnxgraft.gui.selection import Selection
 from onnxgraft.gui.widgets import Link, Surface, tooltip
 from onnxgraft.model import InterfaceChange, Problem, Repair, interface_changes
 from onnxgraft.model.edits.parts.repairs import repair_for
 from onnxgraft.model.graph.sites import main_site, site_of
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, printable
 
 _MAX_ROWS, _MAX_LINKS = 1000, 100
 _BESIDE_TEXT = 48  # pixels of a row, for its badge and padding

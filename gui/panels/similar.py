@@ -10,7 +10,6 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QColor, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs import replacing
 from onnxgraft.gui.dialogs.base import table
 from onnxgraft.gui.jobs import Latest
@@ -27,7 +26,7 @@ from onnxgraft.model.edits.replacing.surveys import Query, Survey, survey_of_edi
 from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.graph.nodes import label
 from onnxgraft.model.graph.sites import main_site, site_of
-from onnxgraft.model.graph.words import counted
+from onnxgraft.model.graph.words import counted, printable
 
 if TYPE_CHECKING:
     from onnxgraft.gui.window import Window

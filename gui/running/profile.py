@@ -12,13 +12,12 @@ from PySide6.QtGui import QColor, QFontMetrics
 from PySide6.QtWidgets import QComboBox, QHeaderView, QSplitter, QTreeView
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.overlay import Overlay
 from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.tensors.plots import Plot
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model import Model
-from onnxgraft.model.graph.words import bytes_text, count_text
+from onnxgraft.model.graph.words import bytes_text, count_text, printable
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import profiling
 from onnxgraft.model.trials.profiling import Profile, Row

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSplitter, QStackedWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.files import ask_where, folder_of
 from onnxgraft.gui.running.page import Page
 from onnxgraft.gui.selection import Selection
@@ -22,6 +21,7 @@ from onnxgraft.model.analysis.runs.values import as_arrays, described, save_valu
 from onnxgraft.model.files.arrays import Array, widened
 from onnxgraft.model.graph.lookup import find_value
 from onnxgraft.model.graph.sites import Site, site_of
+from onnxgraft.model.graph.words import printable
 from onnxgraft.model.runtime.runner import RunError
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials import running

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QFileDialog, QTreeWidgetItem
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.base import table
 from onnxgraft.gui.dialogs.files import MODELS
 from onnxgraft.gui.running.page import Page
@@ -17,6 +16,7 @@ from onnxgraft.gui.widgets import Link, tooltip
 from onnxgraft.model import Model, load
 from onnxgraft.model.analysis.runs.comparing import Comparison
 from onnxgraft.model.graph.sites import main_site
+from onnxgraft.model.graph.words import printable
 from onnxgraft.model.runtime.settings import RunSettings
 from onnxgraft.model.trials.verifying import Verification, verified
 

@@ -12,7 +12,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.files import ask_where, folder_of
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tab import Tab
@@ -29,7 +28,7 @@ from onnxgraft.model.files.npy import read_array, write_arrays
 from onnxgraft.model.graph.errors import or_refusal
 from onnxgraft.model.graph.records import SparseTensor, Weight
 from onnxgraft.model.graph.sites import site_of
-from onnxgraft.model.graph.words import bytes_text, counted
+from onnxgraft.model.graph.words import bytes_text, counted, printable
 
 _MAX_LITERAL = 32  # elements
 

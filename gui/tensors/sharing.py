@@ -2,10 +2,10 @@
 
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.widgets import Text
 from onnxgraft.model.graph.records import Node
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import printable
 
 
 class SharingDialog(QDialog):

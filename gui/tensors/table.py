@@ -15,12 +15,12 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui import theme
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.tensors.clipboard import copy_cells, read_cells
 from onnxgraft.gui.tensors.sheet import Sheet
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model.files.literals import element_text
 from onnxgraft.model.graph.errors import or_refusal
+from onnxgraft.model.graph.words import printable
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole

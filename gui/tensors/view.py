@@ -16,7 +16,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.jobs import Latest
 from onnxgraft.gui.tensors.plots import Heatmap, Histogram
 from onnxgraft.gui.tensors.sheet import Sheet
@@ -25,6 +24,7 @@ from onnxgraft.gui.widgets import Link, Text, empty
 from onnxgraft.model.analysis.statistics import FIGURES, Statistics, statistics
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.files.literals import element_text
+from onnxgraft.model.graph.words import printable
 
 T = TypeVar("T")
 _MAX_UNPLOTTED = 8  # elements

@@ -33,15 +33,15 @@ def test_clean_fold_float16_opset_and_shapes_in_a_row(capsys):
     for line, count in (
         ("clean", 3),
         ("clean --fold", 2),
-        ("float16 --keep-io", 4),
-        ("opset --version 13 --ir 7", 4),
+        ("float16 --keep-io", 2),
+        ("opset --version 13 --ir 7", 2),
     ):
         assert command(line) == 0
         assert len(onnx.load("m.onnx").graph.node) == count
     assert command("shapes") == 0
     said, model = capsys.readouterr(), onnx.load("m.onnx")
     assert "Nodes from 4 to 3" in said.out and "overflow float16" in said.err
-    assert (model.ir_version, model.opset_import[0].version, len(model.graph.value_info)) == (7, 13, 3)
+    assert (model.ir_version, model.opset_import[0].version, len(model.graph.value_info)) == (7, 13, 1)
     oracle.assert_same(oracle.run("m.onnx", feeds), expected, 1e-2)
 
 
@@ -67,3 +67,25 @@ def test_only_a_version_that_was_not_asked_for_is_warned_of(capsys):
     assert capsys.readouterr().err == "onnxgraft: warning: The IR version was raised from 7 to 10.\n"
     assert command("opset --version 23 --ir 11") == 0
     assert not capsys.readouterr().err
+
+
+def test_an_unsound_result_is_written_only_by_force(capsys, tmp_path):
+    source = proto("g (float[1, 3] x) => (float[1, 3] y) { [mean] m = ReduceMean(x) y = Sub(x, m) }")
+    onnx.save(source, "m.onnx")
+    (tmp_path / "r.json").write_text('{"onnxgraft_recipe": 1, "steps": [{"$type": "SetShapes", "batch": 4}]}')
+    for line in ("set-input m.onnx -o out.onnx --batch 4", "apply r.json m.onnx -o out.onnx"):
+        assert main(line.split()) == 2
+        said = capsys.readouterr().err
+        assert "ReduceMean 'mean'" in said and "--force" in said and said.count("\n") == 1
+        assert not (tmp_path / "out.onnx").exists()
+        assert main([*line.split(), "--force"]) == 0
+        assert "ReduceMean 'mean'" in capsys.readouterr().err
+        assert oracle.run("out.onnx")["y"].shape == (4, 3)
+        (tmp_path / "out.onnx").unlink()
+
+
+def test_float16_says_what_it_kept(capsys):
+    onnx.save(proto("g (float[2] x) => (float[2] y) { [relu] h = Relu(x) [last] y = Neg(h) }"), "m.onnx")
+    assert command("float16 --keep-node l*") == 0
+    assert capsys.readouterr().out == "1 node stays in float32: 1 as asked.\n"
+    assert [node.op_type for node in onnx.load("m.onnx").graph.node] == ["Relu", "Cast", "Neg", "Cast"]

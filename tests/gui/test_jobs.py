@@ -5,11 +5,13 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+from onnxgraft.model import Rename, SetShapes, save_recipe
 from support import oracle
-from support.driver import RIGHT, SHIFT, texts, wait_until
+from support.driver import LEFT, RIGHT, SHIFT, choosing, rows, texts, wait_until
 from support.models import CHAIN, operators
 from support.shared import real_model
 
@@ -73,10 +75,70 @@ def test_a_repair_is_offered_and_a_bad_shape_explained(user, written):
     assert "Repaired 1 node that hard-coded an old size: Reshape '<b>'" in previewed(dialog)
     dialog.repair.setFocus()
     user.press("Space")
-    assert "still hard-coded" in previewed(dialog)
+    assert "The result is not sound. Reshape '<b>'" in previewed(dialog)
     user.press("Space")
     user.confirm()
     assert oracle.run(saved(user, path))["y"].shape == (3, 4)
+
+
+TABLE = """g (float[1, 2, 1] x) => (float[1, 2, 1] y) <float[1, 2, 1] table = {1, 2}> {
+    [relu] h = Relu(x) [add] y = Add(h, table) }"""
+
+
+def test_an_unsound_result_is_asked_about_and_stays_among_the_problems(user, written):
+    user.open(written(TABLE))
+    user.press("Ctrl+B")
+    dialog = user.enter_dialog()
+    user.type_into(dialog.shapes["x"], "1, n, 1")
+    assert "Add 'add' hard-codes an old size" in previewed(dialog)
+    user.answer(lambda box: QTest.keyClick(box, Qt.Key.Key_Return), unless=dialog)
+    QTest.mouseClick(dialog.ok, LEFT)
+    assert dialog.isVisible() and not user.document.is_modified
+
+    user.answer(lambda box: QTest.mouseClick(button(box, "Apply anyway"), LEFT), unless=dialog)
+    user.confirm()
+    assert user.document.steps[0].edit.force
+    user.document.apply(Rename(values={"h": "hidden"}))
+    user.settle(analysis=True)
+    problems = user.tab.reports.problems
+    assert [text.partition(" hard")[0] for text in rows(problems)] == ["Add 'add'"]
+    user.click_row(problems, problems.model().index(0, 0))
+    assert user.selected() == {"add"}
+    user.press("Ctrl+Z", "Ctrl+Z")
+    user.settle(analysis=True)
+    assert rows(problems) == ["No problems."]
+
+
+@pytest.mark.parametrize(("answer", "steps"), [("Cancel", 0), ("Apply anyway", 1)])
+def test_an_unsound_recipe_is_asked_about(user, written, tmp_path, answer, steps):
+    save_recipe([SetShapes({"x": "1,n,1"})], tmp_path / "r.json")
+    user.open(written(TABLE))
+
+    def choose(dialog):
+        user.answer(lambda box: QTest.mouseClick(button(box, answer), LEFT), unless=dialog)
+        choosing(tmp_path / "r.json")(dialog)
+
+    user.answer(choose)
+    user.choose("Apply a recipe")
+    assert len(user.document.steps) == steps
+
+
+def button(box, text):
+    return next(each for each in box.buttons() if each.text().replace("&", "") == text)
+
+
+def test_nodes_are_kept_in_float32_by_pattern_or_by_selection(user, written):
+    user.open(written(CHAIN))
+    user.click("c")
+    user.choose("Convert to float16")
+    dialog = user.enter_dialog()
+    user.pick(dialog.extent, "All but the 1 selected node")
+    user.type_into(dialog.keep_nodes, "z*")
+    assert "no node or module 'z*'" in previewed(dialog)
+    user.type_into(dialog.keep_nodes, "a*")
+    assert "2 nodes stay in float32" in previewed(dialog)
+    user.confirm()
+    assert operators(user.graph) == ["Relu", "Cast", "Neg", "Cast", "Abs"]
 
 
 def test_the_selection_is_converted_to_float16_and_undone(user, written):

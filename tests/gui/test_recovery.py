@@ -14,7 +14,7 @@ from PySide6.QtWidgets import QApplication
 
 from onnxgraft.gui import keeping
 from onnxgraft.gui.recovery import Recovery
-from onnxgraft.model import Insert, Rename, SetTensor, load_recipe
+from onnxgraft.model import Insert, Rename, SetShapes, SetTensor, load_recipe
 from onnxgraft.model.recipes.journal import Journal
 from support.driver import choosing, spin, texts, wait_until
 from support.models import CHAIN, parse, saved, weighted
@@ -174,6 +174,20 @@ def test_version_1_is_read(path, tmp_path):
     (tmp_path / "edits.json").write_text('{"onnxgraft_recipe": 1, "steps": []}')
     work = Journal(tmp_path).read()
     assert (work.path, work.changed, work.copy) == (path, [], None)
+
+
+def test_an_unsound_step_that_version_1_kept_is_recovered_unasked(user, editor, written):
+    path = written("g (float[1, 3] x) => (float[1, 3] y) { m = ReduceMean(x) y = Sub(x, m) }")
+    files = {str(path): [path.stat().st_size, path.stat().st_mtime_ns]}
+    (folder := editor.folder / "tab-1-00").mkdir(parents=True)
+    start = {"version": 1, "path": str(path), "files": files, "side_files": {}}
+    (folder / "start.json").write_text(json.dumps(start))
+    (folder / "edits.json").write_text(
+        '{"onnxgraft_recipe": 1, "steps": [{"$type": "SetShapes", "batch": 4}]}'
+    )
+    user.push("Recover", editor.restart())
+    assert [step.edit for step in user.document.steps] == [SetShapes(batch=4, force=True)]
+    assert str(user.graph.inputs[0].type) == "float32[4 × 3]"
 
 
 def test_work_that_cannot_be_kept_is_said_to_be_at_risk(user, editor, path, monkeypatch):

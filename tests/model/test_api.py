@@ -105,7 +105,10 @@ PUBLIC = {
     "read_weight": "model name * scope",
 }
 # Optional keywords that came after their name was released.
-LATER = {"load": "side_files", "Expose": "inner", "save": "force"}
+LATER = {"load": "side_files", "Expose": "inner", "save": "force", "ConvertToFloat16": "keep_nodes force"}
+LATER |= dict.fromkeys(
+    ["AdaptInterface", "Clean", "ConvertOpset", "Fold", "SetIRVersion", "SetShapes", "WriteShapes"], "force"
+)
 # What can be read off a result. These are kept for good too.
 RESULTS = {
     "Problem": "kind message scope values is_error is_repairable",
@@ -159,7 +162,12 @@ def test_type_checkers_see_the_same_names():
 def test_every_edit_is_public_and_can_be_recorded():
     for module in pkgutil.walk_packages(api.__path__, "onnxgraft.model."):
         importlib.import_module(module.name)
-    edits = [each for each in api.Edit.__subclasses__() if each.__module__.startswith("onnxgraft.")]
+    edits = api.Edit.__subclasses__()
+    for edit in edits:
+        edits += edit.__subclasses__()
+    edits = [
+        each for each in edits if each.__module__.startswith("onnxgraft.") and not inspect.isabstract(each)
+    ]
     assert [each.__name__ for each in edits if each.__name__ not in api.__all__] == []
     plain = {str, int, float, bool, bytes, type(None), typing.Any, ..., Sequence, Mapping, tuple, np.ndarray}
     plain |= {typing.Union, types.UnionType, typing.Literal, api.NodeRef, api.Scope, api.Model, api.Edit}
@@ -175,7 +183,9 @@ def test_every_public_name_is_in_the_manual_with_its_arguments():
     manual = (DOCS / "python.md").read_text()
     assert [name for name in PUBLIC if not re.search(rf"`{name}[`(]", manual)] == []
     for name, spelled in PUBLIC.items():
-        listed, marked = re.search(rf"`{name}\((.*?)\)`(°?)", manual).groups() if spelled else ("", "")
+        listed, marked = (
+            re.search(rf"`{name}\((.*?)\)`(°?)", manual).groups() if spelled is not None else ("", "")
+        )
         shown = [each.partition("=")[0] for each in listed.split(", ")] + ["scope"] * bool(marked)
         assert set(f"{spelled or ''} {LATER.get(name, '')}".split()) - {"*"} == set(shown) - {"*", ""}, name
 

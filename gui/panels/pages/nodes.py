@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from onnxgraft.gui import operators
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.notes import notes_of_node
 from onnxgraft.gui.panels.form import Form
 from onnxgraft.gui.panels.pages import attributes, rows
@@ -20,7 +19,7 @@ from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
-from onnxgraft.model.graph.words import count_text, counted
+from onnxgraft.model.graph.words import count_text, counted, printable
 
 _ANY = (Slot("", "variadic"),)  # the slots of a custom operator
 _GROUP_ACTIONS = "Extract…", "Make all like this one function…", "Delete and reconnect"

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from functools import partial
 
-from onnxgraft.gui.canvas.lettering import printable
 from onnxgraft.gui.dialogs.notes import Notes, Subject
 from onnxgraft.gui.panels.field import Field
 from onnxgraft.gui.panels.form import ASIDE, Form
@@ -15,6 +14,7 @@ from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.lookup import visible_names
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
+from onnxgraft.model.graph.words import printable
 
 _NOTE_LENGTH = 80  # characters, until it is unfolded
 _LONGEST_HEADING = 26  # characters; a function names its slots after values, and would widen the page

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from onnxgraft.model.edits.conversion.convert import convert_opset
-from onnxgraft.model.edits.edit import Edit
+from onnxgraft.model.edits.edit import Result
+from onnxgraft.model.edits.model_pass import ModelPass
 from onnxgraft.model.edits.versions import DEFAULTS_FROM, FUNCTIONS_FROM, with_ir_version
 from onnxgraft.model.edits.vetting import refuse_broken
-from onnxgraft.model.files.skeleton import skeleton
 from onnxgraft.model.graph.codec import find_all, updated
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.records import Graph, Model, Node, SparseTensor, Tensor, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import main_site, root_sites
 from onnxgraft.model.graph.types import TensorType, Type, element
 from onnxgraft.model.graph.words import joined
-from onnxgraft.model.runtime import checking, children, operators
+from onnxgraft.model.runtime import children, operators
 
 _OLDEST_OPSET, _OLDEST_IR = 7, 3  # that runtimes still load
 # The IR version that brought each element type.
@@ -36,7 +36,7 @@ def known_ir_versions() -> range:
 
 
 @dataclass(frozen=True)
-class ConvertOpset(Edit):
+class ConvertOpset(ModelPass):
     """Move the standard operators, those in functions too, to this opset. Only nodes that need it change.
 
     Going down, an operator that the opset lacks is replaced with ONNX's definition of it. The IR version
@@ -47,7 +47,7 @@ class ConvertOpset(Edit):
 
     version: int
 
-    def apply(self, model: Model) -> Model:
+    def transform(self, model: Model) -> Result:
         if self.version not in (known := known_opsets()):
             raise EditError(
                 f"Cannot convert to opset {self.version}. Give one from {known[0]} to {known[-1]}."
@@ -58,19 +58,14 @@ class ConvertOpset(Edit):
                 "This model does not import the standard operators, so it has no opset to convert."
             )
         if versions == {self.version}:
-            return model
+            return Result(model)
         refuse_broken(model)
         if model.training:
             raise EditError("Cannot convert a model with training graphs.")
-        before = model
-        model = convert_opset(model, "", self.version)
-        model = with_ir_version(model, _ir_for("", self.version))
-        # The checker has the last word, on whatever is too rare to have a rule.
-        if (complaint := _complaint(model)) and not _complaint(before):
-            raise EditError(f"Cannot convert to opset {self.version}. onnx's checker would say: {complaint}.")
-        return model
+        after = with_ir_version(convert_opset(model, "", self.version), _ir_for("", self.version))
+        return Result(after, self._warn_of_missing_kernels(after))
 
-    def notes(self, before: Model, after: Model) -> list[str]:
+    def _warn_of_missing_kernels(self, after: Model) -> list[str]:
         kinds = sorted({node.op_type for node in find_all(after, Node) if not domain_key(node.domain)})
         if missing := children.call(operators.without_kernel, kinds, self.version):
             return [f"The installed onnxruntime cannot run {joined(missing)} at opset {self.version}."]
@@ -78,13 +73,6 @@ class ConvertOpset(Edit):
 
     def describe(self) -> str:
         return f"Convert to opset {self.version}"
-
-
-def _complaint(model: Model) -> str:
-    try:
-        return children.call(checking.first_complaint, skeleton(model), True)
-    except children.ChildError as error:
-        return str(error)
 
 
 def _ir_for(domain: str, version: int) -> int:
@@ -98,31 +86,28 @@ def _ir_for(domain: str, version: int) -> int:
 
 
 @dataclass(frozen=True)
-class SetIRVersion(Edit):
+class SetIRVersion(ModelPass):
     """Declare another version of the file format, unless the model uses what that version lacks."""
 
     sets_version = "IR version"
 
     version: int
 
-    def apply(self, model: Model) -> Model:
+    def transform(self, model: Model) -> Result:
         if self.version not in (known := known_ir_versions()):
             raise EditError(f"Cannot set IR version {self.version}. Give one from {known[0]} to {known[-1]}.")
         if self.version >= model.ir_version:
-            return with_ir_version(model, self.version)
+            return Result(with_ir_version(model, self.version))
         if newer := {f"{what} (IR {ir})": None for what, ir in _features(model) if ir > self.version}:
             raise EditError(f"Cannot set IR version {self.version}: the model uses {joined(newer)}.")
         graph = model.graph
         if self.version < 4:
             weights = (ValueInfo(each.name, each.type) for each in graph.initializers)
             graph = updated(graph, inputs=(*graph.inputs, *weights))
-        return replace(model, graph=graph, ir_version=self.version)
-
-    def notes(self, before: Model, after: Model) -> list[str]:
-        is_described = self.version < 10 <= before.ir_version and any(
-            it.metadata for it in find_all(after, Node)
-        )
-        return ["The nodes' metadata came with IR 10. It stays, and older runtimes skip it."] * is_described
+        warnings = []
+        if self.version < 10 <= model.ir_version and any(node.metadata for node in find_all(model, Node)):
+            warnings.append("The nodes' metadata came with IR 10. It stays, and older runtimes skip it.")
+        return Result(replace(model, graph=graph, ir_version=self.version), warnings)
 
     def describe(self) -> str:
         return f"Set the IR version to {self.version}"

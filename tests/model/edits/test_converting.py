@@ -1,6 +1,4 @@
-"""Element types, layouts, float16 and versions."""
-
-import tracemalloc
+"""Element types, layouts and versions."""
 
 import numpy as np
 import onnx
@@ -16,8 +14,8 @@ from onnxgraft.model import (
     save,
 )
 from support import oracle
-from support.models import BRANCHES, CALLS, CHAIN, applied, as_proto, operators, parse, proto, run, weighted
-from support.shared import case, real_model
+from support.models import BRANCHES, CALLS, applied, as_proto, parse, proto, run
+from support.shared import case
 
 IMAGE = "g (float[n, 3, 4, 5] x) => (float[n, 3, 4, 5] y) <float[n, 3, 4, 5] x> { y = Neg(x) z = Abs(y) }"
 
@@ -52,96 +50,6 @@ def test_a_captured_input_is_cast_for_the_bodies_too():
 def test_interface_refusals(options, message):
     with pytest.raises(EditError, match=message):
         AdaptInterface(**options).apply(parse(IMAGE))
-
-
-def elements(model):
-    graphs = list(oracle.graphs(as_proto(model)))
-    tensors = [each for graph in graphs for each in getattr(graph, "initializer", ())]
-    tensors += (it.t for graph in graphs for node in graph.node for it in node.attribute if it.HasField("t"))
-    return {onnx.TensorProto.DataType.Name(each.data_type) for each in tensors}
-
-
-@pytest.mark.parametrize("source", [BRANCHES, CALLS, weighted()], ids=["branches", "calls", "weights"])
-def test_float16_reaches_bodies_and_functions(source):
-    model = parse(source)
-    kept = applied(ConvertToFloat16(keep_io=True), model)
-    oracle.assert_same(run(kept), run(model), 2e-2)
-    assert "FLOAT" not in elements(kept)
-    whole = applied(ConvertToFloat16(), model)
-    assert operators(whole.graph) == operators(model.graph)
-    assert run(whole)["y"].dtype == np.float16
-
-
-def test_operators_that_need_float32_get_it():
-    model = parse("""g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y)
-        <float[4] s = {1, 1, 2, 2}, int64 a = {3}> {
-        r = Resize(x, "", s) c = CumSum(r, a) y = Softmax(c) }""")
-    after = applied(ConvertToFloat16(), model)
-    assert operators(after.graph) == ["Resize", "Cast", "CumSum", "Cast", "Softmax"]
-    assert after.graph.initializers == model.graph.initializers
-    after = applied(ConvertToFloat16(keep=["Softmax"]), model)
-    assert operators(after.graph) == ["Resize", "Cast", "CumSum", "Softmax", "Cast"]
-
-
-def test_sizes_are_not_computed_in_float16():
-    model = parse("""g (float[4097] x) => (int64[1] y) <float one = {1}> {
-        s = Shape(x) f = Cast<to = 1>(s) m = Mul(f, one) y = Cast<to = 7>(m) }""")
-    assert run(applied(ConvertToFloat16(), model))["y"] == 4097
-
-
-def test_a_selection_is_converted_alone():
-    model = parse(CHAIN)
-    after = applied(ConvertToFloat16(nodes=["b"]), model)
-    assert operators(after.graph) == ["Relu", "Cast", "Neg", "Cast", "Abs"]
-    oracle.assert_same(run(after), run(model), 1e-2)
-
-
-def test_small_weights_that_become_zero_are_named():
-    model = parse("""g (float[3] x) => (float[3] y)
-        <float[3] tiny = {1e-9, 1, 0}, float[3] fine = {1e-7, 1, 0}, float eps = {1e-12}> {
-        y = Sum(x, tiny, fine, eps) }""")
-    (note,) = ConvertToFloat16().notes(model, applied(ConvertToFloat16(), model))
-    assert "became 0 in 'tiny'." in note
-    kept = ConvertToFloat16(keep=["Sum"])
-    assert kept.notes(model, kept.apply(model)) == []
-
-
-def test_overflow_is_clipped_and_said_and_an_epsilon_survives():
-    model = parse("""g (float[2] x) => (float[2] y, float z)
-        <float[2] big = {-1e30, 1}, float eps = {1e-12}> {
-        y = Min(x, big) z = Neg(eps) }""")
-    after = applied(edit := ConvertToFloat16(), model)
-    found = run(after)
-    assert found["y"][0] == -65504 and found["z"] < 0
-    (note,) = edit.notes(model, after)
-    assert "'big'" in note and "'eps'" not in note
-
-
-def test_ppocr_keeps_the_variance_that_overflows_in_float32():
-    model = load(real_model("ppocr_det"))
-    after = (edit := ConvertToFloat16(keep_io=True)).apply(model)
-    assert "stay float32, as do their readers: 'batch_norm_0.w_2'" in edit.notes(model, after)[0]
-    feeds = {"x": np.random.default_rng(0).normal(size=(1, 3, 64, 96)).astype(np.float32)}
-    oracle.assert_same(run(after, feeds), run(model, feeds), 1e-2)
-
-
-def test_a_function_that_is_called_with_two_types_stays_general():
-    model = parse("""g (float[2] x, int64[2] i) => (float[2] y, int64[2] k) { y = local.F(x) k = local.F(i) }
-        <domain: "local", opset_import: ["": 18]> F (a) => (b) { b = Add(a, a) }""")
-    after = applied(edit := ConvertToFloat16(), model)
-    assert run(after)["k"].tolist() == [2, 2]
-    assert "Functions were not converted" in edit.notes(model, after)[0]
-
-
-def test_minilm_halves_without_its_weights_in_memory(tmp_path):
-    model = load(real_model("minilm"))
-    ConvertToFloat16().apply(parse(CHAIN))  # the imports
-    tracemalloc.start()
-    save(ConvertToFloat16(keep_io=True).apply(model), path := tmp_path / "half.onnx")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 15e6 and path.stat().st_size < 46e6
-    oracle.assert_same(oracle.run(path), oracle.run(real_model("minilm")), 2e-2)
 
 
 def at(opset, text):
@@ -277,10 +185,3 @@ def test_an_edit_does_not_warn_of_the_version_that_it_sets():
     model = SetIRVersion(7).apply(ConvertOpset(13).apply(parse(IMAGE)))
     for edit, notes in (ConvertOpset(18), ["The IR version was raised from 7 to 8."]), (SetIRVersion(9), []):
         assert edit.all_notes(model, edit.apply(model)) == notes
-
-
-def test_operators_that_float16_leaves_alone_for_their_domain_are_named():
-    model = parse("""<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>
-        g (float[2] x) => (float[2] y) { h = com.microsoft.Gelu(x)  y = Neg(h) }""")
-    (note,) = (edit := ConvertToFloat16()).notes(model, applied(edit, model))
-    assert "not converted: 'Gelu'" in note

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxgraft.model import Clean, EditError, Fold, SetShapes, WriteShapes, load, save
+from onnxgraft.model import Clean, EditError, Fold, InlineBranch, SetShapes, WriteShapes, load, save
 from support import oracle
 from support.models import CHAIN, applied, as_proto, operators, parse, proto, run, saved, weighted
 from support.shared import public_models
@@ -172,3 +172,55 @@ def test_a_folded_external_weight_stays_external(tmp_path):
 def test_a_size_on_which_onnx_and_the_runtime_disagree_is_not_folded(node):
     weights = "<float[3] scales = {1, 1, 1.4}, float[1, 1, 3] w = {1, 2, 3}>"
     same_after(Fold(), f"g (float[1, 1, 5] x) => (int64[3] y) {weights} {{ h = {node} y = Shape(h) }}")
+
+
+DISPUTED = {
+    "einsum": """(float[n, 2, 3] x) => (int64[3] y) <float[1, 2, 2] w = {1, 2, 3, 4}> {
+        e = Einsum<equation = "...ij,...jk->...ik">(w, x) y = Shape(e) }""",
+    "squeeze": """(float[1, 3, 1] x) => (int64[?] y) <int64[0] none = {}> {
+        q = Squeeze(x, none) y = Shape(q) }""",
+    "slice": """(float[5] x) => (int64[1] y) <int64[1] s = {-1}, int64[1] e = {9223372036854775807},
+        int64[1] a = {0}> { p = Slice(x, s, e, a, s) y = Shape(p) }""",
+    "idle product": """(float[n, 3] x) => (int64[1] y) {
+        s = Shape(x) p = ReduceProd<noop_with_empty_axes = 1>(s) y = Shape(p) }""",
+    "range": """(float[1] x) => (int64[1] y) <float a = {0.1}, float b = {9801}> {
+        r = Range(a, b, a) s = Add(r, x) y = Shape(s) }""",
+}
+
+
+@pytest.mark.parametrize("edit", [Fold(), WriteShapes()], ids=["fold", "shapes"])
+@pytest.mark.parametrize("name", DISPUTED)
+def test_a_size_that_onnx_infers_wrongly_is_not_believed(name, edit):
+    model = parse(f"g {DISPUTED[name]}")
+    oracle.assert_same(run(applied(edit, model)), run(model))
+
+
+@pytest.mark.parametrize("is_output", [False, True])
+def test_no_constant_node_holds_integers_at_opset_8(is_output):
+    last = "y = Identity(s)" if is_output else "y = Add(s, k)"
+    model = parse(f"""<ir_version: 3, opset_import: ["": 8]>
+        g (float[2, 3] x, int64[2] k) => (int64[2] y) {{ s = Shape(x) {last} }}""")
+    after = applied(Fold(), model)
+    assert operators(after.graph) == ["Shape" if is_output else "Add"]
+    oracle.assert_same(run(after), run(model))
+
+
+SHADOWED = """g (float[2] x, bool c) => (float[2] y) <float[2] w = {{1, 1}}> {{
+    [choose] y = If(c) <then_branch = t () => (float[2] r) <float[2] w = {{{}}}> {{
+                            k = Neg(w) r = Add(x, k) }},
+                        else_branch = e () => (float[2] q) {{ q = Add(x, w) }}> }}"""
+
+
+@pytest.mark.parametrize("edit", [Fold(), Clean(), InlineBranch("choose", "then")], ids=repr)
+def test_a_weight_that_shadows_another_is_refused_unless_they_are_equal(edit):
+    with pytest.raises(EditError, match="runtimes may read either"):
+        edit.apply(parse(SHADOWED.format("5, 5")))
+    model = parse(SHADOWED.format("1, 1"))
+    oracle.assert_same(*(list(run(each).values()) for each in (edit.apply(model), model)))
+
+
+@pytest.mark.parametrize(("count", "is_folded"), [(100_000, True), (100_000_000, False)])
+def test_a_small_result_is_not_folded_by_way_of_a_huge_value(count, is_folded):
+    model = parse(f"""g (float[1] x) => (float[1] y) <int64[1] n = {{{count}}}> {{
+        big = ConstantOfShape(n) c = Cos(big) s = ReduceMax(c) y = Add(x, s) }}""")
+    assert ("Cos" not in operators(Fold().apply(model).graph)) == is_folded

@@ -101,7 +101,7 @@ def test_without_repair_the_node_is_named_and_stays():
     model = parse(f"g {HARD_CODED['flatten']}")
     after = (edit := SetShapes(batch=3, repair=False)).apply(model)
     assert after.graph.nodes == model.graph.nodes
-    assert "Reshape that makes 'y' (asks for the shape [1, -1])" in edit.notes(model, after)[0]
+    assert "makes 'y' hard-codes an old size: it asks for the shape [1, -1]" in edit.notes(model, after)[0]
 
 
 def test_a_size_that_merely_equals_the_batch_size_stays():
@@ -116,8 +116,8 @@ def test_a_constant_of_equal_rows_follows_the_batch(count):
     assert_batches(parse(source), applied(SetShapes(batch="N"), parse(source)), (4, count), step=2)
 
     source.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(sample(2, count), "w"))
-    model, edit = parse(source), SetShapes(batch=4)
-    assert "cannot be repaired" in edit.notes(model, edit.apply(model))[0]
+    with pytest.raises(EditError, match="The Add that makes 'y'"):
+        SetShapes(batch=4).apply(parse(source))
 
 
 def test_height_and_width_find_their_own_axes():
@@ -150,12 +150,16 @@ def test_a_reshape_behind_an_unknown_shape_is_repaired():
 def test_what_cannot_be_repaired_is_named(node):
     weights = "<int64[1] zero = {0}, int64[1, 1] rows = {0}>"
     model = parse(f"g (float[1, 2] x) => (float[?, ?] y) {weights} {{ [odd] y = {node} }}")
-    edit = SetShapes(batch="N")
-    assert f"cannot be repaired: {node.partition('(')[0]} 'odd'" in edit.notes(model, edit.apply(model))[0]
+    with pytest.raises(EditError, match="'odd' hard-codes an old size and cannot be repaired"):
+        SetShapes(batch="N").apply(model)
 
 
 @pytest.mark.parametrize(
-    "nodes", ["m = ReduceMean(x) y = Sub(x, m)", "f = Reshape(x, flat) p = Softmax(f) y = Reshape(p, row)"]
+    "nodes",
+    [
+        "[mix] m = ReduceMean(x) y = Sub(x, m)",
+        "f = Reshape(x, flat) [mix] p = Softmax(f) y = Reshape(p, row)",
+    ],
 )
 def test_a_trial_shows_that_samples_get_mixed(nodes):
     weights = "<int64[1] flat = {-1}, int64[2] row = {1, 4}>"
@@ -163,7 +167,8 @@ def test_a_trial_shows_that_samples_get_mixed(nodes):
         parse(f"g (float[1, 4] x) => (float[1, 4] y) {weights} {{ {nodes} }}"),
         SetShapes({"x": [8, 4]}),
     )
-    assert "do not get the 'y' that each got alone" in edit.notes(model, edit.apply(model))[-1]
+    with pytest.raises(EditError, match=r"'mix' seems to mix samples.*'y'"):
+        edit.apply(model)
 
 
 def test_a_repair_that_could_not_be_tried_says_so():
@@ -175,8 +180,21 @@ def test_a_repair_that_could_not_be_tried_says_so():
 
 def test_what_cannot_fit_is_said():
     model = parse("g (float[1, 2] x) => (float[1, 1] y) <float[2, 1] w = {1, 2}> { [mm] y = MatMul(x, w) }")
-    edit = SetShapes({"x": "1,5"})
-    assert "cannot run with these shapes. MatMul 'mm'" in edit.notes(model, edit.apply(model))[0]
+    with pytest.raises(EditError, match="MatMul 'mm' does not fit its inputs"):
+        SetShapes({"x": "1,5"}).apply(model)
+
+
+@pytest.mark.parametrize("length", [9, "n"])
+def test_a_trial_shows_what_cannot_run_at_another_length(length):
+    model = parse("""g (float[1, 4] x) => (float[1, 4] y) <float[4] w = {1, 2, 3, 4}, int64 zero = {0}> {
+        q = SequenceConstruct(x) hidden = SequenceAt(q, zero) [scale] y = Mul(hidden, w) }""")
+    with pytest.raises(EditError, match="Mul 'scale'"):
+        SetShapes({"x": [1, length]}).apply(model)
+
+
+def test_a_dynamically_quantized_model_gets_a_batch_although_its_samples_share_a_scale():
+    model = SetShapes(batch=1, dims={"sequence_length": 16}).apply(load(real_model("minilm_q")))
+    assert shapes(SetShapes(batch="N").apply(model).graph.outputs) == {"last_hidden_state": "N × 16 × 384"}
 
 
 def test_sizes_behind_a_custom_operator_are_no_longer_claimed():
@@ -249,14 +267,15 @@ def test_a_real_model_is_fixed_folded_and_freed_again(name, fixed, tmp_path):
 )
 def test_a_gather_that_shuffles_the_whole_batch_is_named(indices, nodes):
     model = parse(f"g (float[2, 2] x) => (float[2, 2] y) <int64[1] flat = {{-1}}, {indices}> {{ {nodes} }}")
-    (note,) = (edit := SetShapes(batch=3)).notes(model, edit.apply(model))
-    assert "cannot be repaired" in note and "'pick'" in note
+    with pytest.raises(EditError, match="'pick' hard-codes an old size and cannot be repaired"):
+        SetShapes(batch=3).apply(model)
 
 
 def test_a_trial_shows_that_samples_share_their_masks():
     model = parse("""g (float[1, 4] x, float[1, 4] mask) => (float[1, 4] y) <int64[1] axes = {0}> {
         m = ReduceMax(mask, axes)  y = Mul(x, m) }""")
-    assert "do not get the 'y'" in (edit := SetShapes(batch=2)).notes(model, edit.apply(model))[-1]
+    with pytest.raises(EditError, match="ReduceMax that makes 'm' seems to mix samples"):
+        SetShapes(batch=2).apply(model)
 
 
 @pytest.mark.parametrize(

@@ -308,7 +308,9 @@ def test_a_lost_mask_shows_on_made_up_inputs():
 def test_an_overflow_is_named_beside_the_first_rounding_error():
     model = parse("""g (float[8] x) => (float[8] y) <float k = {300.1}> {
         a = Mul(x, k)  [big] b = Mul(a, a)  y = Neg(b) }""")
-    assert "The first Inf is in 'b', made by Mul 'big'" in str(verify(model, ConvertToFloat16().apply(model)))
+    half = parse("""g (float16[8] x) => (float16[8] y) <float wide = {300.1}> {
+        k = Cast<to = 10>(wide)  a = Mul(x, k)  [big] b = Mul(a, a)  y = Neg(b) }""")
+    assert "The first Inf is in 'b', made by Mul 'big'" in str(verify(model, half))
 
 
 def test_a_key_padding_mask_marks_what_is_left_out():
