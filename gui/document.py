@@ -211,7 +211,7 @@ class Document(QObject):
                 if not result.objections:
                     self._push(edit, model, result, pins or {}, new_at)
                 elif self.accepts_errors(edit, result.objections):
-                    self._push(edit.forced(), model, result.accept_objections(), pins or {}, new_at)
+                    self._push(edit.forced(), model, result.without_objections(), pins or {}, new_at)
 
             def show(draft: Model) -> None:
                 if self.model is model and not self._is_closed:

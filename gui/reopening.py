@@ -62,7 +62,7 @@ def _replayed(
             misfits.append(f"{edit.describe()}: {error}"[:300])
             continue
         if result.objections and is_accepted:
-            edit, result = edit.forced(), result.accept_objections()
+            edit, result = edit.forced(), result.without_objections()
         steps.append(_ReplayedStep(edit, model, result))
         model = result.model
     return steps, misfits

@@ -68,6 +68,9 @@ class EditDialog(QDialog):
     def previewed(self, result: Result) -> None:
         """The edit works, and gives this."""
 
+    def refused(self) -> None:
+        """The edit does not work, and `refusal` says why."""
+
     def changed(self) -> None:
         self._accepts_when_tried = False
         self._try()
@@ -94,7 +97,9 @@ class EditDialog(QDialog):
         self._outcome = outcome
         self.refusal.setText(outcome if isinstance(outcome, str) else "")
         self.ok.setEnabled(not isinstance(outcome, str))
-        if not isinstance(outcome, str):
+        if isinstance(outcome, str):
+            self.refused()
+        else:
             self.previewed(outcome[1])
             if self._accepts_when_tried:
                 self._finish(*outcome)
@@ -104,7 +109,7 @@ class EditDialog(QDialog):
             self._accepts_when_tried = False
             if not ask_to_accept_errors(self, edit, result.objections):
                 return
-            edit, result = edit.forced(), result.accept_objections()
+            edit, result = edit.forced(), result.without_objections()
         self.accept()
         self.carry_out(edit, result)
 

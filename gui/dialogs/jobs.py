@@ -55,8 +55,11 @@ class _JobDialog(EditDialog):
 
     def changed(self) -> None:
         self.noting.cancel()
-        self._say((), ())
+        self._say(["Trying it…"], ())
         super().changed()
+
+    def refused(self) -> None:
+        self._say((), ())
 
     def previewed(self, result: Result) -> None:
         warnings = [*result.warnings, *self.edit().version_warnings(self.model, result.model)]
@@ -213,11 +216,11 @@ class Float16(_JobDialog):
         )
         self.keep_io = QCheckBox("Keep inputs and outputs in float32")
         self.keep_io.setChecked(True)
-        self.keep = QLineEdit(placeholderText="that stay in float32, such as Softmax, Pow")
+        self.keep = QLineEdit(placeholderText="such as Softmax, Pow")
         self.keep_nodes = QLineEdit(placeholderText="names, wildcards or modules, such as */mlp/*, layers.10")
         self.form.addRow("Convert", self.extent)
-        self.form.addRow("Keep operators", self.keep)
-        self.form.addRow("Keep nodes", self.keep_nodes)
+        self.form.addRow("Operators to keep", self.keep)
+        self.form.addRow("Nodes to keep", self.keep_nodes)
         self.form.addRow("", self.keep_io)
         for signal in (
             self.extent.currentIndexChanged,

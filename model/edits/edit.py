@@ -52,7 +52,12 @@ class Result:
     def notes(self) -> list[str]:
         return [*self.summary, *self.warnings]
 
+    def without_objections(self) -> Result:
+        """For a user who has seen them."""
+        return dataclasses.replace(self, objections=())
+
     def accept_objections(self) -> Result:
+        """With the objections as a warning."""
         if not self.objections:
             return self
         warning = f"The result is not sound. {describe_problems(self.objections)}"

@@ -147,6 +147,23 @@ def packed(flat: Array, code: int) -> bytes:
     return np.packbits(digits, bitorder="little").tobytes()
 
 
+def exact_array(value: Any) -> Array:
+    """`numpy.asarray`, but refusing to round a large integer because a float stands beside it."""
+    import numpy as np
+
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise EditError(f"Cannot make a tensor of this {type(value).__name__}: {error}") from error
+    if isinstance(value, list | tuple) and array.dtype == np.float64 and (abs(array) >= 2**53).any():
+        for item in np.array(value, object).flat:
+            if isinstance(item, int) and float(item) != item:
+                raise EditError(
+                    f"{item} would lose digits. Give only integers, or an array of the right type."
+                )
+    return array
+
+
 def frozen(value: Any, *, narrow: bool = True) -> Array:
     """An array that cannot change: the value itself if it is one, else a copy.
 
@@ -156,10 +173,7 @@ def frozen(value: Any, *, narrow: bool = True) -> Array:
 
     if isinstance(value, np.ndarray) and value.dtype.isnative and not value.flags.writeable:
         return value
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise EditError(f"Cannot make a tensor of this {type(value).__name__}: {error}") from error
+    array = exact_array(value)
     is_python_float = narrow and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
     array = array.astype(np.float32 if is_python_float else array.dtype.newbyteorder("="), order="C")
     array.flags.writeable = False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxgraft.model.analysis.runs.hints import Hints
 from onnxgraft.model.analysis.runs.sizing import RATE, SCALES, Sizing, sizes_or_symbols, symbols
-from onnxgraft.model.files.arrays import MAX_BYTES, Array, converted, dtype_of
+from onnxgraft.model.files.arrays import MAX_BYTES, Array, converted, dtype_of, exact_array
 from onnxgraft.model.graph.constants import STRING, fed_inputs
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.index import reads
@@ -35,13 +35,11 @@ _WORDS = ("a", "the", "graph", "Model", "runs", "hello world", "42")
 
 def fitted(info: ValueInfo, value: Any) -> Any:
     """A given value in the input's element type, or an error that says how it does not fit."""
-    import numpy as np
-
     tensor = info.type and info.type.tensor
     if not tensor or not tensor.element:
         return value
     try:
-        array = converted(np.asarray(value), tensor.element)
+        array = converted(exact_array(value), tensor.element)
     except (EditError, ValueError) as error:
         raise RunError(f"The input {info.name!r} is {info.type}. {error}") from error
     dims = sizes_or_symbols(info) if tensor.shape else list(array.shape)

@@ -197,3 +197,9 @@ def test_a_string_tensor_takes_lists_and_another_type():
 
 def test_a_large_integer_keeps_its_digits_beside_a_cell_with_a_point():
     same(parse_elements(["9007199254740993", "1.0"], T.INT64), np.int64([2**53 + 1, 1]))
+
+
+def test_a_large_integer_in_a_python_list_is_not_rounded_for_the_float_beside_it():
+    with pytest.raises(EditError, match="9007199254740993 would lose digits"):
+        from_array([[2**53 + 1], [1.0]])
+    assert to_array(from_array([2**60, 0.5])).tolist() == [2**60, 0.5]
