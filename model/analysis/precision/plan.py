@@ -255,7 +255,8 @@ def _half_slots(op_type: str, opset: int, input_count: int, output_count: int) -
         [formal[min(slot, len(formal) - 1)].type_str for slot in range(count)] if formal else []
         for formal, count in ((schema.inputs, input_count), (schema.outputs, output_count))
     )
+    if any(name in able and name not in inputs for name in outputs):
+        return set()  # the schema does not say which type such an output takes
     steering = STEERING_SLOTS.get(op_type, ())
-    return {(True, slot) for slot, name in enumerate(inputs) if name in able and slot not in steering} | {
-        (False, slot) for slot, name in enumerate(outputs) if name in able and name in inputs
-    }
+    read = {(True, slot) for slot, name in enumerate(inputs) if name in able and slot not in steering}
+    return read | {(False, slot) for slot, name in enumerate(outputs) if name in able}

@@ -12,6 +12,7 @@ from onnxgraft.model.analysis.precision.traits import (
     BOUNDED,
     GROWING,
     MOVING,
+    MULTIPLYING,
     PRODUCTS,
     SHAPE_READING,
 )
@@ -29,7 +30,7 @@ class Risk(IntEnum):
     UPCAST = 1  # the model casts it to float32 on purpose
     LARGE = 2  # it follows from a square, a sum, an exponential or a tiny epsilon
     INTEGER = 3  # it follows from integers, and float16 cannot count past 2,048
-    EXTREME = 4  # it follows from a number that float16 cannot hold. Only this outlasts mixing with others.
+    EXTREME = 4  # it follows from a number that float16 cannot hold. Only this outlasts mixing.
 
 
 class RangeAnalysis:
@@ -57,6 +58,8 @@ class RangeAnalysis:
                 yield step, self._risk_of_cast(step)
             elif step.op_type in ("DynamicQuantizeLinear", "Range"):
                 yield step, Risk.INTEGER
+            elif step.op_type in MULTIPLYING:
+                yield step, Risk.EXTREME
             elif step.op_type in GROWING:
                 yield step, Risk.LARGE
             elif self._is_square(step) and self._is_summed(step):

@@ -23,9 +23,9 @@ BOUNDED = {
 }  # fmt: skip
 # Their outputs can be far larger than their inputs.
 GROWING = {
-    "Cosh", "CumProd", "CumSum", "Det", "DFT", "Exp", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum",
-    "ReduceSumSquare", "Sinh", "STFT",
+    "Cosh", "CumSum", "DFT", "Exp", "ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare", "Sinh", "STFT",
 }  # fmt: skip
+MULTIPLYING = {"CumProd", "Det", "ReduceProd"}  # a dozen ordinary factors leave float16's range
 AVERAGING = {"AveragePool", "GlobalAveragePool", "ReduceMean"}
 COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 SHAPE_READING = {"Shape", "Size"}

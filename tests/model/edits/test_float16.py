@@ -130,6 +130,7 @@ HARD = {
         """(int32[2] x) => (float[2] y) <float k = {1e-4}> { c = Cast<to = 1>(x) y = Mul(c, k) }""",
         {"x": np.array([1_600_000, -70_001], np.int32)},
     ),
+    "a product": ("(float[1, 4] x) => (float[1, 1] y) { y = ReduceProd(x) }", LOUD),
     "a huge divisor": ("(float[1, 4] x) => (float[1, 4] y) <float k = {2e9}> { y = Div(x, k) }", LOUD),
     "a tiny factor and its undoing": (
         """(float[1, 4] x) => (float[1, 4] y) <float k = {1e-12}, float[4] b = {1e12, 1e12, 2e12, 3e12}> {
