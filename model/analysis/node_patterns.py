@@ -15,7 +15,7 @@ from onnxgraft.model.graph.words import listed
 def match_nodes(model: Model, patterns: Iterable[str]) -> set[int]:
     """The ids of the nodes that the patterns mean, in any graph.
 
-    A pattern is a node's name or output, a glob on names, or a module's path or unique ending.
+    A pattern is a node's name or output, a module's path or unique ending, or a glob on names or paths.
 
     Raises:
         EditError: A pattern means no node, or several modules.
@@ -27,6 +27,7 @@ def match_nodes(model: Model, patterns: Iterable[str]) -> set[int]:
             [node for node in nodes if pattern and pattern in (node.name, *node.outputs)]
             or [node for node in nodes if fnmatchcase(label(node), pattern)]
             or _module_nodes(nodes, pattern)
+            or [node for node in nodes if pattern and fnmatchcase(".".join(stated_path(node) or ()), pattern)]
         )
         if not matches:
             raise unknown("node or module", pattern, map(label, nodes))

@@ -42,25 +42,29 @@ def find_neighbors(path: Path) -> Neighbors:
     """Read the models beside `path`, but not `path` itself. Their weights stay on disk."""
     neighbors = Neighbors()
     folder = real_path(path.parent)
-    for candidate in _candidates(folder):
+    for candidate in _candidates(folder, path.name):
         if real_path(candidate) == folder / path.name or candidate == folder / path.name:
             continue
         progress.pulse()
         try:
             for side_file in side_files_named_by(candidate):
                 neighbors.users.setdefault(side_file, candidate)
+                if candidate.parent.parent == folder and not side_file.exists():  # a copy without its weights
+                    neighbors.users.setdefault(real_path(folder / side_file.name), candidate)
         except READ_ERRORS as error:
             if not isinstance(error, PermissionError) or ".onnx" in candidate.name:
                 neighbors.unreadable.append(candidate)
     return neighbors
 
 
-def _candidates(folder: Path) -> list[Path]:
-    """The folder's files, and the models one level up, which may keep their weights in a subfolder."""
+def _candidates(folder: Path, name: str) -> list[Path]:
+    """The folder's files, copies of `name` one level down, and the models one level up."""
+    beside = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".onnxgraft-")]
+    below = [path / name for path in beside if os.path.isfile(path / name)]  # noqa: PTH113 - never raises
     above: list[Path] = []
     with suppress(PermissionError):
         above = sorted(folder.parent.glob("*.onnx"))
-    return [path for path in (*sorted(folder.iterdir()), *above) if not path.name.startswith(".onnxgraft-")]
+    return [*beside, *below, *above]
 
 
 def is_binary_model(path: Path) -> bool:

@@ -151,6 +151,7 @@ class _Save:
             self._plan.remember(freed)
             self._remove_unused({interim})
             self._removed -= {freed, interim}
+            self._warnings.append(f"The weights in {freed.name} were replaced along with the model.")
 
     def _number_of(self, side_file: Path) -> int:
         """0 for `NAME.data`, 1 for `NAME.1.data` and so on, and -1 if it is not named after the model."""
@@ -167,7 +168,9 @@ class _Save:
             is_named_after_model = self._number_of(path) >= 0
             if user := neighbors.user_of(path):
                 if is_named_after_model:
-                    self._warnings.append(f"{path.name} is kept as it was, since {user.name} uses it.")
+                    self._warnings.append(
+                        f"{path.name} is kept as it was, since {os.path.relpath(user, home.parent)} uses it."
+                    )
             elif is_named_after_model and path not in self._opened_paths and not neighbors.unreadable:
                 retire(path)
                 self._removed.add(path)

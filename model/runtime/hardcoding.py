@@ -31,10 +31,16 @@ _Change = tuple[Mend, Fact | None]  # and what the mended input then is
 
 
 class Loosener(Tracer):
-    def __init__(self, model: onnx.ModelProto, earlier: Tracer, batches: Collection[object]) -> None:
-        """`batches` are the old sizes of those first axes of inputs that change."""
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        earlier: Tracer,
+        batches: Collection[object],
+        lengths: Collection[object],
+    ) -> None:
+        """`batches` are the old sizes of the inputs' first axes that change, and `lengths` of others."""
         super().__init__(model)
-        self._earlier, self._batches = earlier, batches
+        self._earlier, self._batches, self._lengths = earlier, batches, lengths
         self._was: dict[str, int] = {}  # the number that each symbol stands in for
         self._weights: dict[str, int] = {}
         self._found: dict[Place, dict[str, list[Mend]]] = {}
@@ -126,6 +132,12 @@ class Loosener(Tracer):
             yield from self._uncut(node, inputs, was)
         elif kind.startswith("Gather") and len(inputs) == 2 and (inputs[1].count or 0) > 1:
             yield from self._unlisted(node, inputs, old)
+        elif kind in ("AveragePool", "LpPool"):
+            windows = zip(attribute(node, "kernel_shape", ()), dims[2:], was[2:], strict=False)
+            if any(window == old_size > 2 and self._moves(size) for window, size, old_size in windows):
+                yield Mend("has a window as large as all of its old input"), None
+        elif kind == "Gather" and self._takes_last(node, inputs, was):
+            yield Mend(f"takes the last place of an axis that changes by its number, {inputs[1].sizes}"), None
         elif kind in ("Squeeze", "Gather"):
             listed = attribute(node, "axes") or (inputs[1].sizes if len(inputs) > 1 else range(len(dims)))
             is_pick = kind == "Gather" and inputs[-1].is_constant
@@ -133,6 +145,15 @@ class Loosener(Tracer):
             for axis in taken or ():
                 if axis in range(-len(dims), len(dims)) and was[axis] == 1 and self._moves(dims[axis]):
                     yield Mend(f"counts on axis {axis} of its input having the size 1"), None
+
+    def _takes_last(self, gather: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> bool:
+        dims, axis = inputs[0].dims or (), attribute(gather, "axis", 0)
+        if axis not in range(-len(dims), len(dims)) or not self._moves(dims[axis]):
+            return False
+        size = was[axis]
+        return (
+            isinstance(size, int) and size > 2 and inputs[-1].is_constant and inputs[-1].sizes == [size - 1]
+        )
 
     def _unlisted(self, node: onnx.NodeProto, inputs: list[Fact], old: Visit) -> Iterator[_Change]:
         """A gather can name each place along an axis that changes, as that of a padding mask does."""
@@ -157,16 +178,27 @@ class Loosener(Tracer):
             yield Mend(reason), None
 
     def _uncut(self, node: onnx.NodeProto, inputs: list[Fact], was: Sequence[Size]) -> Iterator[_Change]:
-        """A Slice that took the whole batch by its number still takes it all."""
+        """A Slice that went to the end by its number still does. Bounds near an old size are doubtful."""
         data, starts, ends = inputs[:3]
         axes = inputs[3].sizes if any(node.input[3:4]) else range(len(ends.sizes or ()))
         if ends.data is None or ends.element != onnx.TensorProto.INT64 or not data.dims or not axes:
             return
         asked = ends.data.ravel().tolist()
-        for at, bounds in enumerate(zip(axes, starts.sizes or (), asked, strict=False)):
-            if bounds == (0, 0, was[0]) and was[0] in self._batches and self._moves(data.dims[0]):
-                wanted = (*asked[:at], 2**63 - 1, *asked[at + 1 :])
-                yield Mend(f"ends at {asked}", 2, wanted), of_sizes(ends.element, wanted)
+        wanted = list(asked)
+        for at, (axis, start, end) in enumerate(zip(axes, starts.sizes or (), asked, strict=False)):
+            if not isinstance(axis, int) or axis not in range(-len(was), len(was)):
+                continue
+            size = was[axis]
+            if not isinstance(size, int) or not self._moves(data.dims[axis]):
+                continue
+            is_batch = axis == 0 and size in self._batches
+            if size > 2 and (size - 1 in (start, end) or (end < size and end in self._lengths)):
+                yield Mend(f"cuts at {start} and {end} along an axis that had the size {size}"), None
+                return
+            if end == size and (size > 2 or (is_batch and start == 0)):
+                wanted[at] = 2**63 - 1
+        if wanted != asked:
+            yield Mend(f"ends at {asked}", 2, tuple(wanted)), of_sizes(ends.element, wanted)
 
     def _reshaped(self, node: onnx.NodeProto, inputs: list[Fact], old: Visit) -> list[Size] | None:
         """Each symbol goes to the axis of the output that covers the same stretch of the flat data."""

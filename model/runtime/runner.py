@@ -37,9 +37,10 @@ _CULPRITS = (
 class RunError(OnnxgraftError):
     """A model could not be run. `node` is the one at fault, if that is known."""
 
-    def __init__(self, message: str, node: Node | None = None) -> None:
+    def __init__(self, message: str, node: Node | None = None, reason: str = "") -> None:
         super().__init__(message)
         self.node = node
+        self.reason = reason or message.rstrip(".")  # without the node's name, and without advice
 
 
 class RefusedInputsError(RunError):
@@ -159,7 +160,7 @@ def _explained(model: Model, failure: session.Failure) -> RunError:
         text = "it has no such operator. If that is a custom one, give its library"
     node = place[1] if place else None
     if failure.declared is None:
-        return RunError(f"onnxruntime cannot load {what}: {text}.", node)
-    error = RefusedInputsError(f"onnxruntime cannot run {what}: {text}.", node)
+        return RunError(f"onnxruntime cannot load {what}: {text}.", node, text)
+    error = RefusedInputsError(f"onnxruntime cannot run {what}: {text}.", node, text)
     error.declared = failure.declared
     return error

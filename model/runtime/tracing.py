@@ -128,8 +128,10 @@ def hard_coded(skeleton: bytes, old: Inputs, free: Inputs) -> dict[Place, list[M
     model = onnx.ModelProto.FromString(skeleton)
     earlier = Tracer(model)
     earlier.run(old)
-    pairs = ((was, now) for (_, was), (_, now) in zip(old, free, strict=True) if was and now)
-    loosener = Loosener(model, earlier, {was[0] for was, now in pairs if was[0] != now[0]})
+    pairs = [(was, now) for (_, was), (_, now) in zip(old, free, strict=True) if was and now]
+    batches = {was[0] for was, now in pairs if was[0] != now[0]}
+    lengths = {size for was, now in pairs for size in was[1:] if size not in now[1:]}
+    loosener = Loosener(model, earlier, batches, lengths)
     loosener.run(free)
     return loosener.mends()
 

@@ -76,10 +76,11 @@ class Float16Plan:
                 self.kept[step] = Reason.NOT_CHOSEN
             elif _needs_float32(step) and step.op_type not in SHAPE_READING:
                 self.kept[step] = Reason.OPERATOR
-        self._sizes = self._keep_upstream(self._find_sizes())
+        self._steering = self._keep_upstream(self._find_sizes())
         angles = [step for step in flow.steps if step.op_type in ANGLE_READING]
         self._keep(angles, Reason.STEERING)
-        self._keep_upstream(value for step in angles for value in step.data)
+        read = {value for step in angles for value in step.data}
+        self._steering |= self._keep_upstream(read) - read  # such as a time step, which is scaled to an angle
         self.masks: set[Value] = set()  # the constants whose huge numbers become `MASK`
         self._mask_steps: set[Step] = set()
         self._risks = self._keep_risky()
@@ -185,7 +186,8 @@ class Float16Plan:
         graph, site = model.graph, main_site(model)
         fed = {info.name for info in fed_inputs(model)}
         for slot, info in enumerate(graph.inputs):
-            is_size = (graph.id, info.name) in self._sizes and len(dims_of(info.type) or ()) < 2
+            is_list = all(dim.size == 1 for dim in (dims_of(info.type) or ())[1:])
+            is_size = is_list and (graph.id, info.name) in self._steering
             if info.name in fed and self.flow.element(site, info.name) == FLOAT:
                 self._convert_end(Port(graph.id, False, slot), info.name, is_size)
         for slot, name in enumerate(graph.output_names):

@@ -12,7 +12,7 @@ from onnxgraft.model.analysis.runs.comparing import FOR_FLOAT16, Tolerance, comp
 from onnxgraft.model.analysis.runs.feeds import first_run, padded
 from onnxgraft.model.analysis.runs.hints import is_called
 from onnxgraft.model.analysis.runs.seeding import random_nodes
-from onnxgraft.model.analysis.runs.sizing import sizes_or_symbols
+from onnxgraft.model.analysis.runs.sizing import sizes_or_symbols, symbols
 from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.analysis.types.traces import trace
 from onnxgraft.model.graph.constants import fed_inputs
@@ -31,6 +31,7 @@ Unfit = dict[int, str]
 
 # Nobody asked for these runs, so they have to be short.
 _MAX_WEIGHTS, _MAX_INPUT, _SECONDS = 1 << 30, 1 << 23, 20  # bytes, elements and seconds
+_MAX_VALUE = 1 << 27  # elements
 _BATCH = "batch of the trial"
 _NOISE_OF_DYNAMIC_SCALES = 0.25  # of the largest value. Such a scale is shared by a batch, on purpose.
 _SHARING_SCALES = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
@@ -43,9 +44,11 @@ _OTHER_SIZES: tuple[Callable[[int], int], ...] = (
 
 def try_sizes(before: Model, after: Model) -> Unfit | None:
     """Whether `after` runs at its new sizes or, where they are symbols, at any but the old ones."""
-    if summarize(before).weight_bytes > _MAX_WEIGHTS:
-        return None
     old_sizes = dict(_sizes_that_became_symbols(before, after))
+    # Made-up sizes for several other symbols may not suit the new ones, through no fault of the model.
+    is_vague = len(set(symbols(after)) - old_sizes.keys()) > 1
+    if is_vague or summarize(before).weight_bytes > _MAX_WEIGHTS or _has_huge_value(after):
+        return None
     attempts = [{symbol: resize(size) for symbol, size in old_sizes.items()} for resize in _OTHER_SIZES]
     attempts = [dims for dims in attempts if dims != old_sizes] or [{}]
     failures: list[RunError] = []
@@ -58,14 +61,14 @@ def try_sizes(before: Model, after: Model) -> Unfit | None:
                     first_run(running, after, RunSettings(dims=dims))
                     return {}
                 except RunError as error:
-                    if not error.node and not isinstance(error, RefusedInputsError):
+                    if not (error.node or isinstance(error, RefusedInputsError)) or "alloc" in str(error):
                         raise
                     failures.append(error)
             if failures:
                 first_run(running, before, RunSettings())
         except (RunError, FileError):
             return None
-    return _blame(after, failures[0], "fails at new sizes") if failures else None
+    return _blame(after, failures[0], "fails in a trial run at new sizes") if failures else None
 
 
 def _sizes_that_became_symbols(before: Model, after: Model) -> Iterator[tuple[str, int]]:
@@ -73,6 +76,12 @@ def _sizes_that_became_symbols(before: Model, after: Model) -> Iterator[tuple[st
         for was, now in zip(sizes_or_symbols(old), sizes_or_symbols(new), strict=False):
             if isinstance(was, int) and isinstance(now, str):
                 yield now, was
+
+
+def _has_huge_value(model: Model) -> bool:
+    weights, types = main_site(model).index.weights, trace(model).types.inferred[model.graph.id]
+    shapes = (dims_of(type_) or () for name, type_ in types.items() if name not in weights)
+    return any(math.prod(dim.size or 1 for dim in dims) > _MAX_VALUE for dims in shapes)
 
 
 def _count_input_elements(model: Model, dims: Mapping[str, int]) -> int:
@@ -84,7 +93,7 @@ def _count_input_elements(model: Model, dims: Mapping[str, int]) -> int:
 
 def _blame(model: Model, error: RunError, what: str) -> Unfit:
     node = error.node or model.graph.nodes[-1]
-    return {node.id: f"{what}: {str(error).rstrip('.')}"}
+    return {node.id: f"{what}: {error.reason}"}
 
 
 def try_batch(single: Model, double: Model, axes: Mapping[str, int]) -> Unfit | None:

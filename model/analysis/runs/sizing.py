@@ -99,6 +99,8 @@ def _fixed_past(inputs: Sequence[ValueInfo]) -> int:
 
 def _roles(hints: Hints, dims: list[int | str], has_sound: bool) -> Iterator[tuple[str, str | int]]:
     rank = len(dims)
+    is_convolved = rank == 2 and hints.is_read_by("Conv", 0)
+    is_wave = is_convolved or hints.is_called("audio|wav|wave|waveform|pcm|input values")
     for axis, symbol in enumerate(dims):
         if isinstance(symbol, int):
             continue
@@ -124,7 +126,7 @@ def _roles(hints: Hints, dims: list[int | str], has_sound: bool) -> Iterator[tup
             role = 3
         elif is_called(own, "height|width") or (rank > 3 and axis and not hints.is_called("mask")):
             role = "side"
-        elif rank < 4 and (has_sound or hints.is_called("audio|wav|wave|waveform|pcm|input values")):
+        elif rank < 4 and (has_sound or is_wave):
             role = "samples"
         else:
             role = "length"

@@ -200,10 +200,16 @@ def _traced(traced: Trace, node: Node, name: str) -> Tensor | None:
     return updated(decode(Tensor, data), name=name) if data else None
 
 
+def _unrounded(node: Node, tensor: Tensor | None) -> Tensor | None:
+    """A trace rounds float16 after each node, whereas one run of the whole chain rounds only its result."""
+    return None if tensor and element(tensor.element).name == "float16" and node.op_type != "Cast" else tensor
+
+
 def _results(traced: Trace, site: Site, node: Node, names: Sequence[str]) -> list[Tensor] | None:
     tensors = []
     for name in names:
-        if not (tensor := _traced(traced, node, name) or _evaluated(traced, site, name)):
+        known = _traced(traced, node, name)
+        if not (tensor := _unrounded(node, known) or _evaluated(traced, site, name) or known):
             return None
         tensors.append(tensor)
     return tensors
@@ -219,7 +225,9 @@ def _evaluated(traced: Trace, site: Site, wanted: str) -> Tensor | None:
         owner = reader.owner(name)
         maker = next(iter(owner.index.producers.get(name, ())), None) if owner else None
         if isinstance(
-            weight := find_constant(reader, name) or (maker and _traced(traced, maker, name)), Tensor
+            weight := find_constant(reader, name)
+            or (maker and _unrounded(maker, _traced(traced, maker, name))),
+            Tensor,
         ):
             weights[name] = updated(weight, name=name)
         elif not owner or not maker or references([maker]):

@@ -59,6 +59,8 @@ class SetShapes(ModelPass):
         warnings = self._describe_repairs(model, outcome.mends) if self.repair else []
         if warnings and unfit is None:
             warnings.append("The repairs could not be tried, so check the outputs at the new sizes.")
+        elif warnings and not outcome.change.is_batch_only:
+            warnings.append("Which sizes were meant to follow is a guess, so look at the repaired nodes.")
         return Result(with_unrepaired(model, outcome.model, unfit or {}), warnings)
 
     def accepts_errors(self, result: Result) -> bool:
@@ -116,7 +118,7 @@ class SetShapes(ModelPass):
             one, two = (_with_batch(before, axes, Dim(outcome.batch * times)) for times in (1, 2))
             single = _with_inputs(before, one)
             unfit = try_batch(single, self._outcome(single, two).model, axes)
-        if not unfit and not change.is_batch_only:
+        if not unfit and change.reaches_past_batch:
             unfit = try_sizes(before, outcome.model)
         return unfit and _placed_in(outcome.model, unfit)
 
@@ -223,6 +225,9 @@ class _Change:
         self.old_batch = next(olds, None)
         self.is_batch_only = len(self._old) == len(shapes) and all(
             batch.get(name) == axis for (name, axis), (was, _) in self._moves.items() if fixed_size(was)
+        )
+        self.reaches_past_batch = not self.is_batch_only or any(
+            batch.get(name) != axis and fixed_size(new) for (name, axis), (_, new) in self._moves.items()
         )
         # A symbol that has left the inputs means its successor, if it has just one.
         staying = {dim.symbol for dims in {**old, **shapes}.values() for dim in dims}

@@ -111,6 +111,10 @@ HARD = {
         y = Sin(t) }""",
         FAR,
     ),
+    "a time step": (
+        "(float[1] t) => (float[2] y) <float[2] w = {1, 0.1}> { m = Mul(t, w) y = Sin(m) }",
+        {"t": f32(4001)},
+    ),
     "a size": (
         """(float[n] x) => (int64[1] y) <float one = {1}> {
         s = Shape(x) c = Cast<to = 1>(s) m = Clip(c, one) y = Cast<to = 7>(m) }""",
@@ -263,6 +267,7 @@ MODULES = """g (float[2] x) => (float[2] y) { ["/m/h.1/mlp/Relu"] a = Relu(x) ["
         ("/m/h.10/", ["/m/h.10/mlp/Abs"]),
         ("h.1.mlp", ["/m/h.1/mlp/Relu"]),
         ("*/mlp/*", ["/m/h.1/mlp/Relu", "/m/h.10/mlp/Abs"]),
+        ("*h.10.ml*", ["/m/h.10/mlp/Abs"]),
         ("head[0]", ["head[0]"]),
         ("d", ["head[0]"]),
     ],

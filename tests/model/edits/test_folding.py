@@ -224,3 +224,12 @@ def test_a_small_result_is_not_folded_by_way_of_a_huge_value(count, is_folded):
     model = parse(f"""g (float[1] x) => (float[1] y) <int64[1] n = {{{count}}}> {{
         big = ConstantOfShape(n) c = Cos(big) s = ReduceMax(c) y = Add(x, s) }}""")
     assert ("Cos" not in operators(Fold().apply(model).graph)) == is_folded
+
+
+def test_a_chain_in_float16_is_rounded_once():
+    model = parse("""g (float16 x) => (float16 y) <float wide = {-9.3}, float unit = {1}> {
+        a = Cast<to = 10>(wide) one = Cast<to = 10>(unit) e = Exp(a) s = Add(e, one)
+        l = Log(s) y = Add(x, l) }""")
+    assert run(applied(Fold(), model), {"x": np.zeros((), np.float16)})["y"] == pytest.approx(
+        np.exp(-9.3), 0.01
+    )

@@ -192,6 +192,39 @@ def test_a_trial_shows_what_cannot_run_at_another_length(length):
         SetShapes({"x": [1, length]}).apply(model)
 
 
+@pytest.mark.parametrize("length", [9, "n"])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "[odd] y = Gather<axis = 2>(x, five)",
+        "[odd] y = Slice(x, five, six, two)",
+        "p = Pad(x, pads) [odd] y = Slice(p, zero, six, two)",
+        "[odd] y = AveragePool<kernel_shape = [6]>(x)",
+    ],
+)
+def test_a_node_that_still_runs_but_counts_on_the_old_length_is_refused(nodes, length):
+    model = parse(f"""g (float[1, 1, 6] x) => (float[1, 1, ?] y) <int64[1] zero = {{0}}, int64[1] two = {{2}},
+        int64[1] five = {{5}}, int64[1] six = {{6}}, int64[6] pads = {{0, 0, 2, 0, 0, 0}}> {{ {nodes} }}""")
+    with pytest.raises(EditError, match="'odd' hard-codes an old size"):
+        SetShapes({"x": [1, 1, length]}).apply(model)
+
+
+def test_a_slice_to_the_old_end_goes_to_the_new_one():
+    model = parse("""g (float[1, 6] x) => (float[1, 5] y) <int64[1] one = {1}, int64[1] six = {6}> {
+        y = Slice(x, one, six, one) }""")
+    x = sample(1, 9)
+    oracle.assert_same(run(applied(SetShapes({"x": "1,n"}), model), {"x": x})["y"], x[:, 1:])
+
+
+def test_a_symbol_is_not_fixed_past_the_end_of_a_table():
+    model = parse("""g (float[1, n] x) => (float[1, n] y) <float[4] table = {1, 2, 3, 4}> {
+        s = Shape<start = 1>(x) n = Squeeze(s) zero = Constant<value_int = 0>()
+        one = Constant<value_int = 1>() r = Range(zero, n, one) [look] p = Gather(table, r) y = Add(x, p) }""")
+    assert run(applied(SetShapes(dims={"n": 4}), model))["y"].shape == (1, 4)
+    with pytest.raises(EditError, match="Gather 'look' fails in a trial run"):
+        SetShapes(dims={"n": 5}).apply(model)
+
+
 def test_a_dynamically_quantized_model_gets_a_batch_although_its_samples_share_a_scale():
     model = SetShapes(batch=1, dims={"sequence_length": 16}).apply(load(real_model("minilm_q")))
     assert shapes(SetShapes(batch="N").apply(model).graph.outputs) == {"last_hidden_state": "N × 16 × 384"}

@@ -96,6 +96,14 @@ def test_a_model_one_folder_up_keeps_its_weights(tmp_path, other):
     assert_holds(tmp_path / "outer.onnx", 0)
 
 
+def test_a_copy_one_folder_down_can_still_be_restored(model, other):
+    (model.parent / "backup").mkdir()
+    backup = shutil.copy(model, model.parent / "backup")
+    save(load(other), model)
+    shutil.copy(backup, model)
+    assert_holds(model, 0)
+
+
 def test_a_side_file_is_kept_while_a_model_beside_it_cannot_be_read(model, other):
     before = identity(model.with_name("m.onnx.data"))
     model.with_name("copying.onnx").write_bytes(model.read_bytes()[:40])
@@ -114,9 +122,10 @@ def test_new_weights_never_take_the_name_that_another_model_is_missing(model, ot
 @pytest.mark.parametrize("seeds", [(1, 1, 1), (1, 2, 3)])
 def test_saving_again_and_again_leaves_the_same_names(tmp_path, tmp_path_factory, seeds):
     out = tmp_path / "out.onnx"
-    for seed in seeds:
+    for at, seed in enumerate(seeds):
         source = export(tmp_path_factory.mktemp("source") / "m.onnx", seed)
-        assert save(RENAME.apply(load(source)), out) == []
+        is_replaced = at and seed != seeds[at - 1]
+        assert len(save(RENAME.apply(load(source)), out)) == is_replaced
         assert names(tmp_path) == ["out.onnx", "out.onnx.data"]
         oracle.check(out)
         assert_holds(out, seed)
@@ -126,7 +135,7 @@ def test_an_open_model_outlives_the_removal_of_its_side_file(model, other):
     still_open = load(model)
     save(load(other), model)
     assert_holds(model, 1)
-    assert save(still_open, model) == []
+    save(still_open, model)
     assert_holds(model, 0)
     assert names(model.parent) == ["m.onnx", "m.onnx.data"]
 
