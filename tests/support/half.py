@@ -57,4 +57,5 @@ def snr(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     if not np.isfinite(actual).all():
         return np.nan
-    return 10 * np.log10((expected**2).sum() / max(((actual - expected) ** 2).sum(), 1e-300))
+    noise = ((actual - expected) ** 2).sum()
+    return 10 * np.log10((expected**2).sum() / noise) if noise else np.inf

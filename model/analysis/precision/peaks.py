@@ -7,7 +7,6 @@ model is run with added nodes that reduce each value to its peak, and hand that 
 from __future__ import annotations
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,7 +18,6 @@ from onnxgraft.model.analysis.runs.seeding import seeded
 from onnxgraft.model.analysis.runs.stages import run_in_stages
 from onnxgraft.model.graph.attributes import KINDS
 from onnxgraft.model.graph.constants import FLOAT, constant_node
-from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.order import sorted_graph
 from onnxgraft.model.graph.records import (
@@ -51,12 +49,18 @@ class _Channel(NamedTuple):
     values: list[Value]
 
 
-def measure_peaks(flow: Dataflow) -> dict[Value, float] | None:
-    """The finite peaks of the values that can grow. None if the model could not be run."""
+def measure_peaks(flow: Dataflow) -> dict[Value, float]:
+    """The finite peaks of the values that can grow.
+
+    Raises:
+        RunError: The model could not be run.
+    """
     import numpy as np
 
-    if len(flow.steps) > _MAX_STEPS or flow.most_elements() > _MAX_ELEMENTS:
-        return None
+    if len(flow.steps) > _MAX_STEPS:
+        raise RunError(f"it has over {_MAX_STEPS:,} nodes.")
+    if flow.most_elements() > _MAX_ELEMENTS:
+        raise RunError(f"it computes a value of over {_MAX_ELEMENTS:,} elements.")
     probes = _Probes(flow)
     graph, channels = probes.add_to(main_site(flow.model))
     if not channels:
@@ -64,8 +68,7 @@ def measure_peaks(flow: Dataflow) -> dict[Value, float] | None:
     outputs = tuple(ValueInfo(channel.name) for channel in channels)
     functions = tuple(probes.functions.get(old.id, (old,))[0] for old in flow.model.functions)
     model = seeded(replace(flow.model, graph=replace(graph, outputs=outputs), functions=functions), 0)
-    if (found := _run(model)) is None:
-        return None
+    found = _run(model)
     peaks: dict[Value, float] = defaultdict(float)
     for name, values in channels:
         rounds = found[name].reshape(-1, len(values))
@@ -76,15 +79,15 @@ def measure_peaks(flow: Dataflow) -> dict[Value, float] | None:
     return peaks
 
 
-def _run(model: Model) -> dict[str, Any] | None:
-    with (
-        runner(RunSettings(optimization="none", time_limit=_SECONDS)) as running,
-        suppress(RunError, FileError),
-    ):
+def _run(model: Model) -> dict[str, Any]:
+    refusals = []
+    with runner(RunSettings(optimization="none", time_limit=_SECONDS)) as running:
         for feeds in guesses(model, RunSettings()):
-            with suppress(RefusedInputsError):
+            try:
                 return run_in_stages(running, model, _with_common_tokens(model, feeds))
-    return None
+            except RefusedInputsError as error:
+                refusals.append(error)
+    raise refusals[0]
 
 
 def _with_common_tokens(model: Model, feeds: Feeds) -> Feeds:

@@ -22,6 +22,7 @@ from onnxgraft.model.graph.records import Graph, Model, domain_key
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import all_sites, main_site
 from onnxgraft.model.graph.words import counted, listed
+from onnxgraft.model.runtime.runner import RunError
 
 _CAST_FROM = 6  # opset
 
@@ -65,19 +66,22 @@ class ConvertToFloat16(ModelPass):
         )
 
         flow = Dataflow(model)
-        peaks = measure_peaks(flow)
+        try:
+            peaks, warnings = measure_peaks(flow), []
+        except RunError as error:
+            peaks, warnings = (
+                {},
+                [f"Activations may overflow, as the model could not be tried ({error.reason})."],
+            )
         plan = Float16Plan(
             flow,
             {step for step in _steps_within(flow, chosen) if not _is_call(step)} if chosen else None,
             set(_steps_within(flow, asked)),
             converts_io=not self.keep_io and not chosen,
-            peaks=peaks or {},
+            peaks=peaks,
         )
-        warnings = [] if chosen else list(_warnings(plan))
-        if peaks is None:
-            warnings.append(
-                "The model could not be tried on made-up inputs, so its activations may overflow."
-            )
+        if not chosen:
+            warnings = [*_warnings(plan), *warnings]
         return Result(carry_out(plan), warnings, _summary(plan))
 
     def describe(self) -> str:

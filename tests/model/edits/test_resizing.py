@@ -219,7 +219,8 @@ def test_a_slice_to_the_old_end_goes_to_the_new_one():
 def test_a_symbol_is_not_fixed_past_the_end_of_a_table():
     model = parse("""g (float[1, n] x) => (float[1, n] y) <float[4] table = {1, 2, 3, 4}> {
         s = Shape<start = 1>(x) n = Squeeze(s) zero = Constant<value_int = 0>()
-        one = Constant<value_int = 1>() r = Range(zero, n, one) [look] p = Gather(table, r) y = Add(x, p) }""")
+        one = Constant<value_int = 1>()
+        r = Range(zero, n, one) [look] p = Gather(table, r) y = Add(x, p) }""")
     assert run(applied(SetShapes(dims={"n": 4}), model))["y"].shape == (1, 4)
     with pytest.raises(EditError, match="Gather 'look' fails in a trial run"):
         SetShapes(dims={"n": 5}).apply(model)
