@@ -87,6 +87,9 @@ def _read_locations(path: Path, _stamp: Stamp | None) -> frozenset[str]:
     syntax = text.syntax_of(path)
     if starts_as_model(start):
         return frozenset(_find_locations(MessageReader(path, Source(path)).read()))
+    if path.suffix == ".onnx":  # its fields may be in an unusual order, or it may be a failed download
+        with suppress(wire.WireError):
+            return frozenset(_find_locations(MessageReader(path, Source(path)).read()))
     if syntax and _TEXT_MODEL.search(start) and b"location" in path.read_bytes():
         return frozenset(_find_locations(text.parse(path, syntax)))
     return frozenset()

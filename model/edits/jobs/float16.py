@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from onnxgraft.model.analysis.node_patterns import match_nodes
-from onnxgraft.model.analysis.precision.dataflow import Dataflow, Step
+from onnxgraft.model.analysis.precision.dataflow import Dataflow, Step, Value
 from onnxgraft.model.analysis.precision.peaks import measure_peaks
 from onnxgraft.model.analysis.precision.plan import Float16Plan, Reason
 from onnxgraft.model.analysis.precision.traits import LINK
@@ -66,13 +66,7 @@ class ConvertToFloat16(ModelPass):
         )
 
         flow = Dataflow(model)
-        try:
-            peaks, warnings = measure_peaks(flow), []
-        except RunError as error:
-            peaks, warnings = (
-                {},
-                [f"Activations may overflow, as the model could not be tried ({error.reason})."],
-            )
+        peaks, warnings = _try_model(flow)
         plan = Float16Plan(
             flow,
             {step for step in _steps_within(flow, chosen) if not _is_call(step)} if chosen else None,
@@ -86,6 +80,14 @@ class ConvertToFloat16(ModelPass):
 
     def describe(self) -> str:
         return f"Convert {counted(len(self.nodes), 'node') if self.nodes else 'the model'} to float16"
+
+
+def _try_model(flow: Dataflow) -> tuple[dict[Value, float], list[str]]:
+    """The peaks of a trial run, or else a warning."""
+    try:
+        return measure_peaks(flow), []
+    except RunError as error:
+        return {}, [f"Activations may overflow, as the model could not be tried ({error.reason})."]
 
 
 def _steps_within(flow: Dataflow, ids: Set[int]) -> Iterator[Step]:

@@ -85,6 +85,14 @@ def test_a_copy_keeps_its_weights_when_the_original_is_replaced(model, other, co
     assert_holds(model, 1)
 
 
+def test_a_copy_is_known_whatever_the_order_of_its_fields(model, other):
+    start = onnx.ModelProto(doc_string="copy").SerializeToString()
+    model.with_name("backup.onnx").write_bytes(start + model.read_bytes())
+    model.with_name("download.onnx").write_text("<html>Not found</html>")
+    assert save(load(other), model) == ["m.onnx.data is kept as it was, since backup.onnx uses it."]
+    assert_holds(model.with_name("backup.onnx"), 0)
+
+
 def test_a_model_one_folder_up_keeps_its_weights(tmp_path, other):
     (tmp_path / "inner").mkdir()
     inner = export(tmp_path / "inner/m.onnx")
