@@ -111,8 +111,8 @@ def sources_at(path: Path) -> list[Source]:
     """The sources, of every open model, that depend on the file now at `path`."""
     with _live_lock:
         sources = list(_live)
-    real = path.resolve()
-    return [source for source in sources if source.path == real and source.is_in_place()]
+    real, stamp = path.resolve(), stamp_of(path)
+    return [source for source in sources if source.path == real and source.stamp == stamp]
 
 
 def retire(path: Path) -> None:
