@@ -109,6 +109,12 @@ def _range(node: onnx.NodeProto, inputs: Sequence[Fact]) -> bool:
     return len(set(map(math.ceil, counts))) > 1
 
 
+@_disputes(Dispute.SIZES, "STFT")
+def _stft(node: onnx.NodeProto, inputs: Sequence[Fact]) -> bool:
+    """onnx 1.23 takes the default of `onesided` for 0, and it is 1."""
+    return attribute(node, "onesided") is None and onnx.__version__.startswith("1.23.")
+
+
 @_disputes(Dispute.RANK, "PRelu")
 def _prelu(node: onnx.NodeProto, inputs: Sequence[Fact]) -> bool:
     """onnxruntime broadcasts the input to the slope too."""
