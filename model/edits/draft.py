@@ -22,7 +22,6 @@ from onnxgraft.model.graph.order import cycles, is_sorted, sorted_graph
 from onnxgraft.model.graph.records import (
     Annotation,
     Attribute,
-    Function,
     Graph,
     Model,
     Node,
@@ -103,13 +102,12 @@ class Draft:
 
     def add_weight(self, weight: Weight) -> None:
         """An initializer, or a Constant node where this graph can have none."""
-        site = self.site
         if self._defines(weight.name):
             raise EditError(f"Cannot add the weight {weight.name!r}: there already is a value of that name.")
-        if isinstance(site.graph, Function) or (site.model.lists_weights_as_inputs and not site.is_main):
-            self.add(constant_node(weight))
-        else:
+        if self.site.takes_weights:
             self._weights[weight.name] = weight
+        else:
+            self.add(constant_node(weight))
 
     def remove(self, node: Node) -> None:
         """New nodes now go where this one was."""

@@ -22,7 +22,6 @@ class UnsoundError(EditError):
 
     def __init__(self, problems: Sequence[Problem], remedy: str = "Pass force=True to accept that.") -> None:
         super().__init__(f"The result would not be sound. {describe_problems(problems)} {remedy}")
-        self.problems = problems
 
 
 def describe_problems(problems: Sequence[Problem], separator: str = " ") -> str:

@@ -11,6 +11,7 @@ from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import element
 
 FLOAT, INT64, STRING = 1, 7, 8
+ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
 _TENSOR_ATTRIBUTE, _SPARSE_ATTRIBUTE = 4, 11
 FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = 4, 5, 6, 7, 9, 10, 11
 DATA_FIELDS = {FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA}

@@ -31,6 +31,13 @@ class Site:
         return self.graph is self.model.graph
 
     @property
+    def takes_weights(self) -> bool:
+        """Whether this graph may have initializers. A function may not, nor a body before IR 4."""
+        if isinstance(self.graph, Function):
+            return False
+        return self.is_main or not self.model.lists_weights_as_inputs
+
+    @property
     def root(self) -> Site:
         return self.parent.root if self.parent else self
 

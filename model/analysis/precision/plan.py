@@ -21,12 +21,11 @@ from onnxgraft.model.analysis.precision.traits import (
     STEERING_SLOTS,
     TYPED_BY_ATTRIBUTE,
 )
-from onnxgraft.model.graph.constants import FLOAT, fed_inputs
+from onnxgraft.model.graph.constants import ANY_CONSTANT_FROM, FLOAT, fed_inputs
 from onnxgraft.model.graph.sites import main_site
 from onnxgraft.model.graph.types import dims_of, element
 
 HALF = 10  # TensorProto.FLOAT16
-_HALF_CONSTANTS_FROM = 9  # opset
 _NEAR_OVERFLOW = LARGEST / 4  # real inputs may give larger numbers than made-up ones
 _SMALLEST_SAFE_EPSILON = 2 * TINY
 # These wait for a Cast until after them. A quotient of two tiny numbers would else be 0 / 0.
@@ -224,7 +223,7 @@ def _needs_float32(step: Step) -> bool:
     if not step.op_type or not step.is_typed or step.op_type in FLOAT32_ONLY:
         return True
     if step.op_type in TYPED_BY_ATTRIBUTE:
-        is_old = (step.site.opset("") or 0) < _HALF_CONSTANTS_FROM
+        is_old = (step.site.opset("") or 0) < ANY_CONSTANT_FROM
         return any(attribute.reference for attribute in node.attributes) or (is_old and bool(step.makes))
     if step.op_type == "BatchNormalization" and (epsilon := node.attribute("epsilon")):
         return (epsilon.f or 0) < _SMALLEST_SAFE_EPSILON

@@ -5,7 +5,6 @@ A trial gives the nodes to blame by id, each with the rest of a sentence, or Non
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from onnxgraft.model.analysis.runs.comparing import FOR_FLOAT16, Tolerance, compare
@@ -161,17 +160,11 @@ def _joins(whole: Any, first: Any, second: Any, noise: float) -> bool:
 
 def _mixing_nodes(model: Model, axes: Mapping[str, int], outputs: list[str]) -> list[Node]:
     """The first node on the way to these outputs that drops the batch axis, or works along it."""
-    inputs = []
-    for info in model.graph.inputs:
-        if info.name in axes and info.type and (tensor := info.type.tensor) and tensor.shape:
-            dims = list(tensor.shape.dims)
-            dims[axes[info.name]] = Dim(symbol=_BATCH)
-            tensor = replace(tensor, shape=replace(tensor.shape, dims=tuple(dims)))
-            info = replace(info, type=replace(info.type, tensor=tensor))
-        inputs.append(info)
-    types = trace(replace(model, graph=replace(model.graph, inputs=tuple(inputs)))).types.inferred[
-        model.graph.id
-    ]
+    shapes = {}
+    for name, at in axes.items():
+        dims = dims_of(main_site(model).index.inputs[name].type) or ()
+        shapes[name] = (*dims[:at], Dim(symbol=_BATCH), *dims[at + 1 :])
+    types = trace(model, shapes=shapes).types.inferred[model.graph.id]
 
     def is_batch(dim: Dim) -> bool:
         return _BATCH in (dim.symbol or "")

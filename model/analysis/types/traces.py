@@ -25,10 +25,13 @@ class Trace:
     findings: Mapping[int, Finding]  # by node id
 
 
-def trace(model: Model, *, trust_symbols: bool = True) -> Trace:
-    """Without `trust_symbols`, two dimensions of inputs are not taken to be equal for having one name."""
+def trace(model: Model, *, shapes: Shapes | None = None, trust_symbols: bool = True) -> Trace:
+    """`shapes` stand in for those that inputs declare.
+
+    Without `trust_symbols`, two dimensions of inputs are not taken to be equal for having one name.
+    """
     prepared = Prepared(model)
-    types, findings = _asked(prepared, tracing.trace, _inputs(model, {}, trust_symbols))
+    types, findings = _asked(prepared, tracing.trace, _inputs(model, shapes or {}, trust_symbols))
     return Trace(prepared.decoded(types), _by_node(prepared, findings))
 
 

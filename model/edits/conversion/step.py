@@ -8,8 +8,9 @@ from typing import Any
 
 from onnxgraft.model.edits.conversion.values import KnownValues
 from onnxgraft.model.edits.draft import Draft
+from onnxgraft.model.edits.parts.attributes import make_attribute
 from onnxgraft.model.files.arrays import Array, dtype_of, from_array
-from onnxgraft.model.graph.attributes import FIELDS, KINDS, is_list, items_of, kind_of
+from onnxgraft.model.graph.attributes import KINDS, is_list, items_of, kind_of
 from onnxgraft.model.graph.codec import kept, updated
 from onnxgraft.model.graph.names import FreshNames, promised_names
 from onnxgraft.model.graph.nodes import label, trimmed
@@ -214,11 +215,6 @@ def value_of(attribute: Attribute) -> Any:
 
 
 def _make_attribute(name: str, value: Any) -> Attribute:
-    kinds = {int: "int", float: "float", str: "string", Tensor: "tensor"}
-    held: Any
-    if isinstance(value, list):
-        kind, held = f"{kinds[type(value[0])] if value else 'int'}s", tuple(value)
-    else:
-        kind, held = kinds[type(value)], value.encode() if isinstance(value, str) else value
-    fields: dict[str, Any] = {FIELDS[kind]: held}
-    return Attribute(name, KINDS.index(kind), **fields)
+    if isinstance(value, Tensor):
+        return Attribute(name, KINDS.index("tensor"), t=value)
+    return make_attribute(name, value)

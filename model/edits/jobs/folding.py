@@ -23,7 +23,13 @@ from onnxgraft.model.files.storage import embedded
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.calls import references
 from onnxgraft.model.graph.codec import decode, encode, find_all, kept, updated
-from onnxgraft.model.graph.constants import INT64, constant_node, constant_of, find_constant
+from onnxgraft.model.graph.constants import (
+    ANY_CONSTANT_FROM,
+    INT64,
+    constant_node,
+    constant_of,
+    find_constant,
+)
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import promised_names
@@ -49,7 +55,6 @@ _FREE = 256  # bytes; a constant of this size takes little more room than the no
 _GROWTH, _LEAST_GROWTH = 0.02, 4096  # what larger ones may add: a share of the weights, or so many bytes
 _MAX_EVALUATED = 1 << 30  # bytes of weights in one evaluation
 _LEAST_WORKSPACE, _WORKSPACE = 64 << 20, 2  # what a value on the way may take: bytes, or times those weights
-_ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
 
 
 @dataclass(frozen=True)
@@ -155,19 +160,13 @@ def _folded(traced: Trace, room: _Room, only: Collection[int] | None, site: Site
 
 
 def _fits_constant(site: Site, code: int) -> bool:
-    return (site.opset("") or 0) >= _ANY_CONSTANT_FROM or element(code).name in (
-        "float16",
-        "float32",
-        "float64",
-    )
+    is_float = element(code).name in ("float16", "float32", "float64")
+    return is_float or (site.opset("") or 0) >= ANY_CONSTANT_FROM
 
 
 def _can_hold(site: Site, code: int, is_promised: bool) -> bool:
     """Whether a constant of this element type can stand here, as a Constant node or else as a weight."""
-    takes_weights = site.is_main or not (
-        isinstance(site.graph, Function) or site.model.lists_weights_as_inputs
-    )
-    return _fits_constant(site, code) or (takes_weights and not is_promised)
+    return _fits_constant(site, code) or (site.takes_weights and not is_promised)
 
 
 def _freed(site: Site, nodes: Sequence[Node]) -> dict[Node, int]:

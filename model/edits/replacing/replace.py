@@ -15,7 +15,7 @@ from onnxgraft.model.edits.sharing import with_functions
 from onnxgraft.model.edits.transplant import Shortened
 from onnxgraft.model.edits.versions import FUNCTIONS_FROM, agreed, with_ir_version
 from onnxgraft.model.graph.calls import reachable, references
-from onnxgraft.model.graph.constants import constant_node
+from onnxgraft.model.graph.constants import ANY_CONSTANT_FROM, constant_node
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.lookup import find_node
 from onnxgraft.model.graph.names import FreshNames
@@ -33,7 +33,6 @@ from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import main_site
 from onnxgraft.model.graph.words import listed
 
-_ANY_CONSTANT_FROM = 9  # opset; before it, a Constant node holds only floats
 Skip = Sequence[NodeRef | str | tuple[Scope | str, NodeRef | str]]
 
 
@@ -160,7 +159,7 @@ class ReplaceWithFunction(Edit):
     def as_replace(self, model: Model) -> Replace:
         domain, name = free_function_name(model, self.name)
         pattern = Pattern(reconciled(model, self.pattern)[1], self.loose)
-        is_old = (pattern.site.opset("") or 0) < _ANY_CONSTANT_FROM
+        is_old = (pattern.site.opset("") or 0) < ANY_CONSTANT_FROM
         passed = [it for it in pattern.constants if is_old or it in pattern.weights or it in pattern.loose]
         inputs = (*filter(pattern.site.index.is_read, pattern.inputs), *passed)
         nodes, arguments = _parameterized(pattern, model)
