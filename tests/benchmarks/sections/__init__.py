@@ -1,0 +1,1 @@
+"""The sections of benchmark.py. Each module names its own in `SECTIONS`."""
