@@ -2,13 +2,13 @@
 
 import statistics
 
-from harness import OUT, TURNS, expect, generated_model, measure_in_subprocess, print_row, start_table
+from harness import OUT, expect, generated_model, measure_in_subprocess, options, print_row, start_table
 
 
 def report_scaling():
     start_table("Operation", "10,000 nodes", "100,000 nodes", "Ratio")
     runs = {10_000: [], 100_000: []}
-    for _ in range(TURNS):
+    for _ in range(options.turns):
         for count, results in runs.items():
             paths = generated_model(count), generated_model(count, as_calls=True), OUT
             results.append(measure_in_subprocess("time_operations", *paths))
