@@ -12,8 +12,6 @@ from types import TracebackType
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QDialog, QWidget
 
-from onnxgraft.gui.qt_diagnostics import versions
-
 _MAX_LOG = 1 << 20  # bytes; past this at the start, the log becomes the old log
 
 
@@ -40,6 +38,8 @@ class CrashReporter(QObject):
     def report(
         self, kind: type[BaseException], error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        from onnxgraft.gui.qt_diagnostics import versions
+
         # Each place is reported once: an error in painting comes again with every frame.
         place = kind, *((frame.f_code, line) for frame, line in traceback.walk_tb(trace))
         if place in self._reported_places:

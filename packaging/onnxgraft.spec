@@ -22,7 +22,7 @@ analysis = Analysis(
     [str(here / "launch.py")],
     datas=data_files,
     # These packages import their modules by name, which PyInstaller cannot follow.
-    hiddenimports=collect_submodules("onnxgraft.model"),
+    hiddenimports=[name for part in ("cli", "gui", "model") for name in collect_submodules(f"onnxgraft.{part}")],
     excludes=["setuptools", "tkinter", "cv2", "onnxruntime_qnn", "openvino", "tract"],
 )
 program = EXE(

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from onnxgraft.cli import run_options
-from onnxgraft.model.files.atomic import output_path
 from onnxgraft.model.graph.errors import FileError
 
 Run = Callable[[argparse.Namespace], int | None]
@@ -30,6 +29,8 @@ class Parser(argparse.ArgumentParser):
         )
 
     def _parse_output(self, text: str) -> Path:
+        from onnxgraft.model.files.atomic import output_path
+
         try:
             return output_path(text)
         except FileError as error:

@@ -1,15 +1,18 @@
 """The command that draws a graph. Qt is imported late, so that other commands start without it."""
 
+import builtins
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from onnxgraft import model as api
 from onnxgraft.cli.commands.registry import Commands, Parser
 from onnxgraft.cli.terminal import warn
-from onnxgraft.model import FileError, Model, OnnxgraftError, load
+from onnxgraft.model import FileError, Model, OnnxgraftError
 from onnxgraft.model.graph.formatting import make_printable
 from onnxgraft.model.graph.lookup import find_site
 
@@ -43,8 +46,12 @@ def add_flat_flag(parser: Parser) -> None:
 
 @contextmanager
 def importing_qt() -> Iterator[None]:
-    """Turn a failure to import Qt into a message that says what to install."""
+    """Import Qt ahead of the block, and turn a failure into a message that says what to install."""
+    plain_import = builtins.__import__
     try:
+        import_module("PySide6.QtCore")
+        # PySide hooks each later import to read the module's source, for a `__feature__` that we never use.
+        builtins.__import__ = plain_import
         yield
     except ImportError as error:
         from onnxgraft.gui import qt_diagnostics
@@ -54,7 +61,7 @@ def importing_qt() -> Iterator[None]:
 
 def _is_model(path: Path) -> bool:
     try:
-        return bool(load(path))
+        return bool(api.load(path))
     except FileError:
         return False
 
@@ -80,7 +87,7 @@ def _render(arguments: Namespace) -> None:
     suffix = arguments.out.suffix.lower()
     if suffix not in _FORMATS:
         raise FileError(f"Cannot write {arguments.out}: its name must end in one of {', '.join(_FORMATS)}.")
-    site = find_site(load(arguments.model), arguments.scope)
+    site = find_site(api.load(arguments.model), arguments.scope)
     if _is_model(arguments.out):
         raise FileError(f"Cannot write {arguments.out}: the drawing would replace a model.")
     numbers = _read_numbers(arguments, site.model)

@@ -1,13 +1,14 @@
 """What an action is, what it may act on, and the usual ways of making one."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from PySide6.QtWidgets import QMainWindow, QWidget
 
-from onnxgraft.gui.dialogs.base import TrialDialog
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.files.commands import FileCommands
 from onnxgraft.gui.files.reload import Reloader
@@ -16,6 +17,9 @@ from onnxgraft.gui.settings import Settings
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.gui.workspace.workspace import Workspace
 from onnxgraft.model import Edit
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.dialogs.base import TrialDialog
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """The Edit menu."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
@@ -20,11 +23,14 @@ from onnxgraft.gui.actions.action import (
     on_tab,
 )
 from onnxgraft.gui.canvas.editor import CanvasEditor
-from onnxgraft.gui.dialogs import metadata
-from onnxgraft.gui.dialogs.rename import RenameManyDialog
+from onnxgraft.gui.dialogs.on_demand import metadata_dialog, rename_many_dialog
+from onnxgraft.gui.document import metadata_owner
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.document.tensor_ref import selected_tensor_refs
 from onnxgraft.gui.workspace.tab import Tab
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.dialogs.base import EditDialog
 
 
 def _on_editor(run: Callable[[CanvasEditor], None]) -> Run:
@@ -41,18 +47,18 @@ def _cut(tab: Tab) -> None:
         tab.document.apply(edit)
 
 
-def _metadata_dialog(parent: QWidget, document: Document) -> metadata.MetadataDialog:
+def _metadata_dialog(parent: QWidget, document: Document) -> EditDialog:
     """The dialog for the selected node or value, or else for the graph that is shown."""
     site, values = document.site, document.selection.values
     if nodes := document.selected_nodes():
-        owner = metadata.metadata_of_node(site, nodes[0])
+        owner = metadata_owner.metadata_of_node(site, nodes[0])
     elif values:
-        owner = metadata.metadata_of_value(site.owner(*values) or site, *values)
+        owner = metadata_owner.metadata_of_value(site.owner(*values) or site, *values)
     elif site.is_main:
-        owner = metadata.metadata_of_model(site.model)
+        owner = metadata_owner.metadata_of_model(site.model)
     else:
-        owner = metadata.metadata_of_graph(site)
-    return metadata.MetadataDialog(parent, document, owner)
+        owner = metadata_owner.metadata_of_graph(site)
+    return metadata_dialog(parent, document, owner)
 
 
 def _view_tensor(tab: Tab) -> None:
@@ -125,7 +131,7 @@ MENU = MenuSpec(
     [
         Action("edit.rename", "Re&name", on_tab(lambda tab: tab.inspector.start_renaming()),
                when=lambda document: len(document.selection) == 1, keys="F2", in_context_menu=always),
-        dialog_action("edit.rename_many", "Rename &many…", RenameManyDialog, keys="Ctrl+H"),
+        dialog_action("edit.rename_many", "Rename &many…", rename_many_dialog, keys="Ctrl+H"),
     ],
     [
         Action("edit.find_similar", "&Find similar and replace", on_tab(_find_similar),

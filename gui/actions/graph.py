@@ -1,11 +1,14 @@
 """The Graph menu: entering bodies and functions, extracting, inserting, inlining and sorting."""
 
+from __future__ import annotations
+
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtWidgets import QWidget
 
+from onnxgraft import model as api
 from onnxgraft.gui.actions import selection_edits
 from onnxgraft.gui.actions.action import (
     Action,
@@ -19,13 +22,15 @@ from onnxgraft.gui.actions.action import (
     on_document,
     on_tab,
 )
-from onnxgraft.gui.dialogs.base import EditDialog, TrialDialog
-from onnxgraft.gui.dialogs.interface import rename_function_dialog
+from onnxgraft.gui.dialogs.on_demand import rename_function_dialog
 from onnxgraft.gui.document import interface_edits
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.workspace.tab import Tab
-from onnxgraft.model import Model, Sort
+from onnxgraft.model import Model
 from onnxgraft.model.graph.sites import Site
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.dialogs.base import EditDialog, TrialDialog
 
 
 def _enterable_sites(document: Document) -> list[Site]:
@@ -122,7 +127,7 @@ MENU = MenuSpec(
                when=interface_edits.selected_function, in_context_menu=has_no_selection),
     ],
     [
-        edit_action("graph.sort", "&Sort", lambda _: Sort(), keywords="topological order"),
+        edit_action("graph.sort", "&Sort", lambda _: api.Sort(), when=always, keywords="topological order"),
         edit_action("graph.sort_last", "Run these operators &last", selection_edits.sort_last),
     ],
 )  # fmt: skip

@@ -1,7 +1,6 @@
 """The Help menu."""
 
 from onnxgraft.gui.actions.action import Action, ActionContext, MenuSpec
-from onnxgraft.gui.qt_diagnostics import versions
 
 
 def _list_shortcuts(context: ActionContext) -> None:
@@ -14,6 +13,7 @@ def _list_shortcuts(context: ActionContext) -> None:
 
 def _about(context: ActionContext) -> None:
     from onnxgraft.gui.dialogs.help import DetailsDialog
+    from onnxgraft.gui.qt_diagnostics import versions
 
     summary = "An editor for ONNX graphs that changes only what you asked for."
     DetailsDialog(context.window, "About onnxgraft", summary, versions()).open()

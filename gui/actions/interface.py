@@ -1,23 +1,29 @@
 """The Interface menu: a graph's inputs and outputs."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui.actions import selection_edits
 from onnxgraft.gui.actions.action import MenuSpec, always, dialog_action, edit_action
-from onnxgraft.gui.dialogs.base import EditDialog
-from onnxgraft.gui.dialogs.interface import (
+from onnxgraft.gui.dialogs.on_demand import (
     add_input_dialog,
     input_to_constant_dialog,
     rename_dimension_dialog,
 )
-from onnxgraft.gui.dialogs.rename import OutputAsDialog
 from onnxgraft.gui.document import interface_edits
 from onnxgraft.gui.document.document import Document
 
+if TYPE_CHECKING:
+    from onnxgraft.gui.dialogs.base import EditDialog
 
-def _output_as_dialog(parent: QWidget, document: Document) -> OutputAsDialog:
+
+def _output_as_dialog(parent: QWidget, document: Document) -> EditDialog:
+    from onnxgraft.gui.dialogs.rename import OutputAsDialog
+
     return OutputAsDialog(parent, document, selection_edits.selected_values(document)[0])
 
 

@@ -16,8 +16,7 @@ from onnxgraft.gui.actions.action import (
     edit_action,
     on_tab,
 )
-from onnxgraft.gui.dialogs.base import EditDialog
-from onnxgraft.gui.dialogs.interface import import_opset_dialog
+from onnxgraft.gui.dialogs.on_demand import import_opset_dialog
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.workspace.tab import Tab
@@ -25,6 +24,7 @@ from onnxgraft.model.pass_declarations.declaration import PassDeclaration
 from onnxgraft.model.pass_declarations.passes import PASSES
 
 if TYPE_CHECKING:
+    from onnxgraft.gui.dialogs.base import EditDialog
     from onnxgraft.gui.dialogs.passes import PassDialog
     from onnxgraft.gui.optimize.page import OptimizePage
     from onnxgraft.gui.quantize.page import QuantizePage

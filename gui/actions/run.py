@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from onnxgraft.gui.actions.action import Action, ActionContext, MenuSpec, Run, always, on_tab
 from onnxgraft.gui.actions.selection_edits import selected_values
-from onnxgraft.gui.panels.reference import Reference
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.model import Model
 
@@ -47,10 +46,14 @@ def _differences_page(tab: Tab) -> "DifferencesPage":
 
 
 def _compare_with_opened(tab: Tab) -> None:
+    from onnxgraft.gui.panels.reference import Reference
+
     _differences_page(tab).compare_with(Reference.as_opened(tab.document))
 
 
 def _compare(tab: Tab, path: Path, model: Model) -> None:
+    from onnxgraft.gui.panels.reference import Reference
+
     _differences_page(tab).compare_with(Reference(path.name, model))
 
 

@@ -2,30 +2,14 @@
 
 from collections.abc import Set
 
-from onnxgraft import model as api  # a pass is imported on first use, and not at start-up
+from onnxgraft import model as api  # an edit is imported on first use, and not at start-up
 from onnxgraft.gui.document.document import Document
-from onnxgraft.model import (
-    ArrangeInputs,
-    ArrangeOutputs,
-    ConstantToInput,
-    Delete,
-    Edit,
-    Expose,
-    Extract,
-    InlineBranch,
-    InlineFunctions,
-    InlineOperators,
-    Repair,
-    Sort,
-    SwapInputs,
-)
+from onnxgraft.model import Edit
 from onnxgraft.model.analysis.subgraphs import convex_closure, subgraph_outputs
-from onnxgraft.model.edits.interface.input_constant import keep_inputs, list_feedable_inputs
 from onnxgraft.model.graph.constants import constant_of, feedable_names, find_constant
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.reachability import downstream, upstream
 from onnxgraft.model.graph.records import Node
-from onnxgraft.model.operators.schemas import has_definition
 
 
 def selected_values(document: Document) -> list[str]:
@@ -45,7 +29,7 @@ def delete(document: Document, *, reconnect: bool = False) -> Edit | None:
         if reconnect and document.has_selected_group:
             return api.DropLayers(nodes, scope=site.scope)
         # A node's weights are drawn inside it, so they go with it.
-        return Delete(nodes, reconnect=reconnect, with_weights=True, scope=site.scope)
+        return api.Delete(nodes, reconnect=reconnect, with_weights=True, scope=site.scope)
     return None if reconnect else remove_outputs(document) or remove_inputs(document)
 
 
@@ -58,25 +42,25 @@ def swap_inputs(document: Document) -> Edit | None:
     if len(document.selection.nodes) != 1:
         return None
     site, (node,) = document.site, document.selected_nodes()
-    return SwapInputs(site.reference(node), scope=site.scope) if len(set(node.inputs[:2])) == 2 else None
+    return api.SwapInputs(site.reference(node), scope=site.scope) if len(set(node.inputs[:2])) == 2 else None
 
 
 def expose(document: Document) -> Edit | None:
     site = document.site
     values = [name for name in selected_values(document) if not (site.is_main and name in site.index.outputs)]
-    return Expose(values, scope=site.scope) if values else None
+    return api.Expose(values, scope=site.scope) if values else None
 
 
 def remove_outputs(document: Document) -> Edit | None:
     outputs = document.site.graph.output_names
     kept = [name for name in outputs if name not in document.selection.values]
-    return ArrangeOutputs(kept, scope=document.site.scope) if len(kept) < len(outputs) else None
+    return api.ArrangeOutputs(kept, scope=document.site.scope) if len(kept) < len(outputs) else None
 
 
 def move_output(document: Document, step: int) -> Edit | None:
     names = list(document.site.graph.output_names)
     moved = _move_selected(names, document.selection.values, step)
-    return ArrangeOutputs(moved, scope=document.site.scope) if moved else None
+    return api.ArrangeOutputs(moved, scope=document.site.scope) if moved else None
 
 
 def remove_inputs(document: Document) -> Edit | None:
@@ -85,14 +69,20 @@ def remove_inputs(document: Document) -> Edit | None:
     selected = document.selection.values & site.index.inputs.keys()
     if not selected:
         return None
+    from onnxgraft.model.edits.interface.input_constant import keep_inputs, list_feedable_inputs
+
     return keep_inputs(site, [name for name in list_feedable_inputs(site) if name not in selected])
 
 
 def move_input(document: Document, step: int) -> Edit | None:
     site = document.site
     selected = document.selection.values & site.index.inputs.keys()
-    moved = _move_selected(list_feedable_inputs(site), selected, step) if len(selected) == 1 else None
-    return ArrangeInputs(moved, scope=site.scope) if moved else None
+    if len(selected) != 1:
+        return None
+    from onnxgraft.model.edits.interface.input_constant import list_feedable_inputs
+
+    moved = _move_selected(list_feedable_inputs(site), selected, step)
+    return api.ArrangeInputs(moved, scope=site.scope) if moved else None
 
 
 def _move_selected(names: list[str], selected: Set[str], step: int) -> list[str] | None:
@@ -116,7 +106,7 @@ def constant_to_input(document: Document, *, keep_default: bool = False) -> Edit
     from_nodes = [node.outputs[0] for node in document.selected_nodes() if constant_of(node)]
     for name in (*selection.values, *from_nodes):
         if find_constant(site, name):
-            return ConstantToInput(name, keep_default=keep_default, scope=site.scope)
+            return api.ConstantToInput(name, keep_default=keep_default, scope=site.scope)
     return None
 
 
@@ -137,47 +127,53 @@ def nodes_between(document: Document) -> set[Node]:
 
 def keep_above(document: Document) -> Edit | None:
     values = selected_values(document)
-    return Extract(outputs=values, scope=document.site.scope) if values else None
+    return api.Extract(outputs=values, scope=document.site.scope) if values else None
 
 
 def keep_below(document: Document) -> Edit | None:
     values = selected_values(document)
-    return Extract(inputs=values, scope=document.site.scope) if values else None
+    return api.Extract(inputs=values, scope=document.site.scope) if values else None
+
+
+def _has_definition(node: Node) -> bool:
+    from onnxgraft.model.operators.schemas import has_definition
+
+    return has_definition(node)
 
 
 def inline(document: Document) -> Edit | None:
     """Inline the selected calls of functions, or else the definitions of the selected operators."""
     site, nodes = document.site, document.selected_nodes()
     if calls := [site.reference(node) for node in nodes if site.callee(node)]:
-        return InlineFunctions(calls=calls, scope=site.scope)
-    defined = [site.reference(node) for node in nodes if has_definition(node)]
-    return InlineOperators(nodes=defined, scope=site.scope) if defined else None
+        return api.InlineFunctions(calls=calls, scope=site.scope)
+    defined = [site.reference(node) for node in nodes if _has_definition(node)]
+    return api.InlineOperators(nodes=defined, scope=site.scope) if defined else None
 
 
 def inline_same_kind(document: Document) -> Edit | None:
     """As `inline`, for every node in the model that has the function or operator of a selected one."""
     site, nodes = document.site, document.selected_nodes()
     if functions := {callee.label for node in nodes if (callee := site.callee(node))}:
-        return InlineFunctions(functions=sorted(functions))
-    defined = {node.op_type for node in nodes if has_definition(node)}
-    return InlineOperators(operators=sorted(defined)) if defined else None
+        return api.InlineFunctions(functions=sorted(functions))
+    defined = {node.op_type for node in nodes if _has_definition(node)}
+    return api.InlineOperators(operators=sorted(defined)) if defined else None
 
 
 def inline_all(document: Document) -> Edit | None:
-    return InlineFunctions() if document.model.functions else None
+    return api.InlineFunctions() if document.model.functions else None
 
 
 def keep_branch(document: Document, branch: str) -> Edit | None:
     match document.selected_nodes():
         case [node] if node.is_op("If"):
-            return InlineBranch(document.site.reference(node), branch, scope=document.site.scope)
+            return api.InlineBranch(document.site.reference(node), branch, scope=document.site.scope)
     return None
 
 
 def sort_last(document: Document) -> Edit | None:
     chosen = sorted({node.op_type for node in document.selected_nodes()})
-    return Sort(last=chosen) if chosen else None
+    return api.Sort(last=chosen) if chosen else None
 
 
 def repair(document: Document) -> Edit | None:
-    return Repair() if any(problem.is_repairable for problem in document.analysis.problems) else None
+    return api.Repair() if any(problem.is_repairable for problem in document.analysis.problems) else None

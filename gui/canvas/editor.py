@@ -1,32 +1,33 @@
 """Editing on the canvas: what a press takes hold of, where a new node goes, and the clipboard."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import ClassVar, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from PySide6.QtCore import QEvent, QPointF, QRectF
 from PySide6.QtGui import QMouseEvent
 
+from onnxgraft import model as api
 from onnxgraft.gui.canvas.card_painter import CardPainter
 from onnxgraft.gui.canvas.cards import HEADER_HEIGHT, NO_SLOT, Card, CardKind
 from onnxgraft.gui.canvas.fonts import canvas_fonts
 from onnxgraft.gui.canvas.gestures import ADD_TO_SELECTION_KEYS, DragGesture, Gesture
-from onnxgraft.gui.canvas.move_gesture import MoveGesture
-from onnxgraft.gui.canvas.operator_palette import OperatorPalette
 from onnxgraft.gui.canvas.view import Canvas
-from onnxgraft.gui.canvas.wire_gesture import WireGesture, connect_edit
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.layout import Pin
 from onnxgraft.gui.tasks import LatestTask
-from onnxgraft.model import AddNode, Batch, ChangeOperator, Edit, Model, Paste
+from onnxgraft.model import Batch, Edit, Model
 from onnxgraft.model.analysis.subgraphs import subgraph_outputs
-from onnxgraft.model.edits.basic.paste import copy_nodes
 from onnxgraft.model.graph.constants import find_constant, required_inputs
 from onnxgraft.model.graph.formatting import join_words
 from onnxgraft.model.graph.names import FreshNames
-from onnxgraft.model.operators import schemas
-from onnxgraft.model.operators.search import OperatorChoice
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.canvas.operator_palette import OperatorPalette
+    from onnxgraft.model.operators.search import OperatorChoice
 
 _MAX_ARRANGED = 40  # pasted nodes; more are laid out
 _MAX_READ_VALUES = 64  # of the selection, by a new node
@@ -91,18 +92,29 @@ class CanvasEditor:
     def __init__(self, document: Document, canvas: Canvas) -> None:
         self._document, self._canvas = document, canvas
         self._fetching = LatestTask(canvas)
-        self.palette = OperatorPalette(canvas)
-        self.palette.dragged.connect(self._on_palette_dragged)
         canvas.edit_gesture_at = self._gesture_at
         document.analysis.problems_changed.connect(self._fetch_schemas)
 
+    @cached_property
+    def palette(self) -> OperatorPalette:
+        from onnxgraft.gui.canvas.operator_palette import OperatorPalette
+
+        palette = OperatorPalette(self._canvas)
+        palette.dragged.connect(self._on_palette_dragged)
+        return palette
+
     def _fetch_schemas(self) -> None:
         """Fetch the operators' schemas after the first checks, because wiring cannot wait for them."""
+        from onnxgraft.model.operators import schemas
+
         if not schemas.is_ready():
             self._fetching.request(schemas.catalogue, lambda _: None)
 
     def _gesture_at(self, press: QMouseEvent) -> Gesture | None:
         """The edit that a press starts: wiring at a port, or moving a card or frame."""
+        from onnxgraft.gui.canvas.move_gesture import MoveGesture
+        from onnxgraft.gui.canvas.wire_gesture import WireGesture
+
         canvas, document = self._canvas, self._document
         # What is on the screen can be a moment behind the model.
         if (
@@ -185,7 +197,7 @@ class CanvasEditor:
         self, values: list[str], pin: Pin | None, choice: OperatorChoice, *, splice: bool = False
     ) -> None:
         inputs = values[: choice.max_inputs]
-        edit = AddNode(
+        edit = api.AddNode(
             choice.operator, inputs, splice=splice and bool(inputs), scope=self._document.site.scope
         )
         self._document.apply(edit, new_at=[pin])
@@ -208,11 +220,13 @@ class CanvasEditor:
         names = FreshNames(site.model)
         name = names.take_numbered(choice.name)
         output = names.take(f"{name}_output")
-        add = AddNode(choice.operator, [edge.value], outputs=[output], name=name, scope=site.scope)
+        add = api.AddNode(choice.operator, [edge.value], outputs=[output], name=name, scope=site.scope)
         self._apply_in_edge(edge, add, output)
 
     def _apply_in_edge(self, edge: _Edge, add: Edit, output: str) -> None:
         """Apply an edit that adds nodes, and lead their `output` to where the edge ends."""
+        from onnxgraft.gui.canvas.wire_gesture import connect_edit
+
         site = self._document.site
         if all(isinstance(reader, str) or reader in site.index.nodes for reader, _ in edge.ends):
             connects = (connect_edit(site, reader, slot, output) for reader, slot in edge.ends)
@@ -239,7 +253,7 @@ class CanvasEditor:
 
         def change(choice: OperatorChoice) -> None:
             document.apply(
-                ChangeOperator(list(map(site.reference, nodes)), choice.operator, scope=site.scope)
+                api.ChangeOperator(list(map(site.reference, nodes)), choice.operator, scope=site.scope)
             )
 
         purpose = f"Change {join_words(dict.fromkeys(node.op_type for node in nodes), 3)} to"
@@ -247,6 +261,8 @@ class CanvasEditor:
         self.palette.start(site, self._pointer.toPoint(), purpose, change, can_drag=False)
 
     def _copy_selection(self) -> ClipboardContent:
+        from onnxgraft.model.edits.basic.paste import copy_nodes
+
         document, scene = self._document, self._canvas.scene
         nodes = document.selected_part()
         places = [scene.place(node.id) if scene else None for node in nodes[: _MAX_ARRANGED + 1]]
@@ -267,7 +283,7 @@ class CanvasEditor:
         if not content:
             return
         site, values = document.site, document.selection.values
-        edit = Paste(content.part, scope=site.scope)
+        edit = api.Paste(content.part, scope=site.scope)
         value, edge = min(values) if len(values) == len(document.selection) == 1 else "", None
         # An edge that a cut has moved under the resting pointer is not meant.
         if not value and self._canvas.pointer != content.pointer and (edge := self._edge_under_pointer()):
@@ -294,5 +310,5 @@ class CanvasEditor:
         return pins
 
     def duplicate(self) -> None:
-        edit = Paste(self._copy_selection().part, scope=self._document.site.scope)
+        edit = api.Paste(self._copy_selection().part, scope=self._document.site.scope)
         self._document.apply(Batch([edit], edit.describe().replace("Paste", "Duplicate")), new_at=[])

@@ -24,7 +24,6 @@ from onnxgraft.gui.layout.graph import Floats
 from onnxgraft.gui.layout.pins import top_centres
 from onnxgraft.gui.tasks import LatestTask
 from onnxgraft.gui.widgets import Surface, Text, clear_layout
-from onnxgraft.model.inference.infer import infer_types
 
 if TYPE_CHECKING:
     from onnxgraft.model.analysis.diff.twins import GraphTwin
@@ -80,6 +79,8 @@ class CounterpartCanvas(Canvas):
         self.activated.connect(self._activate_twin)
 
     def set_counterpart(self, counterpart: Counterpart | None) -> None:
+        from onnxgraft.model.inference.infer import infer_types
+
         earlier, self._counterpart, self._paired_with = self._counterpart, counterpart, None
         if counterpart:
             clear_layout(self._legend)

@@ -1,7 +1,6 @@
 """The dialog for the doc string and metadata of the model, a graph, a node or a value."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,40 +9,11 @@ from PySide6.QtWidgets import QGridLayout, QLineEdit, QPlainTextEdit, QWidget
 
 from onnxgraft.gui.dialogs.base import EditDialog, scroll_area
 from onnxgraft.gui.document.document import Document
+from onnxgraft.gui.document.metadata_owner import MetadataOwner
 from onnxgraft.gui.widgets import Link, Text
-from onnxgraft.model import Edit, EditError, Model, SetMetadata
-from onnxgraft.model.edits.basic.metadata import description_of
+from onnxgraft.model import Edit, EditError, SetMetadata
 from onnxgraft.model.graph.formatting import make_printable
-from onnxgraft.model.graph.records import Entry, Graph, Node, Tensor, ValueInfo
-from onnxgraft.model.graph.sites import Site
-
-
-class MetadataOwner(NamedTuple):
-    """What the metadata belongs to. `edit` makes a SetMetadata that is aimed at it."""
-
-    title: str
-    record: Model | Graph | Node | ValueInfo | Tensor
-    edit: Callable[..., SetMetadata]
-
-
-def metadata_of_model(model: Model) -> MetadataOwner:
-    return MetadataOwner("the model", model, SetMetadata)
-
-
-def metadata_of_graph(site: Site) -> MetadataOwner:
-    return MetadataOwner(site.title, site.graph, partial(SetMetadata, scope=site.scope))
-
-
-def metadata_of_node(site: Site, node: Node) -> MetadataOwner:
-    return MetadataOwner(
-        node.name or node.op_type, node, partial(SetMetadata, node=site.reference(node), scope=site.scope)
-    )
-
-
-def metadata_of_value(site: Site, name: str) -> MetadataOwner:
-    return MetadataOwner(
-        name, description_of(site, name) or ValueInfo(), partial(SetMetadata, value=name, scope=site.scope)
-    )
+from onnxgraft.model.graph.records import Entry
 
 
 class MetadataRow(NamedTuple):
@@ -115,7 +85,8 @@ class MetadataDialog(EditDialog):
                     entries.setdefault(old.key, None)
                 if key or value:
                     entries[key] = value
-        return self._subject.edit(entries, doc=self.doc.toPlainText() if _is_edited(self.doc) else None)
+        doc = self.doc.toPlainText() if _is_edited(self.doc) else None
+        return SetMetadata(entries, doc=doc, **self._subject.place)
 
 
 def _is_edited(editor: QPlainTextEdit) -> bool:

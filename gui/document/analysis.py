@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
+from onnxgraft import model as api
 from onnxgraft.gui.tasks import LatestTask, call_on_main_thread
-from onnxgraft.model import Model, Problem, check
+from onnxgraft.model import Model, Problem
 from onnxgraft.model.analysis.summary import Summary, summarize
 from onnxgraft.model.graph.records import GraphId
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import Type
-from onnxgraft.model.inference.infer import infer_types
 from onnxgraft.model.inference.types import Types
 
 ObservedTypes = Mapping[GraphId, Mapping[str, Type]]
@@ -106,9 +106,11 @@ class LiveAnalysis(QObject):
             return
 
         def work() -> _Found:
+            from onnxgraft.model.inference.infer import infer_types  # too slow for the window's thread
+
             summary, types = summarize(model), infer_types(model)
             call_on_main_thread(lambda: self._set_types(summary, types) if self._model is model else None)
-            return _Found(model, summary, types, check(model))
+            return _Found(model, summary, types, api.check(model))
 
         self._work.request(work, self._finish)
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoStack
 
+from onnxgraft import model as api
 from onnxgraft import resources
 from onnxgraft.gui.document.analysis import LiveAnalysis
 from onnxgraft.gui.document.background_run import BackgroundRun
@@ -22,7 +23,7 @@ from onnxgraft.gui.document.target_check import TargetCheck
 from onnxgraft.gui.document.undo import HistoryStep, SnapshotCommand
 from onnxgraft.gui.layout import Pin, Pins
 from onnxgraft.gui.tasks import EDIT_PAUSE, Task, call_on_main_thread, pause_background, yield_to_ui
-from onnxgraft.model import Edit, Model, Problem, check, load, save
+from onnxgraft.model import Edit, Model, Problem, load
 from onnxgraft.model.analysis.modules.tree import module_tree
 from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.support.preview import previewed_by
@@ -341,7 +342,8 @@ class Document(QObject):
             model = self.model
 
             def work() -> tuple[list[str], Mapping[Path, FileStamp]]:
-                return save(model, path, external_data=storage, force=True), external_file_stamps(model, path)
+                warnings = api.save(model, path, external_data=storage, force=True)
+                return warnings, external_file_stamps(model, path)
 
             def done(outcome: tuple[list[str], Mapping[Path, FileStamp]]) -> None:
                 warnings, self._external_stamps = outcome
@@ -370,7 +372,7 @@ class Document(QObject):
             if self.analysis.checked is model:
                 then(self.analysis.problems)
             else:
-                self._queue.start("Checking", lambda: check(model), then, self.failure.emit)
+                self._queue.start("Checking", lambda: api.check(model), then, self.failure.emit)
 
         self.when_idle(start)
 

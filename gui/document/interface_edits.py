@@ -2,15 +2,9 @@
 
 import re
 
-from onnxgraft import model as api  # a pass is imported on first use, and not at start-up
+from onnxgraft import model as api  # an edit is imported on first use, and not at start-up
 from onnxgraft.gui.document.document import Document
-from onnxgraft.model import (
-    DeclareType,
-    Edit,
-    EditError,
-    RenameDimension,
-    SetImports,
-)
+from onnxgraft.model import Edit, EditError
 from onnxgraft.model.graph.constants import FLOAT
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site
@@ -24,7 +18,6 @@ from onnxgraft.model.graph.types import (
     split_list,
 )
 from onnxgraft.model.operators import traits
-from onnxgraft.model.operators.attribute_text import starts_with_type
 
 
 def takes_inputs(site: Site) -> bool:
@@ -41,6 +34,8 @@ def selected_function(document: Document) -> Site | None:
 
 def complete_type(text: str, old: Type | None) -> str:
     """Make a whole type of typed text. A shape alone keeps the old element type, and the other way round."""
+    from onnxgraft.model.operators.attribute_text import starts_with_type
+
     tensor = (old and old.tensor) or TensorType(FLOAT)
     if not text:
         raise EditError("Give a type, such as float32[batch, 3].")
@@ -61,7 +56,7 @@ def type_edit(site: Site, info: ValueInfo, text: str) -> Edit:
     is_model_input = site.is_main and info.name in site.index.inputs
     if is_model_input and old and new and new.shape and old.element == new.element:
         return api.SetShapes({info.name: f"[{new.shape}]"})
-    return DeclareType(info.name, text, scope=site.scope)
+    return api.DeclareType(info.name, text, scope=site.scope)
 
 
 def opset_edit(site: Site, domain: str, text: str) -> Edit:
@@ -71,7 +66,7 @@ def opset_edit(site: Site, domain: str, text: str) -> Edit:
     """
     if text and not domain_key(domain) and site.opset("") is not None:
         return api.ConvertOpset(parse_whole_number(text))
-    return SetImports({domain_key(domain): parse_whole_number(text) if text else None}, scope=site.scope)
+    return api.SetImports({domain_key(domain): parse_whole_number(text) if text else None}, scope=site.scope)
 
 
 def dimension_edit(symbol: str, text: str) -> Edit:
@@ -79,7 +74,7 @@ def dimension_edit(symbol: str, text: str) -> Edit:
     check_symbol(text)
     if text.isdecimal():
         return api.SetShapes(dims={symbol: parse_whole_number(text)})
-    return RenameDimension(symbol, text.strip("'\""))
+    return api.RenameDimension(symbol, text.strip("'\""))
 
 
 def parse_whole_number(text: str) -> int:

@@ -8,16 +8,15 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
+from onnxgraft import model as api
 from onnxgraft import resources
-from onnxgraft.gui.dialogs.files import MODEL_FILTER, ask_model_path
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.settings import Settings
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.gui.workspace.workspace import Workspace
-from onnxgraft.model import Model, Problem, load, save
+from onnxgraft.model import Model, Problem, load
 from onnxgraft.model.files.external_data import canonical_model_path, external_payloads
-from onnxgraft.model.files.save import describe_saved
 from onnxgraft.model.graph.formatting import join_words, pluralize
 from onnxgraft.model.graph.records import Graph, Opset
 
@@ -36,6 +35,8 @@ def _do_nothing() -> None:
 
 def _announce(document: Document, path: Path, warnings: list[str]) -> None:
     """Say what a save has written."""
+    from onnxgraft.model.files.save import describe_saved
+
     shown, rest = warnings[:_MAX_SAVE_WARNINGS], warnings[_MAX_SAVE_WARNINGS:]
     message = " ".join([f"Saved {describe_saved(path)}.", *shown, f"({len(rest):,} more.)" if rest else ""])
     (document.warning if warnings else document.info).emit(message.rstrip())
@@ -81,6 +82,8 @@ class FileCommands(QObject):
         tab.document.open(opened, tab.banner.fail, _empty_model())
 
     def browse(self) -> None:
+        from onnxgraft.gui.dialogs.files import MODEL_FILTER
+
         folder = str(self._recent_folder())
         names, _ = QFileDialog.getOpenFileNames(self._window, "Open a model", folder, MODEL_FILTER)
         for name in names:
@@ -113,6 +116,8 @@ class FileCommands(QObject):
 
     def choose_model(self, document: Document, then: Callable[[Path, Model], None], title: str) -> None:
         """Ask for a second model and read it in the document's queue, without opening a tab."""
+        from onnxgraft.gui.dialogs.files import MODEL_FILTER
+
         name, _ = QFileDialog.getOpenFileName(self._window, title, str(self._recent_folder()), MODEL_FILTER)
         if name:
             on_error = partial(self.show_error, _NOT_OPENED)
@@ -137,7 +142,7 @@ class FileCommands(QObject):
         """Write a model that was made from the document's. The document stays as it is."""
         if answer := self._ask_model_path(self._part_path(document.path), model):
             path, external_data = answer
-            work = partial(save, model, path, external_data=external_data)
+            work = partial(api.save, model, path, external_data=external_data)
             document.run(
                 "Saving", work, partial(_announce, document, path), partial(self.show_error, _NOT_SAVED)
             )
@@ -212,6 +217,8 @@ class FileCommands(QObject):
     def _ask_model_path(
         self, suggested: Path, model: Model, external_data: bool | None = None
     ) -> tuple[Path, bool | None] | None:
+        from onnxgraft.gui.dialogs.files import ask_model_path
+
         if suggested.parent == canonical_model_path(resources.EXAMPLE).parent:  # inside the program
             suggested = self._recent_folder() / suggested.name
         is_external = bool(external_payloads(model)) if external_data is None else external_data

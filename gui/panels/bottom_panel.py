@@ -5,12 +5,12 @@ from functools import partial
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QSizePolicy, QStackedWidget, QTabBar, QVBoxLayout
 
+from onnxgraft import model as api
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.panels.interface_changes import InterfaceChangeList
 from onnxgraft.gui.panels.page import Page, RunAction
 from onnxgraft.gui.panels.problems import ProblemList
 from onnxgraft.gui.widgets import Link, Surface
-from onnxgraft.model import Repair
 
 _FINDINGS_SHARE = 0.27
 _TARGET_WIDTH = 200  # pixels that the link keeps while the tabs scroll
@@ -33,7 +33,7 @@ class BottomPanel(Surface):
             short_list.title_changed.connect(partial(self.tabs.setTabText, position))
             short_list.revealed.connect(self.finished)
         self._repair_all = Link(
-            "Repair all", partial(document.apply, Repair()), "Every repair that cannot change results"
+            "Repair all", lambda: document.apply(api.Repair()), "Every repair that cannot change results"
         )
         self._fix_all = Link("Fix all", partial(run_action, "target.legalize"), "Legalize for the target")
         self._target_link = Link("", partial(run_action, "target.choose"), "Where the model is to run")

@@ -12,7 +12,6 @@ from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.document.target_check import TargetCheck
 from onnxgraft.gui.table import Cell, Column, Table
 from onnxgraft.model import Problem
-from onnxgraft.model.edits.basic.repair import repair_for
 from onnxgraft.model.graph.formatting import pluralize
 
 
@@ -29,6 +28,8 @@ class ProblemList(Table[Problem]):
         document.target.changed.connect(self._update)
 
     def _make_cells(self, problem: Problem) -> list[Cell]:
+        from onnxgraft.model.edits.basic.repair import repair_for
+
         cells = [Cell(str(problem), icon=severity_icon(is_error=problem.is_error))]
         if problem.source:
             tip = "Rewrite what the target needs for this finding alone"

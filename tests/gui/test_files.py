@@ -8,7 +8,6 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from onnxgraft import resources
-from onnxgraft.gui.document import document
 from onnxgraft.gui.settings import Settings
 from onnxgraft.model import Insert, Rename
 from onnxgraft.model.graph import progress
@@ -97,7 +96,7 @@ def test_a_long_save_shows_progress_leaves_the_window_alive_and_can_be_cancelled
             progress.report(1, 4)
 
     modified(user, example)
-    monkeypatch.setattr(document, "save", endless)
+    monkeypatch.setattr("onnxgraft.model.save", endless)
     QTest.keyClick(user.canvas, Qt.Key.Key_S, Qt.KeyboardModifier.ControlModifier)
     status = user.window.status
     wait_until(lambda: status.cancel.isVisible() and status.progress.value() == 250)

@@ -13,7 +13,6 @@ from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.widgets import NameLine, Text, attach_completer, best_match, tooltip
 from onnxgraft.model import Edit, OnnxgraftError
 from onnxgraft.model.graph.formatting import make_printable
-from onnxgraft.model.operators.attribute_text import is_literal
 
 
 class Field(QWidget):
@@ -109,6 +108,8 @@ class Field(QWidget):
 
     def _best_completion(self) -> QModelIndex | None:
         """The row of the open list that the typed text means. Numbers mean themselves."""
+        from onnxgraft.model.operators.attribute_text import is_literal
+
         completer, text = self.line.completer(), self.line.text().strip()
         popup = completer.popup() if completer else None
         if not popup or not popup.isVisible() or not text or is_literal(text):

@@ -13,19 +13,21 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
 from math import inf
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 from shiboken6 import delete
 
-from onnxgraft.gui.dialogs.base import EditDialog
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.panels.inspector.field import Field
 from onnxgraft.gui.panels.page import RunAction
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
 from onnxgraft.model import Edit
 from onnxgraft.model.graph.formatting import make_printable
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.dialogs.base import EditDialog
 
 T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)

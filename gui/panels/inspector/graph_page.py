@@ -2,19 +2,23 @@
 
 from functools import partial
 
-from onnxgraft.gui.dialogs.attributes import function_attribute_dialog, parse_default
-from onnxgraft.gui.dialogs.interface import add_input_dialog, add_output_dialog, import_opset_dialog
-from onnxgraft.gui.dialogs.metadata import metadata_of_graph, metadata_of_model
+from onnxgraft import model as api
+from onnxgraft.gui.dialogs.on_demand import (
+    add_input_dialog,
+    add_output_dialog,
+    function_attribute_dialog,
+    import_opset_dialog,
+)
 from onnxgraft.gui.document import interface_edits
+from onnxgraft.gui.document.metadata_owner import metadata_of_graph, metadata_of_model
 from onnxgraft.gui.panels.inspector import rows
 from onnxgraft.gui.panels.inspector.form import Form
-from onnxgraft.model import Edit, RenameFunction, SetFunctionAttributes, SetIRVersion, SetProperties
+from onnxgraft.model import Edit
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import required_inputs
 from onnxgraft.model.graph.records import Function, ValueInfo
 from onnxgraft.model.graph.sites import Site, calls_of
 from onnxgraft.model.graph.types import Dim
-from onnxgraft.model.operators.attribute_text import editable_text
 from onnxgraft.model.operators.value_text import attribute_text
 
 
@@ -29,7 +33,7 @@ def fill_for_model(form: Form) -> None:
         return f"As in the file: {analysis.types.failure}" if analysis.types.failure else "Inferred"
 
     form.add_title("Model")
-    form.add_field("Graph", graph.name, lambda text: SetProperties(graph_name=text), "no name")
+    form.add_field("Graph", graph.name, lambda text: api.SetProperties(graph_name=text), "no name")
     form.add_row("Weights", form.keep_current(form.text(), describe_weights))
     form.add_row("Shapes", form.keep_current(form.text(), describe_shapes))
     inputs = required_inputs(model)
@@ -39,22 +43,22 @@ def fill_for_model(form: Form) -> None:
     form.add_field(
         "IR version",
         str(model.ir_version),
-        lambda text: SetIRVersion(interface_edits.parse_whole_number(text)),
+        lambda text: api.SetIRVersion(interface_edits.parse_whole_number(text)),
     )
     form.add_heading("Origin")
-    form.add_field("Producer", model.producer, lambda text: SetProperties(producer=text), "a tool's name")
+    form.add_field("Producer", model.producer, lambda text: api.SetProperties(producer=text), "a tool's name")
     form.add_field(
         "Its version",
         model.producer_version,
-        lambda text: SetProperties(producer_version=text),
+        lambda text: api.SetProperties(producer_version=text),
         "such as 2.1",
     )
     form.add_heading("Identity")
-    form.add_field("Domain", model.domain, lambda text: SetProperties(domain=text), "such as com.example")
+    form.add_field("Domain", model.domain, lambda text: api.SetProperties(domain=text), "such as com.example")
     form.add_field(
         "Version",
         str(model.version or ""),
-        lambda text: SetProperties(version=interface_edits.parse_whole_number(text or "0")),
+        lambda text: api.SetProperties(version=interface_edits.parse_whole_number(text or "0")),
         "a whole number",
     )
     rows.add_metadata(form, metadata_of_model(model))
@@ -66,10 +70,10 @@ def fill_for_subgraph(form: Form) -> None:
     graph = site.graph
     form.add_title(site.title, "function" if isinstance(graph, Function) else "body")
     if isinstance(graph, Function):
-        form.add_field("Name", f"{graph.domain}::{graph.name}", partial(RenameFunction, site.scope))
+        form.add_field("Name", f"{graph.domain}::{graph.name}", partial(api.RenameFunction, site.scope))
     else:
         form.add_field(
-            "Name", graph.name, lambda text: SetProperties(graph_name=text, scope=site.scope), "no name"
+            "Name", graph.name, lambda text: api.SetProperties(graph_name=text, scope=site.scope), "no name"
         )
     form.add_row("Scope", form.label(site.label))
     _add_interface(form, list(graph.input_names))
@@ -112,13 +116,16 @@ def _add_opsets(form: Form, site: Site) -> None:
 
 
 def _add_signature(form: Form, site: Site, function: Function) -> None:
+    from onnxgraft.gui.dialogs.attributes import parse_default
+    from onnxgraft.model.operators.attribute_text import editable_text
+
     def rename_edit(old: str, new: str) -> Edit:
         if new:
-            return SetFunctionAttributes(site.scope, names={old: new})
-        return SetFunctionAttributes(site.scope, remove=[old])
+            return api.SetFunctionAttributes(site.scope, names={old: new})
+        return api.SetFunctionAttributes(site.scope, remove=[old])
 
     def default_edit(name: str, text: str) -> Edit:
-        return SetFunctionAttributes(site.scope, defaults={name: parse_default(function, name, text)})
+        return api.SetFunctionAttributes(site.scope, defaults={name: parse_default(function, name, text)})
 
     defaults = dict.fromkeys(function.parameters) | {default.name: default for default in function.defaults}
     for name, default in form.add_section(

@@ -7,13 +7,12 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QScrollArea
 
 from onnxgraft.gui.document.document import Document
-from onnxgraft.gui.panels.inspector import graph_page, node_page, value_page
+from onnxgraft.gui.panels.inspector import graph_page
 from onnxgraft.gui.panels.inspector.field import Field
 from onnxgraft.gui.panels.inspector.form import Form
 from onnxgraft.gui.panels.page import RunAction
 from onnxgraft.gui.tasks import DEBOUNCE_DELAY, FRAME_PAUSE, DebounceTimer, LatestTask, pause_background
 from onnxgraft.model.graph.errors import result_or_message
-from onnxgraft.model.operators import schemas
 
 _FIRST_DELAY = 1500  # milliseconds
 _TIME_SLICE = 0.02  # seconds; making all of a page's widgets at once would freeze the window
@@ -90,6 +89,7 @@ class Inspector(QScrollArea):
 
     def _fetch_schemas(self) -> None:
         """Fetch the operators' schemas from the worker. Until then, a node's page shows only what it has."""
+        from onnxgraft.model.operators import schemas
 
         def ended(_: object) -> None:
             if self._document.selection.nodes and schemas.is_ready():
@@ -116,15 +116,22 @@ class Inspector(QScrollArea):
 
     def _fill_page(self, form: Form) -> None:
         document, selection = self._document, self._document.selection
+        if selection:
+            self._fill_for_selection(form)
+        elif document.site.is_main:
+            graph_page.fill_for_model(form)
+        else:
+            graph_page.fill_for_subgraph(form)
+
+    def _fill_for_selection(self, form: Form) -> None:
+        from onnxgraft.gui.panels.inspector import node_page, value_page
+
+        document, selection = self._document, self._document.selection
         if selection.nodes:
             self._fetch_schemas()
         if len(selection) > 1:
             node_page.fill_for_several(form, document.selected_nodes(), selection.values)
         elif selection.nodes:
             node_page.fill_for_node(form, document.selected_nodes()[0])
-        elif selection.values:
-            value_page.fill_for_value(form, *selection.values)
-        elif document.site.is_main:
-            graph_page.fill_for_model(form)
         else:
-            graph_page.fill_for_subgraph(form)
+            value_page.fill_for_value(form, *selection.values)

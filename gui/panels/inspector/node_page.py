@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 
 from onnxgraft.gui.canvas import operator_style
-from onnxgraft.gui.dialogs.metadata import metadata_of_node
+from onnxgraft.gui.document.metadata_owner import metadata_of_node
 from onnxgraft.gui.panels.inspector import attributes, rows
 from onnxgraft.gui.panels.inspector.form import Form
 from onnxgraft.gui.panels.inspector.input_field import add_input_field

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from functools import partial
 
-from onnxgraft.gui.dialogs.metadata import MetadataDialog, MetadataOwner
+from onnxgraft.gui.dialogs.on_demand import metadata_dialog
+from onnxgraft.gui.document.metadata_owner import MetadataOwner
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.eliding import elide
 from onnxgraft.gui.panels.inspector.field import Field
 from onnxgraft.gui.panels.inspector.form import ASIDE, Form
-from onnxgraft.gui.panels.inspector.weight_preview import WeightPreview, has_preview
 from onnxgraft.gui.widgets import Link
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.formatting import make_printable
@@ -56,6 +56,8 @@ def add_type_link(form: Form, name: str, *, has_contents: bool = True) -> None:
 
 def add_weight_preview(form: Form, weights: Iterable[tuple[str, Weight]]) -> None:
     """Add a histogram of the largest of these labelled weights, under its label."""
+    from onnxgraft.gui.panels.inspector.weight_preview import WeightPreview, has_preview
+
     candidates = [(label, weight) for label, weight in weights if has_preview(weight)]
     if candidates:
         label, weight = max(candidates, key=lambda candidate: candidate[1].count)
@@ -72,7 +74,7 @@ def add_node(form: Form, site: Site, node: Node) -> None:
 
 def add_metadata(form: Form, subject: MetadataOwner, heading: str = "Notes") -> None:
     record = subject.record
-    open_dialog = form.dialog(partial(MetadataDialog, subject=subject))
+    open_dialog = form.dialog(partial(metadata_dialog, subject=subject))
     texts = [("", record.doc)] if record.doc else []
     texts += [(entry.key, entry.value) for entry in record.metadata]
     for key, text in form.add_section(heading, texts, "Edit…" if texts else "Add…", open_dialog):

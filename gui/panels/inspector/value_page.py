@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from onnxgraft.gui.dialogs.metadata import metadata_of_value
 from onnxgraft.gui.document import interface_edits
+from onnxgraft.gui.document.metadata_owner import metadata_of_value
 from onnxgraft.gui.panels.inspector import rows
 from onnxgraft.gui.panels.inspector.form import Form
 from onnxgraft.model import ConnectOutput, Rename
