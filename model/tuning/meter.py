@@ -1,7 +1,7 @@
 """Comparing many candidates with one model, whose outputs are computed only once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
@@ -23,17 +23,23 @@ from onnxgraft.model.graph.sites import main_site
 from onnxgraft.model.tuning.sample_store import Spool
 from onnxgraft.model.verification.criteria import Budget, choose_criteria
 from onnxgraft.model.verification.logits import LogitTally, find_last_layer, holds_logits
+from onnxgraft.model.verification.near_ties import SharedScores, decides_on_scores, share_scores
 from onnxgraft.model.verification.output_judge import OutputJudge
 from onnxgraft.model.verification.padding import Padding
 from onnxgraft.model.verification.paired_run import ModelRun, Runs
+from onnxgraft.model.verification.run import with_outputs
 from onnxgraft.model.verification.value_pairing import ValuePairing
 
 _BROKEN = 1e6  # the noise of an output with a new NaN or Inf
 _TIMED_RUNS = 5
+_TITLES = "the model", "the result"
 
 
 class Meter:
     """Judges candidates as `verify` does.
+
+    Behind an NMS or a TopK, the least error reorders the rows. So both models decide on the same scores, and
+    those scores are judged as further outputs.
 
     Attributes:
         runner: Runs models as they are, without onnxruntime's optimizations.
@@ -45,7 +51,8 @@ class Meter:
         self.runner = resources.enter_context(open_runner(replace(settings, optimization="none")))
         self.is_large = count_weight_bytes(source) >= LARGE_MODEL_BYTES
         self._optimizing_runner: Runner | None = None
-        self._pairing = ValuePairing(source, source, ("the model", "the result"))
+        self._pairing = ValuePairing(source, source, _TITLES)
+        self._has_near_ties = decides_on_scores(source)
         self._padding = Padding(source)
         self._expected: dict[tuple[Model, Spool[Sample]], Spool[ModelRun]] = {}
         self._unranked = _drop_softmax(source)
@@ -55,11 +62,11 @@ class Meter:
     ) -> list[Comparison]:
         """Each output's error over all samples. It agrees if it meets the budget, or else is not ruined."""
         criteria = choose_criteria(self._source, model, Tolerance(), budget)
-        judges = [
-            OutputJudge(self._pairing, names, criteria, self._padding) for names in self._pairing.outputs
-        ]
-        for number, runs in enumerate(self._run_both(self._source, model, spools, optimized)):
-            if not number and budget.min_top1 is not None:
+        counts_decisions = budget.min_top1 is not None
+        pairing, all_runs = self._run_both(self._source, model, spools, optimized, counts_decisions)
+        judges = [OutputJudge(pairing, names, criteria, self._padding) for names in pairing.outputs]
+        for number, runs in enumerate(all_runs):
+            if not number and counts_decisions:
                 judges[0].is_logits = not self._find_logits(runs[0].values)
             for judge in judges:
                 judge.add(runs)
@@ -70,9 +77,10 @@ class Meter:
 
         It is taken before a last Softmax, behind which a few near ties would decide it.
         """
-        errors = {name: ErrorTally() for name, _ in self._pairing.outputs}
+        pairing, all_runs = self._run_both(self._unranked, _drop_softmax(model), [samples])
+        errors = {name: ErrorTally() for name, _ in pairing.outputs}
         spreads: dict[str, LogitTally] = {}
-        for expected, actual in self._run_both(self._unranked, _drop_softmax(model), [samples], False):
+        for expected, actual in all_runs:
             for name, tally in errors.items():
                 tally.add(expected.values[name], actual.values[name], Tolerance(min_snr=0))
             for name in self._find_logits(expected.values):
@@ -94,6 +102,39 @@ class Meter:
         return [name for name, _ in self._pairing.outputs if holds_logits(self._source, name, values[name])]
 
     def _run_both(
+        self,
+        source: Model,
+        model: Model,
+        spools: Sequence[Spool[Sample]],
+        optimized: bool = False,
+        counts_decisions: bool = False,
+    ) -> tuple[ValuePairing, Iterator[Runs]]:
+        """The outputs to compare, and both models' runs on each sample."""
+        may_share = self._has_near_ties and not counts_decisions
+        if may_share and (shared := share_scores(ValuePairing(source, model, _TITLES))):
+            pairing = ValuePairing(shared.models[0], shared.models[0], _TITLES)
+            return pairing, self._run_on_shared_scores(shared, spools, optimized)
+        return self._pairing, self._run_apart(source, model, spools, optimized)
+
+    def _run_on_shared_scores(
+        self, shared: SharedScores, spools: Sequence[Spool[Sample]], optimized: bool
+    ) -> Iterator[Runs]:
+        giver, taker = shared.giver, 1 - shared.giver
+        giving = with_outputs(shared.models[giver], shared.fed)
+        for samples in spools:
+            given: Spool[ModelRun] = Spool()
+            with closing(given):
+                for run in self._run(giving, [samples], optimized and giver == 1):
+                    given.append(run)
+                fed = (
+                    Sample(sample.label, run.values | sample.feeds)
+                    for sample, run in zip(samples, given, strict=True)
+                )
+                taken = self._run(shared.models[taker], [fed], optimized and taker == 1)
+                for runs in zip(given, taken, strict=True):
+                    yield runs[giver], runs[taker]
+
+    def _run_apart(
         self, source: Model, model: Model, spools: Sequence[Spool[Sample]], optimized: bool
     ) -> Iterator[Runs]:
         for samples in spools:
@@ -105,7 +146,7 @@ class Meter:
         all_expected = chain.from_iterable(self._expected[source, samples] for samples in spools)
         return zip(all_expected, self._run(model, spools, optimized), strict=True)
 
-    def _run(self, model: Model, spools: Sequence[Spool[Sample]], optimized: bool) -> Iterator[ModelRun]:
+    def _run(self, model: Model, spools: Sequence[Iterable[Sample]], optimized: bool) -> Iterator[ModelRun]:
         is_random = bool(find_random_nodes(model))
         model = seed_random_nodes(model, self._settings.seed)
         if self._settings.provider == CPU and not optimized:

@@ -31,10 +31,15 @@ _STEERED_BY_ALL_INPUTS = traits.SIZED_BY_DATA | traits.Operators("ConstantOfShap
 
 
 class SharedScores(NamedTuple):
-    """Versions of two models in which these deciding `nodes` of the second read the same in both."""
+    """Versions of two models in which these deciding `nodes` of the second read the same in both.
+
+    The model with the number `giver` computes the values `fed`, and the other takes them as inputs.
+    """
 
     models: tuple[Model, Model]
     nodes: list[Node]
+    giver: int
+    fed: list[str]
 
     def overrule(self, plain: Verification, shared: Verification) -> Verification:
         """The verdict on these versions, if it clears the models on as many trials. Else the `plain` one."""
@@ -81,12 +86,17 @@ def share_scores(pairing: ValuePairing) -> SharedScores | None:
     giver = int(second_bits <= first_bits)
     names = FreshNames(pairing.models[1])
     names.reserve(index_of(pairing.models[0].graph).defined_names())
-    labels = [names.take(f"{score.names[1]} (into {score.nodes[1].op_type})") for score in scores]
+    labels = [names.take(f"{score.names[0]} (into {score.nodes[1].op_type})") for score in scores]
     first, second = (
         _expose_scores(model, side, dict(zip(labels, scores, strict=True)), is_fed=side != giver)
         for side, model in enumerate(pairing.models)
     )
-    return SharedScores((first, second), list(dict.fromkeys(score.nodes[1] for score in scores)))
+    nodes = list(dict.fromkeys(score.nodes[1] for score in scores))
+    return SharedScores((first, second), nodes, giver, list(map(_name_shared, labels)))
+
+
+def _name_shared(label: str) -> str:
+    return f"{label}, shared"
 
 
 def _pair_scores(pairing: ValuePairing) -> Iterator[_Score]:
@@ -157,7 +167,7 @@ def _expose_scores(model: Model, side: int, scores: dict[str, _Score], *, is_fed
     inputs, outputs = list(graph.inputs), list(graph.outputs)
     rewired: dict[Node, dict[str, str]] = {}
     for label, score in scores.items():
-        name, shared = score.names[side], f"{label}, shared"
+        name, shared = score.names[side], _name_shared(label)
         added += _copy_and_centre(name, label)
         outputs += ValueInfo(label), ValueInfo(added[-1].outputs[0])
         if is_fed:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnxgraft.cli.main import main
-from onnxgraft.model import Budget, ConvertToFloat16, EditError, Quantize, Tuner, load, save, tune
+from onnxgraft.model import Budget, ConvertToFloat16, EditError, Quantize, Tuner, load, save, tune, verify
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.errors import CancelledError
 from onnxgraft.model.tuning.search import Climb
@@ -42,6 +42,28 @@ def test_the_search_raises_only_the_layer_that_is_to_blame():
     assert saved_bytes(applied(last.edit, model)) == saved_bytes(last.model)
     assert first.size < last.size == len(saved_bytes(last.model)) < tuner.source_size
     assert measure_snr(model, last.model, normal_samples(16, 64, seed=9)) > 25
+
+
+def detector_with_nms():
+    """Its last layer only moves the boxes that were chosen."""
+    text = """g (float[1, 200, 64] x) => (float[found, 4] moved) <int64 two = {2}, int64 most = {50},
+        float iou = {0.5}, float least = {0.3}, int64[2] rows = {200, 4}> {
+        boxes = MatMul(x, w1)  raw = MatMul(x, w2)  scores = Transpose <perm = [0, 2, 1]> (raw)
+        chosen = NonMaxSuppression(boxes, scores, most, iou, least)  which = Gather <axis = 1> (chosen, two)
+        table = Reshape(boxes, rows)  kept = Gather(table, which)  moved = Tanh(kept)
+    }"""
+    return parse(with_weights(text, {"w1": (64, 4), "w2": (64, 3)}))
+
+
+@pytest.mark.parametrize("edit", [Quantize("static"), ConvertToFloat16()], ids=["int8", "float16"])
+def test_the_error_behind_an_nms_is_that_of_its_scores_and_boxes_and_not_of_their_order(edit):
+    model, samples = detector_with_nms(), normal_samples(1, 200, 64)
+    with Tuner(edit, model, samples) as tuner:
+        (candidate,) = tuner.search(Budget(min_snr=25))
+        assert not tuner.measure(budget=Budget(min_snr=90)).is_acceptable
+    assert candidate.is_acceptable and 25 < candidate.snr < 90
+    assert {"moved", "scores (into NonMaxSuppression)"} <= {output.name for output in candidate.outputs}
+    assert verify(model, candidate.model, samples=samples, budget=Budget(min_snr=25))
 
 
 def test_a_step_that_meets_the_budget_narrowly_is_followed_by_another():
