@@ -71,7 +71,7 @@ class PreprocessDialog(ProcessingDialog):
         choose_value(
             self.input, next((name for _, name in inputs if name in document.selection.values), None)
         )
-        choose_value(self.preset, suggest_preset(self.model))
+        choose_value(self.preset, suggest_preset(self.model, document.path.parent))
         self._fill_from_preset()
         self.preset.setFocus()
 

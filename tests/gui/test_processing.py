@@ -1,5 +1,7 @@
 """Whole tasks, with real events. A gesture is a click, a key, a typed field or a chosen file."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -134,6 +136,28 @@ def test_sentence_embeddings(user):
     mean = np.stack([tokens[0].mean(0), tokens[1, :3].mean(0)])
     (actual,) = oracle.run(as_proto(user.document.model), feeds).values()
     np.testing.assert_allclose(actual, mean / np.linalg.norm(mean, axis=1, keepdims=True), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("config", "weight", "preset"),
+    [
+        ({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}, "w", "inception"),
+        (
+            {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225], "crop_pct": 0.875},
+            "w",
+            "imagenet",
+        ),
+        ({"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 1, 1]}, "w", ""),
+        ({"sampling_rate": 16000}, "vit.encoder.weight", "inception"),
+    ],
+)
+def test_the_form_starts_at_the_preset_that_the_export_calls_for(user, written, config, weight, preset):
+    source = vision.classifier()
+    source.graph.initializer[0].name = source.graph.node[-1].input[1] = weight
+    path = written(source)
+    path.with_name("preprocessor_config.json").write_text(json.dumps(config))
+    user.open(path)
+    assert Form(user, "Add preprocessing").dialog.preset.currentData() == preset
 
 
 def test_the_preview_follows_the_fields_and_a_bad_one_is_refused(user, written):

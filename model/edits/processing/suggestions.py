@@ -1,9 +1,15 @@
 """What a model seems to be for, so that a form can open filled in. It infers and runs nothing."""
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum, auto
+from pathlib import Path
+from typing import Any
 
 from onnxgraft.model.edits.processing.detectors import COCO_HEADS
 from onnxgraft.model.edits.processing.picture_inputs import list_picture_inputs
+from onnxgraft.model.edits.processing.presets import PRESETS
 from onnxgraft.model.edits.support import step_descriptions
 from onnxgraft.model.execution.class_scores import IMAGENET_CLASSES
 from onnxgraft.model.execution.input_usage import name_matches
@@ -36,8 +42,12 @@ def suggest_task(model: Model, output: str = "") -> Task:
     return Task.NEXT_TOKEN if is_generating else Task.CLASSES
 
 
-def suggest_preset(model: Model) -> str:
-    """The name of the likeliest preset, or nothing."""
+def suggest_preset(model: Model, folder: Path) -> str:
+    """The name of the likeliest preset for a model in this folder, or nothing."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        return _match_preset(json.loads((folder / "preprocessor_config.json").read_bytes()))
+    if any("vit" in tensor.name.split(".") for tensor in model.graph.initializers):
+        return "inception"  # Hugging Face's ViT, whose pictures go from -1 to 1
     info = _find_output(model, "")
     if not info:
         return ""
@@ -49,6 +59,24 @@ def suggest_preset(model: Model) -> str:
     has_classes = any(size in IMAGENET_CLASSES for size in _list_sizes(info)[1:2])
     is_planar = any(not picture.has_channels_last for picture in list_picture_inputs(model)[:1])
     return "imagenet" if has_classes and is_planar and not _is_from_ultralytics(model, "classify") else ""
+
+
+def _match_preset(config: dict[str, Any]) -> str:
+    """The preset that does what the settings of a Hugging Face image processor say, or nothing."""
+    if not config.get("do_normalize", True):
+        return ""
+    crops = bool(config.get("do_center_crop") or config.get("crop_pct"))
+    numbers = _round_channels(config["image_mean"], config["image_std"])
+    for name, preset in PRESETS.items():
+        is_fitted_alike = bool(preset.crop_share) == crops and not preset.letterbox
+        if is_fitted_alike and _round_channels(preset.mean, preset.std) == numbers:
+            return name
+    return ""
+
+
+def _round_channels(*lists: Sequence[float]) -> list[list[float]]:
+    """Each list for three channels, as one number stands for all."""
+    return [[round(number, 3) for number in [*numbers] * 3][:3] for numbers in lists]
 
 
 def ends_in_softmax(model: Model, output: str = "") -> bool:
