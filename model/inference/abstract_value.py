@@ -79,6 +79,10 @@ class AbstractValue(NamedTuple):
             return list(numbers)
         return list(map(int, numbers)) if all(number.is_integer() for number in numbers) else None
 
+    def without_elements(self) -> AbstractValue:
+        """A constant as it would be known if it were too large to read."""
+        return AbstractValue(self.element, self.dims, None, None, False, self.is_constant, None, self.repeats)
+
     def is_nonnegative(self, size: Size) -> bool:
         """Whether this one of the elements cannot be negative."""
         return size >= 0 if isinstance(size, int) else self.are_sizes or is_at_least(size, 0)

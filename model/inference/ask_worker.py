@@ -14,10 +14,9 @@ from onnxgraft.model.inference.node_queries import Answer, Operand
 from onnxgraft.model.inference.operation import Operation
 from onnxgraft.model.inference.plain_type import PlainType
 from onnxgraft.model.inference.symbolic_dims import SymbolicDim
-from onnxgraft.model.operators.traits import Operators
+from onnxgraft.model.operators import traits
 
 T = TypeVar("T")
-_SIZED_BY_FLOATS = Operators("OneHot Range Resize Upsample")
 _MAX_REMEMBERED_BYTES = 2048  # of a question, and of its answer
 _TRIAL_SIZE, _MAX_TRIAL_BYTES = 2, 1 << 22  # for each symbolic size, and of each input
 _MAX_AXES = 8  # elements of an int32 list that may be axes or bounds, rather than a quantized bias
@@ -93,7 +92,7 @@ def _can_steer(operation: Operation, value: AbstractValue) -> bool:
         return False
     if value.element == INT32:
         return (value.count or 0) <= _MAX_AXES
-    return value.element == INT64 or operation in _SIZED_BY_FLOATS
+    return value.element == INT64 or operation in traits.SIZED_BY_FLOATS
 
 
 def _map_dims(type_: PlainType, change: Callable[[Any], Any]) -> PlainType:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class NodeResult(NamedTuple):
     outputs: tuple[AbstractValue, ...]  # the outcome's, with a symbol for each unknown size
     outcome: Outcome
     frames: tuple[Frame, ...] = ()  # of the node's bodies, or of the function that it calls
+    is_plain: bool = False  # whether it is the same under any names and declarations, and is not special
 
 
 @dataclass(eq=False, slots=True)
@@ -50,13 +51,17 @@ class Frame:
     given: Mapping[str, AbstractValue]  # the inputs and captures
     values: dict[str, AbstractValue] = field(default_factory=dict)
     results: dict[int, NodeResult] = field(default_factory=dict)  # by node id
-    # The ids of the few nodes that have frames or a mismatch, or whose types rest on a declaration.
+    # The ids of the few nodes that have frames or a mismatch, or whose types rest on the level of trust.
     special: set[int] = field(default_factory=set)
     is_regular: bool = True  # whether the graph is in topological order, and defines no name twice
 
     def walk(self) -> Iterator[Frame]:
         """This frame, and those inside it at any depth."""
         yield self
-        for node_id in sorted(self.special, key=self.index.positions.__getitem__):
+        holders = [node_id for node_id in self.special if self.results[node_id].frames]
+        for node_id in self.in_order(holders):
             for inner in self.results[node_id].frames:
                 yield from inner.walk()
+
+    def in_order(self, node_ids: Iterable[int]) -> list[int]:
+        return sorted(node_ids, key=self.index.positions.__getitem__)

@@ -90,7 +90,7 @@ class Inference:
         found = []
         for graph, frames in self.frames.items():
             for frame in frames:
-                for node_id in sorted(frame.special, key=frame.index.positions.__getitem__):
+                for node_id in frame.in_order(frame.special):
                     if mismatch := frame.results[node_id].outcome.mismatch:
                         found.append(
                             NodeMismatch(graph, frame.index.nodes[node_id], mismatch, frame.context.reach)
@@ -154,12 +154,13 @@ class Inference:
         if len(now) != len(then):
             return list(names)
         pairs = [(new.values, old.values) for new, old in zip(now, then, strict=True) if new is not old]
-        return [name for new, old in pairs for name in names if new.get(name) is not old.get(name)]
+        return [name for new, old in pairs for name in names if new.get(name) != old.get(name)]
 
     def symbolic_sizes(self) -> list[SymbolicDim]:
         """Each symbolic size of the model once, those of the inputs first."""
         frames = [frame for frames in self.frames.values() for frame in frames]
-        shapes = {value.dims for frame in frames for value in frame.values.values() if value.dims}
+        values = {id(value): value for frame in frames for value in frame.values.values()}  # most are shared
+        shapes = {value.dims for value in values.values() if value.dims}
         sizes = {size for dims in shapes for size in dims if isinstance(size, SymbolicDim)}
         named = [size for size in sizes if size.origin <= Origin.INVENTED]
         return sorted(named, key=lambda size: (size.origin, len(size.text), size.text))

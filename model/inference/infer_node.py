@@ -13,7 +13,14 @@ from typing import NamedTuple
 
 from onnxgraft.model.graph.types import element_info
 from onnxgraft.model.inference import ask_worker
-from onnxgraft.model.inference.abstract_value import INT64, MAX_ELEMENTS, UNKNOWN, AbstractValue, drop_shape
+from onnxgraft.model.inference.abstract_value import (
+    INT64,
+    INTEGERS,
+    MAX_ELEMENTS,
+    UNKNOWN,
+    AbstractValue,
+    drop_shape,
+)
 from onnxgraft.model.inference.data_propagation import propagate_data
 from onnxgraft.model.inference.disputes import Dispute, find_dispute
 from onnxgraft.model.inference.node_queries import Answer
@@ -25,6 +32,10 @@ from onnxgraft.model.operators import traits
 
 Values = Sequence[AbstractValue]
 _RULED_DESPITE_DISPUTE = traits.Operators("Attention Einsum")  # onnx is plainly wrong about these
+# Beside an input that varies, the elements of a constant count for these whatever their type is,
+_READING_ALL_ELEMENTS = frozenset(traits.SIZED_BY_FLOATS | traits.RESHAPING | traits.Operators("CastLike"))
+# and for these not even if they are integers.
+_READING_NO_ELEMENTS = frozenset(traits.BROADCASTING | traits.Operators("Gather"))
 
 
 class Severity(Enum):
@@ -73,6 +84,27 @@ def infer_node(op: Operation, inputs: Values) -> Outcome:
     except ShapeMismatchError as error:
         return _refuse(op, inputs, str(error))
     return Outcome(tuple(outputs if op.domain else _follow_elements(op, inputs, outputs)), mismatch)
+
+
+def drop_idle_elements(op: Operation, inputs: tuple[AbstractValue, ...]) -> tuple[AbstractValue, ...]:
+    """The inputs without the elements that `infer_node` does not look at, unless it finds a mismatch.
+
+    Layers that differ only in their biases and scales are then one question.
+    """
+    if op.name in _READING_ALL_ELEMENTS:
+        return inputs
+    kept_types = () if op.name in _READING_NO_ELEMENTS else INTEGERS
+    may_be_run = True
+    needed = []
+    for value in inputs:
+        if value.terms is not None:
+            return inputs
+        if value.content is None:
+            may_be_run = may_be_run and (value.is_constant or not value.element)
+        elif value.element not in kept_types:
+            value = value.without_elements()
+        needed.append(value)
+    return inputs if may_be_run and op not in traits.NEVER_FOLDED else tuple(needed)
 
 
 def mismatch_in(answer: Answer) -> Mismatch | None:

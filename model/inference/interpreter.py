@@ -1,12 +1,16 @@
 """Going through a model as a run would, with what is known without its inputs.
 
+Nodes that do the same to equal inputs share one result, so a repeated layer costs a look-up for each node.
+
 Given the frame of another version of a graph, the interpreter visits only the nodes that differ, and goes
-downstream from them until values stop changing. The result is the same as from scratch.
+downstream from them until values stop changing. If that is much of the graph, going through all nodes is
+quicker. The result is the same as from scratch.
 """
 
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,14 +25,16 @@ from onnxgraft.model.graph.types import Dim, Type, fixed_size, symbol_of
 from onnxgraft.model.inference.abstract_value import UNKNOWN, AbstractValue, from_type, from_weight
 from onnxgraft.model.inference.control_flow import infer_control_flow
 from onnxgraft.model.inference.frames import Context, Frame, NodeResult, Reach
-from onnxgraft.model.inference.infer_node import Outcome, infer_node
+from onnxgraft.model.inference.infer_node import Outcome, drop_idle_elements, infer_node
 from onnxgraft.model.inference.invented_symbols import has_gaps, name_gaps
-from onnxgraft.model.inference.operation import Operation, Opsets
+from onnxgraft.model.inference.operation import Operation, OperationTable, Opsets
 from onnxgraft.model.inference.symbolic_dims import Origin, Size, symbol
 from onnxgraft.model.inference.type_conversion import to_plain_type
 from onnxgraft.model.operators import traits
 
-Values = Sequence[AbstractValue]
+Values = tuple[AbstractValue, ...]
+_UNKNOWNS = itertools.repeat(UNKNOWN)
+_PATCHED_SHARE, _ALWAYS_PATCHED = 16, 500  # a frame is patched for one node in 16, or for this many
 
 
 class Baseline(NamedTuple):
@@ -47,8 +53,8 @@ class ShapeInterpreter:
         self.model = model
         self._functions = {function.key: function for function in model.functions}
         self._trust_declarations = trust_declarations
-        self._operations: dict[object, Operation] = {}
-        self._outcomes: dict[object, tuple[Outcome, bool]] = {}  # each with whether it is free of gaps
+        self._operations = OperationTable()
+        self._results: dict[tuple[Operation, Values], NodeResult] = {}
         # Whether the special nodes of an earlier frame have to be visited even if their inputs are the same.
         self._revisits_special = False
 
@@ -68,60 +74,85 @@ class ShapeInterpreter:
         self, graph: Graph, context: Context, given: Mapping[str, AbstractValue], earlier: Frame | None
     ) -> Frame:
         index = index_of(graph)
-        if earlier and earlier.context == context:
-            is_stale = self._revisits_special and earlier.special
-            if earlier.index.graph is graph and earlier.given == given and not is_stale:
-                return earlier
-            if earlier.is_regular and index.is_sorted and (frame := self._update(earlier, index, given)):
-                return frame
-        frame = Frame(index, context, given, is_regular=index.is_sorted)
-        values = frame.values
-        for name, weight in progress.cancellable(index.weights.items()):
-            values[name] = from_weight(weight)
-        values.update(given)
-        for node in progress.cancellable(sort_topologically(graph).nodes):
-            outputs = self._visit(node, frame, None)
-            for name, value in zip(node.outputs, outputs, strict=True):
+        if not earlier or earlier.context != context:
+            return self._sweep(Frame(index, context, given), None, ())
+        is_stale = self._revisits_special and earlier.special
+        if earlier.index.graph is graph and earlier.given == given and not is_stale:
+            return earlier
+        due = self._find_outdated_nodes(earlier, index)
+        if earlier.is_regular and index.is_sorted and (frame := self._patch(earlier, index, given, due)):
+            return frame
+        return self._sweep(Frame(index, context, given), earlier, due)
+
+    def _find_outdated_nodes(self, earlier: Frame, index: Index) -> set[Node]:
+        """The nodes whose earlier results do not hold even for the same inputs."""
+        due = set(index.changes_since(earlier.index).added)
+        if self._revisits_special:
+            due.update(index.nodes[node_id] for node_id in earlier.special & index.nodes.keys())
+        new, old = index.declared_types, earlier.index.declared_types
+        if new is not old:
+            redeclared = [name for name, type_ in new.items() if old.get(name) is not type_]
+            for name in (*redeclared, *(old.keys() - new.keys())):
+                due.update(_makers(index, name))
+        return due
+
+    def _sweep(self, frame: Frame, earlier: Frame | None, due: Iterable[Node]) -> Frame:
+        """Fill an empty frame. Nodes that are not due keep their earlier results for the same inputs."""
+        index, values, results = frame.index, frame.values, frame.results
+        for name in progress.cancellable(index.weights):
+            values[name] = _read_weight(index, name, earlier)
+        values.update(frame.given)
+        kept = earlier.results.copy() if earlier else {}
+        for node_id in (*earlier.special, *(node.id for node in due)) if earlier else ():
+            kept.pop(node_id, None)
+        frame.is_regular = index.is_sorted
+        for node in progress.cancellable(sort_topologically(index.graph).nodes):
+            inputs = tuple(map(values.get, node.inputs, _UNKNOWNS))
+            result = kept.get(node.id)
+            if result is None or result.inputs != inputs:
+                result = self.visit(node, inputs, frame, earlier)
+            results[node.id] = result
+            outputs = result.outputs
+            for slot, name in enumerate(node.outputs):
                 if name in values:
                     frame.is_regular = False
                 if name:
-                    values[name] = value
+                    values[name] = outputs[slot]
         return frame
 
-    def _update(self, earlier: Frame, index: Index, given: Mapping[str, AbstractValue]) -> Frame | None:
-        """Patch a copy of an earlier frame. None if the graph defines a name twice."""
+    def _patch(
+        self, earlier: Frame, index: Index, given: Mapping[str, AbstractValue], outdated: set[Node]
+    ) -> Frame | None:
+        """Patch a copy of an earlier frame. None if much has changed, or the graph defines a name twice."""
+        limit = max(_ALWAYS_PATCHED, len(index.graph.nodes) // _PATCHED_SHARE)
+        if len(outdated) > limit:
+            return None
         frame = Frame(index, earlier.context, given, earlier.values.copy(), earlier.results.copy())
-        changes = index.changes_since(earlier.index)
-        for node in changes.removed:
+        for node in index.changes_since(earlier.index).removed:
             del frame.results[node.id]
         frame.special = earlier.special & frame.results.keys()
-        due = set(changes.added)
-        if self._revisits_special or index.graph.value_info is not earlier.index.graph.value_info:
-            due.update(index.nodes[node_id] for node_id in frame.special)
-        elif index.graph.outputs is not earlier.index.graph.outputs:
-            due.update(
-                node for name in {*index.outputs, *earlier.index.outputs} for node in _makers(index, name)
-            )
+        due = set(outdated)
         for name in {*index.names_touched_since(earlier.index), *given, *earlier.given}:
             is_source = name in given or name in index.weights
             if len(_makers(index, name)) + is_source > 1:
                 return None
             if name not in index.producers and _reset_source(frame, earlier, name):
                 due.update(index.readers.get(name, ()))
-        self._propagate(frame, earlier, due)
-        return frame
+        return frame if self._propagate(frame, earlier, due, limit) else None
 
-    def _propagate(self, frame: Frame, earlier: Frame, due: set[Node]) -> None:
-        """Visit these nodes in topological order, and each reader of a value that changes."""
+    def _propagate(self, frame: Frame, earlier: Frame, due: set[Node], limit: int) -> bool:
+        """Visit these nodes in order, and each reader of a value that changes. False past the limit."""
         index, values = frame.index, frame.values
         queue = sorted(index.positions[node.id] for node in due)
-        while queue:
+        while queue and len(due) <= limit:
             position = heapq.heappop(queue)
             if position % progress.ITEMS_PER_CHECK == 0:
                 progress.check_cancelled()
             node = index.graph.nodes[position]
-            outputs = self._visit(node, frame, earlier.results.get(node.id))
-            for name, value in zip(node.outputs, outputs, strict=True):
+            frame.special.discard(node.id)
+            inputs = tuple(map(values.get, node.inputs, _UNKNOWNS))
+            result = frame.results[node.id] = self.visit(node, inputs, frame, earlier)
+            for name, value in zip(node.outputs, result.outputs, strict=True):
                 if not name or values.get(name) == value:
                     continue
                 values[name] = value
@@ -129,60 +160,59 @@ class ShapeInterpreter:
                     if reader not in due:
                         due.add(reader)
                         heapq.heappush(queue, index.positions[reader.id])
+        return not queue
 
-    def _visit(self, node: Node, frame: Frame, earlier: NodeResult | None) -> Values:
-        """Infer one node, and record its result in the frame."""
+    def visit(self, node: Node, inputs: Values, frame: Frame, earlier: Frame | None) -> NodeResult:
+        """Infer one node. If it is special, that is noted in the frame."""
         context = frame.context
         if context.path:
             node = _bind_arguments(node, context)
-        op = self._operation_of(node, context.opsets)
-        inputs = self.read_inputs(node, op, frame)
-        frames: tuple[Frame, ...] = ()
-        known = self._outcomes.get((op, inputs))
-        if known:
-            outcome, is_complete = known
-        elif function := self._functions.get(node.key):
-            outcome, frames = self._infer_call(node, function, inputs, frame, earlier)
-            is_complete = False
-        elif any(node.bodies()):
-            outcome, frames = self._infer_bodies(node, op, inputs, frame, earlier)
-            is_complete = False
-        else:
-            weight = constant_of(node)
-            outcome = self.infer_node(op, inputs) if weight is None else Outcome((from_weight(weight),))
-            is_complete = not outcome.mismatch and not any(map(has_gaps, outcome.outputs))
-            self._outcomes[op, inputs] = outcome, is_complete
-        outputs = outcome.outputs
-        frame.special.discard(node.id)
-        if not is_complete:
-            is_opaque = _is_opaque(op) and not frames
-            if frames or outcome.mismatch or is_opaque or not all(value.is_typed for value in outputs):
-                frame.special.add(node.id)
-            named = zip(node.outputs, outputs, strict=True)
-            outputs = tuple(self._complete(name, value, op, frame, is_opaque) for name, value in named)
-        frame.results[node.id] = NodeResult(op, inputs, outputs, outcome, frames)
-        return outputs
-
-    def read_inputs(self, node: Node, op: Operation, frame: Frame) -> tuple[AbstractValue, ...]:
-        values = frame.values
-        return tuple([values.get(name, UNKNOWN) for name in node.inputs])
+        op = self._operations.find(node, context.opsets)
+        result = self._results.get((op, inputs)) or self._infer(node, op, inputs, frame, earlier)
+        return result if result.is_plain else self._complete(node, result, frame)
 
     def infer_node(self, op: Operation, inputs: Values) -> Outcome:
         return infer_node(op, inputs)
 
-    def _operation_of(self, node: Node, opsets: Opsets) -> Operation:
-        inputs, outputs = node.inputs, node.outputs
-        if "" in inputs or "" in outputs:
-            slots: object = tuple(map(bool, inputs)), tuple(map(bool, outputs))
-        else:
-            slots = len(inputs), len(outputs)
-        key = node.op_type, node.domain, node.overload, node.attributes, slots, opsets
-        op = self._operations.get(key)
-        if op is None:
-            op = self._operations[key] = Operation(node, opsets)
-        return op
+    def _infer(
+        self, node: Node, op: Operation, inputs: Values, frame: Frame, earlier: Frame | None
+    ) -> NodeResult:
+        """The result of a node whose like has not been seen, before its gaps are filled."""
+        if self._functions and (function := self._functions.get(node.key)):
+            outcome, frames = self._infer_call(node, function, inputs, frame, _inner_frames(node, earlier))
+            return NodeResult(op, inputs, outcome.outputs, outcome, frames)
+        if node.attributes and any(node.bodies()):
+            outcome, frames = self._infer_bodies(node, op, inputs, frame, _inner_frames(node, earlier))
+            return NodeResult(op, inputs, outcome.outputs, outcome, frames)
+        if not inputs and (weight := constant_of(node)):
+            return self._remember(op, inputs, Outcome((from_weight(weight),)))
+        needed = drop_idle_elements(op, inputs)
+        like = self._results.get((op, needed)) or self._remember(op, needed, self.infer_node(op, needed))
+        if like.outcome.mismatch and needed != inputs:
+            return self._remember(op, inputs, self.infer_node(op, inputs))
+        result = self._results[op, inputs] = NodeResult(
+            op, inputs, like.outputs, like.outcome, (), like.is_plain
+        )
+        return result
 
-    def _complete(
+    def _remember(self, op: Operation, inputs: Values, outcome: Outcome) -> NodeResult:
+        is_plain = not outcome.mismatch
+        for value in outcome.outputs:
+            is_plain = is_plain and not has_gaps(value) and not _needs_declaration(op, value)
+        result = self._results[op, inputs] = NodeResult(op, inputs, outcome.outputs, outcome, (), is_plain)
+        return result
+
+    def _complete(self, node: Node, result: NodeResult, frame: Frame) -> NodeResult:
+        op = result.operation
+        is_opaque = not result.frames and _is_opaque(op)
+        if result.frames or result.outcome.mismatch or is_opaque:
+            frame.special.add(node.id)
+        outputs = list(result.outputs)
+        for slot, name in enumerate(node.outputs):
+            outputs[slot] = self._complete_value(name, outputs[slot], op, frame, is_opaque)
+        return NodeResult(op, result.inputs, tuple(outputs), result.outcome, result.frames)
+
+    def _complete_value(
         self, name: str, value: AbstractValue, op: Operation, frame: Frame, is_opaque: bool
     ) -> AbstractValue:
         """Fill in an output from its declaration where inference cannot know, and name its unknown sizes."""
@@ -194,7 +224,7 @@ class ShapeInterpreter:
         return name_gaps(value, op.op_type, name, frame.context)
 
     def _infer_call(
-        self, call: Node, function: Function, inputs: Values, frame: Frame, earlier: NodeResult | None
+        self, call: Node, function: Function, inputs: Values, frame: Frame, latest: dict[GraphId, Frame]
     ) -> tuple[Outcome, tuple[Frame, ...]]:
         outer = frame.context
         context = outer._replace(
@@ -203,18 +233,17 @@ class ShapeInterpreter:
             arguments=(*function.defaults, *call.attributes),
         )
         given = dict(zip(function.input_names, inputs, strict=False))
-        inner = self.infer_graph(function, context, given, _frames_by_graph(earlier).get(function.id))
+        inner = self.infer_graph(function, context, given, latest.get(function.id))
         outputs = [*_outputs_of(inner), *[UNKNOWN] * len(call.outputs)]
         return Outcome(tuple(outputs[: len(call.outputs)])), (inner,)
 
     def _infer_bodies(
-        self, node: Node, op: Operation, inputs: Values, frame: Frame, earlier: NodeResult | None
+        self, node: Node, op: Operation, inputs: Values, frame: Frame, latest: dict[GraphId, Frame]
     ) -> tuple[Outcome, tuple[Frame, ...]]:
         outer = frame.context
         bodies = [body for _, body in node.bodies()]
-        latest = _frames_by_graph(earlier)
 
-        def enter(body: Graph, arguments: Values, reach: Reach) -> list[AbstractValue]:
+        def enter(body: Graph, arguments: Sequence[AbstractValue], reach: Reach) -> list[AbstractValue]:
             context = outer._replace(
                 path=(*outer.path, f"{_name_of(node)}.{bodies.index(body)}"),
                 reach=min(outer.reach, reach),
@@ -240,15 +269,26 @@ def _makers(index: Index, name: str) -> tuple[Node, ...]:
     return index.producers.get(name, ())
 
 
+def _read_weight(index: Index, name: str, earlier: Frame | None) -> AbstractValue:
+    weight = index.weights[name]
+    if (
+        earlier
+        and earlier.is_regular
+        and earlier.index.weights.get(name) is weight
+        and name not in earlier.given
+    ):
+        return earlier.values[name]
+    return from_weight(weight)
+
+
 def _reset_source(frame: Frame, earlier: Frame, name: str) -> bool:
     """Look up anew a name that no node makes. True if its value has changed."""
-    weight = frame.index.weights.get(name)
     if name in frame.given:
         frame.values[name] = frame.given[name]
-    elif weight is None:
+    elif name in frame.index.weights:
+        frame.values[name] = _read_weight(frame.index, name, earlier)
+    else:
         frame.values.pop(name, None)
-    elif weight is not earlier.index.weights.get(name) or name in earlier.given:
-        frame.values[name] = from_weight(weight)
     return frame.values.get(name) != earlier.values.get(name)
 
 
@@ -270,7 +310,8 @@ def _name_of(node: Node) -> str:
     return next(filter(None, node.outputs), "")
 
 
-def _frames_by_graph(result: NodeResult | None) -> dict[GraphId, Frame]:
+def _inner_frames(node: Node, outer: Frame | None) -> dict[GraphId, Frame]:
+    result = outer and outer.results.get(node.id)
     return {frame.index.graph.id: frame for frame in result.frames} if result else {}
 
 
@@ -281,6 +322,10 @@ def _outputs_of(frame: Frame) -> list[AbstractValue]:
 def _is_opaque(op: Operation) -> bool:
     """Whether only the file can say more about the outputs, since the operator is not standard."""
     return op.domain not in traits.ONNX_DOMAINS or op in traits.RUNTIME_ONLY
+
+
+def _needs_declaration(op: Operation, value: AbstractValue) -> bool:
+    return not value.is_typed or (value.dims is None and not value.other and _is_opaque(op))
 
 
 def _declared_size(dim: Dim) -> Size | None:

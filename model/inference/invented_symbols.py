@@ -13,10 +13,8 @@ def _is_unknown_list(value: AbstractValue) -> bool:
 
 
 def has_gaps(value: AbstractValue) -> bool:
-    """Whether a declaration or a symbol could add to what is known of the value."""
-    if value.other:
-        return False
-    return not value.element or value.dims is None or None in value.dims or _is_unknown_list(value)
+    """Whether a symbol could add to what is known of the value."""
+    return None in (value.dims or ()) or _is_unknown_list(value)
 
 
 def name_gaps(

@@ -95,6 +95,8 @@ MOVING = RESHAPING | Operators(
 SHAPE_READING = Operators("Shape Size")
 # The size of an output depends on the elements of the data.
 SIZED_BY_DATA = Operators("Compress NonZero Unique")
+# The size of an output may depend on the elements of an input that holds floats.
+SIZED_BY_FLOATS = Operators("OneHot Range Resize Upsample")
 # The ends of a Slice that onnxruntime takes for "as far as it goes", in either direction.
 OPEN_END_INT32, OPEN_END = 2**31 - 1, 2**63 - 1
 OPEN_SLICE_ENDS = (OPEN_END_INT32, OPEN_END)

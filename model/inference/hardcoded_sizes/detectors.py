@@ -30,7 +30,8 @@ from onnxgraft.model.inference.symbolic_dims import (
 )
 from onnxgraft.model.operators import traits
 
-Proposals = Iterator[tuple[SizeFix, AbstractValue | None]]  # each with what the fixed input then is
+Proposal = tuple[SizeFix, AbstractValue | None]  # with what the fixed input then is
+Proposals = Iterator[Proposal]
 
 
 @dataclass
@@ -81,7 +82,7 @@ _Detector = Callable[[Suspect], Proposals]
 _DETECTORS: dict[str, _Detector] = {}
 
 
-def detect(suspect: Suspect) -> list[tuple[SizeFix, AbstractValue | None]]:
+def detect(suspect: Suspect) -> list[Proposal]:
     pairs = zip(suspect.node.inputs, suspect.inputs, suspect.old.inputs, strict=True)
     has_ranks = all(
         new.dims is not None and was.dims is not None and len(new.dims) == len(was.dims)

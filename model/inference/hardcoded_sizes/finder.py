@@ -7,18 +7,19 @@ the fix had been made. At the old sizes, every fix computes what the node did be
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
 from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node
-from onnxgraft.model.inference.abstract_value import AbstractValue
-from onnxgraft.model.inference.frames import Context, Frame, Reach
-from onnxgraft.model.inference.hardcoded_sizes.detectors import OldSizes, Suspect, detect
+from onnxgraft.model.inference.abstract_value import INTEGERS, AbstractValue
+from onnxgraft.model.inference.frames import Context, Frame, NodeResult, Reach
+from onnxgraft.model.inference.hardcoded_sizes.detectors import OldSizes, Proposal, Suspect, detect
 from onnxgraft.model.inference.hardcoded_sizes.monomials import as_monomial, coefficient_of, factors_of
 from onnxgraft.model.inference.hardcoded_sizes.size_fix import SizeFix
 from onnxgraft.model.inference.infer import infer, run_interpreter
 from onnxgraft.model.inference.infer_node import Outcome
 from onnxgraft.model.inference.input_shapes import Shapes, describe_inputs
-from onnxgraft.model.inference.interpreter import ShapeInterpreter
+from onnxgraft.model.inference.interpreter import ShapeInterpreter, Values
 from onnxgraft.model.inference.operation import Operation
 
 _Path = tuple[str, ...]
@@ -47,6 +48,7 @@ class _HardcodedSizeFinder(ShapeInterpreter):
         self._sizes = sizes
         self._frames: dict[_Path, Frame] = {}
         self._found: dict[int, dict[_Path, list[SizeFix]]] = {}
+        self._sound: set[object] = set()
 
     def fixes(self) -> dict[int, list[SizeFix]]:
         """A node in a function can be fixed only if all calls need the same."""
@@ -66,29 +68,45 @@ class _HardcodedSizeFinder(ShapeInterpreter):
         """Always from scratch, so that a frame holds only the values made before the node in hand."""
         return super().infer_graph(graph, context, given, None)
 
-    def infer_node(self, op: Operation, inputs: Sequence[AbstractValue]) -> Outcome:
+    def infer_node(self, op: Operation, inputs: Values) -> Outcome:
         outcome = super().infer_node(op, inputs)
         return outcome._replace(outputs=tuple(map(_with_monomials, outcome.outputs)))
 
-    def read_inputs(self, node: Node, op: Operation, frame: Frame) -> tuple[AbstractValue, ...]:
+    def visit(self, node: Node, inputs: Values, frame: Frame, earlier: Frame | None) -> NodeResult:
         path = frame.context.path
         self._frames[path] = frame
-        inputs = list(super().read_inputs(node, op, frame))
-        fixes = self._found.setdefault(node.id, {})[path] = []
         old = self._old_frames[path].results.get(node.id)
-        if not old or not inputs:
-            return tuple(inputs)
-        for new, was in zip(inputs, old.inputs, strict=True):
+        proposals = self._inspect(node, inputs, old, frame.context) if old and inputs else []
+        if proposals or path:
+            self._found.setdefault(node.id, {})[path] = [fix for fix, _ in proposals]
+        for fix, fixed_input in proposals:
+            if fix.slot is not None and fixed_input:
+                inputs = (*inputs[: fix.slot], fixed_input, *inputs[fix.slot + 1 :])
+        return super().visit(node, inputs, frame, earlier)
+
+    def _inspect(self, node: Node, inputs: Values, old: NodeResult, context: Context) -> list[Proposal]:
+        """The node's fixes. There are none if a node that was like it at both sizes had none."""
+        likeness = id(old.outcome), id(old.outputs), context.reach, *map(_without_floats, inputs)
+        if likeness in self._sound:
+            return []
+        self._learn_numbers(inputs, old.inputs)
+        proposals = []
+        if not old.operation.domain and context.reach > Reach.NEVER:
+            visible_values = partial(self._visible_values, context.path)
+            proposals = detect(Suspect(node, old.operation, inputs, old, self._sizes, visible_values))
+        if not proposals:
+            self._sound.add(likeness)
+        return proposals
+
+    def _learn_numbers(self, inputs: Values, old_inputs: Values) -> None:
+        """Note the number that each new symbol stands in for."""
+        numbers = self._sizes.numbers
+        for new, was in zip(inputs, old_inputs, strict=True):
             for size, number in zip(new.dims or (), was.dims or (), strict=False):
-                if len(factors_of(size)) == 1 and isinstance(number, int) and number:
-                    self._sizes.numbers.setdefault(factors_of(size)[0], int(number / coefficient_of(size)))
-        if not op.domain and frame.context.reach > Reach.NEVER:
-            suspect = Suspect(node, op, tuple(inputs), old, self._sizes, lambda: self._visible_values(path))
-            for fix, fixed_input in detect(suspect):
-                fixes.append(fix)
-                if fix.slot is not None and fixed_input:
-                    inputs[fix.slot] = fixed_input
-        return tuple(inputs)
+                factors = factors_of(size)
+                if len(factors) == 1 and factors[0] not in numbers and isinstance(number, int) and number:
+                    numbers[factors[0]] = int(number / coefficient_of(size))
+                    self._sound.clear()  # the detectors now know more
 
     def _visible_values(self, path: _Path) -> Iterator[tuple[str, AbstractValue]]:
         frame = self._frames[path]
@@ -96,6 +114,11 @@ class _HardcodedSizeFinder(ShapeInterpreter):
             outer = self._visible_values(path[:-1])
             yield from ((name, value) for name, value in outer if not frame.index.defines(name))
         yield from frame.values.items()
+
+
+def _without_floats(value: AbstractValue) -> AbstractValue:
+    """Only integers bear on whether a node hard-codes a size."""
+    return value if value.content is None or value.element in INTEGERS else value.without_elements()
 
 
 def _with_monomials(value: AbstractValue) -> AbstractValue:

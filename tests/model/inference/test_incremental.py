@@ -101,13 +101,13 @@ def test_an_edit_visits_only_the_nodes_whose_inputs_change(monkeypatch):
         [turn] t = Transpose<perm = [1, 0]>(a300)  k = Neg(t)  s = ReduceSum<keepdims = 0>(k)
         {chain("b", "s")} }}""")
     infer(model, trust=Trust.DECLARATIONS)
-    visited, read_inputs = [], ShapeInterpreter.read_inputs
+    visited, visit = [], ShapeInterpreter.visit
 
     def record(self, node, *rest):
         visited.append(node.op_type)
-        return read_inputs(self, node, *rest)
+        return visit(self, node, *rest)
 
-    monkeypatch.setattr(ShapeInterpreter, "read_inputs", record)
+    monkeypatch.setattr(ShapeInterpreter, "visit", record)
     SetAttributes(["turn"], {"perm": [0, 1]}).apply(model)
     assert visited == ["Transpose", "Neg", "ReduceSum"]
 
