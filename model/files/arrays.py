@@ -15,7 +15,7 @@ from onnxgraft.model.files.sources import CHUNK_BYTES, LARGE_BYTES
 from onnxgraft.model.files.storage_plan import raw_data
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import replace_if_changed
-from onnxgraft.model.graph.constants import STRING, STRING_DATA, data_fields, string_tensor
+from onnxgraft.model.graph.constants import STRING, string_tensor
 from onnxgraft.model.graph.errors import EditError, FileError
 from onnxgraft.model.graph.records import SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.types import ELEMENT_NAMES, element_info
@@ -84,7 +84,7 @@ def to_array(weight: Weight) -> Array:
         positions, values = sparse_elements(weight)
         flat[positions] = values
     elif weight.element == STRING:
-        texts = [wire.to_bytes(body) for tag, _, body in data_fields(weight) if tag >> 3 == STRING_DATA]
+        texts = weight.strings
         if len(texts) != count:
             raise FileError(f"{_tensor_title(weight)} holds {len(texts):,} strings, but is {weight.type}.")
         flat = np.array([text.decode("utf-8", "surrogateescape") for text in texts], object)

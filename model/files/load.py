@@ -1,6 +1,5 @@
 """Opening a model without reading its weights."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Mapping
@@ -14,11 +13,11 @@ from onnxgraft.model.files.message_reader import CutShortError, MessageReader, l
 from onnxgraft.model.files.sources import SourceFile
 from onnxgraft.model.files.version_check import newer_version_warning
 from onnxgraft.model.graph import wire
-from onnxgraft.model.graph.codec import Decoder
+from onnxgraft.model.graph.codec import Decoder, Hooks
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.gc import gc_paused
 from onnxgraft.model.graph.limits import MAX_ELEMENTS, MAX_FILE, MAX_NODES, MAX_RANK
-from onnxgraft.model.graph.records import NO_GRAPH, Model, Node, Tensor
+from onnxgraft.model.graph.records import NO_GRAPH, Function, Graph, Model, Tensor
 from onnxgraft.model.graph.wire import WireError
 
 
@@ -73,12 +72,13 @@ class _ModelReader:
 
     def __init__(self, path: Path, source: SourceFile, external_files: ExternalFiles) -> None:
         self._path, self._source, self._external_files = path, source, external_files
-        self._node_counter = itertools.count(1)  # `MessageReader` does not count nodes inside small messages
+        self._node_count = 0  # `MessageReader` does not count nodes inside small messages
 
     def read(self) -> Model:
         message = self._read_message()
+        hooks: Hooks = {Tensor: self._bind_tensor, Graph: self._count_nodes, Function: self._count_nodes}
         with gc_paused():
-            model = Decoder({Tensor: self._bind_tensor, Node: self._count_node}).decode(Model, message)
+            model = Decoder(hooks).decode(Model, message)
         if not self._source.is_in_place():
             raise FileError(f"{self._path} is being written by another program. Open it once that is done.")
         if model.graph is NO_GRAPH:
@@ -93,10 +93,11 @@ class _ModelReader:
             raise limit_error(self._path, MAX_FILE, "bytes of text")
         return text.parse(self._path, syntax)
 
-    def _count_node(self, node: Node) -> Node:
-        if next(self._node_counter) > MAX_NODES:
+    def _count_nodes(self, graph: Graph) -> Graph:
+        self._node_count += len(graph.nodes)
+        if self._node_count > MAX_NODES:
             raise limit_error(self._path, MAX_NODES, "nodes")
-        return node
+        return graph
 
     def _bind_tensor(self, tensor: Tensor) -> Tensor:
         if len(tensor.dims) > MAX_RANK:

@@ -1,19 +1,22 @@
 """Reading a binary model as one protobuf message, with holes where its large payloads stay on disk."""
 
-import itertools
 import re
 from pathlib import Path
 
 from onnxgraft.model.files.sources import LARGE_BYTES, FileSpan, SourceFile
 from onnxgraft.model.graph import progress, wire
-from onnxgraft.model.graph.codec import MAX_DEPTH, Record, fields_leading_to
+from onnxgraft.model.graph.codec import MAX_DEPTH
 from onnxgraft.model.graph.constants import DATA_FIELDS
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.limits import MAX_ENTRIES, MAX_NODES
-from onnxgraft.model.graph.records import Attribute, Model, Node, Tensor
-from onnxgraft.model.graph.wire import WireError
+from onnxgraft.model.graph.long_lists import PAGE_BYTES, ItemFormat, Run
+from onnxgraft.model.graph.message_specs import message_spec, reaches
+from onnxgraft.model.graph.record_class import Record
+from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Tensor
+from onnxgraft.model.graph.wire import SHORT_TAGS, WireError
 
-_BLOCK_BYTES = 2048  # read at once while looking for large payloads
+_BLOCK_BYTES = 4096  # read at once while looking for large payloads
+_NODE_NUMBERS: dict[type[Record], int] = {Graph: 1, Function: 7}  # of the field that holds the nodes
 
 
 class CutShortError(WireError):
@@ -30,11 +33,11 @@ def limit_error(path: Path, limit: int, what: str) -> FileError:
 
 
 class MessageReader:
-    """Reads a model file into a message, in which large tensor data is a `FileSpan` instead of bytes."""
+    """Reads a model file into a message, in which large data is a `FileSpan`, and a long list a `Run`."""
 
     def __init__(self, path: Path, source: SourceFile) -> None:
         self._path, self._source, self._file = path, source, source.hold()
-        self._node_counter, self._entry_counter = itertools.count(1), itertools.count(1)
+        self._node_count = self._entry_count = 0
 
     def read(self) -> wire.Message:
         return self._read_message(Model, 0, self._source.size, 0)
@@ -43,47 +46,99 @@ class MessageReader:
         """Read the message between two offsets. Only large fields that can lead to a tensor are entered."""
         if depth > MAX_DEPTH:
             raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
-        nested_classes = {field.number: field.record for field in fields_leading_to(Tensor, cls)}
-        holds_numbers = cls in (Tensor, Attribute)  # not counted, as tree ensembles have tens of millions
         rope: list[bytes | wire.Field] = []
         copied_to = offset  # what lies before this is in the rope
-        block, block_offset, refill_at = b"", offset, offset
-        while offset < end:
-            if offset >= refill_at:
-                block, block_offset = self._read(offset, offset + _BLOCK_BYTES + wire.MAX_HEAD), offset
-                refill_at = offset + min(_BLOCK_BYTES, len(block))
-                if not block:
-                    raise CutShortError("it ends early")
-            if block[offset - block_offset] in cls.LIST_TAGS:
-                run_end = block_offset + wire.end_of_run(block, offset - block_offset, end - block_offset)
-                if run_end > offset:
-                    offset = run_end
-                    continue
-            tag, start, stop = wire.read_head(block, offset - block_offset)  # offsets in the block
-            field_end = block_offset + stop
-            if field_end > end:
-                error = WireError if depth else CutShortError
-                raise error("a field is longer than the message that holds it")
-            nested_class = nested_classes.get(tag >> 3)
-            if nested_class is Node:
-                if next(self._node_counter) > MAX_NODES:
-                    raise limit_error(self._path, MAX_NODES, "nodes")
-            elif not holds_numbers and next(self._entry_counter) > MAX_ENTRIES:
-                raise limit_error(self._path, MAX_ENTRIES, "entries besides its nodes")
-            if stop - start >= LARGE_BYTES:
-                progress.report(offset, self._source.size)
-                body: wire.Body = b""
-                if cls is Tensor and tag >> 3 in DATA_FIELDS:
-                    body = FileSpan(self._source, block_offset + start, stop - start)
-                elif nested_class:
-                    body = self._read_message(nested_class, block_offset + start, field_end, depth + 1)
-                if body:
-                    head = block[offset - block_offset : start]
-                    rope += self._read(copied_to, offset), (tag, head, body)
-                    copied_to = field_end
-            offset = field_end
+        while (offset := self._skip_small_fields(cls, offset, end)) < end:
+            progress.report(offset, self._source.size)
+            block = self._read(offset, offset + wire.MAX_HEAD)
+            tag, start, stop = wire.read_head(block, 0)
+            if offset + stop > end:
+                raise (WireError if depth else CutShortError)(wire.TOO_LONG)
+            body: wire.Body
+            if block[0] in cls.LIST_TAGS:
+                run = self._read_run(ItemFormat.after_tag(tag), offset, end)
+                head, body, stop = b"", run if run.size >= PAGE_BYTES else b"", run.size or stop
+            else:
+                head, body = block[:start], self._read_body(cls, tag, offset + start, offset + stop, depth)
+            if body:
+                rope += self._read(copied_to, offset), (tag, head, body)
+                copied_to = offset + stop
+            offset += stop
         rest = self._read(copied_to, end)
         return (*rope, rest) if rope else rest
+
+    def _skip_small_fields(self, cls: type[Record], offset: int, end: int) -> int:
+        """Where the next field starts that is large, that passes `end`, or that may begin a long list.
+
+        The fields are counted on the way, that one included.
+        """
+        list_tags = cls.LIST_TAGS if end - offset >= PAGE_BYTES else ()
+        node_number = _NODE_NUMBERS.get(cls)
+        while offset < end:
+            block = self._read(offset, offset + _BLOCK_BYTES + wire.MAX_HEAD)
+            if not block:
+                raise CutShortError("it ends early")
+            size, room = len(block), end - offset
+            position, refill_at = 0, min(_BLOCK_BYTES, size, room)
+            fields = nodes = 0
+            while position < refill_at:
+                tag, start = block[position], position + 2
+                if tag in SHORT_TAGS and start <= size and (length := block[position + 1]) < 0x80:
+                    stop = start + length
+                else:
+                    tag, start, stop = wire.read_head(block, position)
+                fields += 1
+                nodes += tag >> 3 == node_number
+                if stop - start >= LARGE_BYTES or stop > room or tag in list_tags:
+                    break
+                position = stop
+            if cls not in (Tensor, Attribute):  # their fields are numbers, which take little memory
+                self._count(nodes, fields - nodes)
+            offset += position
+            if position < refill_at:
+                break
+        return offset
+
+    def _count(self, nodes: int, entries: int) -> None:
+        self._node_count += nodes
+        self._entry_count += entries
+        if self._node_count > MAX_NODES:
+            raise limit_error(self._path, MAX_NODES, "nodes")
+        if self._entry_count > MAX_ENTRIES:
+            raise limit_error(self._path, MAX_ENTRIES, "entries besides its nodes")
+
+    def _read_body(self, cls: type[Record], tag: int, start: int, end: int, depth: int) -> wire.Body:
+        """The body of a large field, or b"" if nothing in it can stay on disk."""
+        if end - start < LARGE_BYTES:
+            return b""
+        if cls is Tensor and tag >> 3 in DATA_FIELDS and tag not in cls.LIST_TAGS:
+            return FileSpan(self._source, start, end - start)
+        field = message_spec(cls).by_tag.get(tag)
+        if field and field.nested and reaches(field.nested.cls, Tensor):
+            message = self._read_message(field.nested.cls, start, end, depth + 1)
+            return b"" if isinstance(message, bytes) else message
+        if field and field.is_packed and cls is Attribute and end - start >= PAGE_BYTES:
+            wire_type = next(other & 7 for other in cls.LIST_TAGS if other >> 3 == tag >> 3)
+            run = self._read_run(ItemFormat(wire_type, b""), start, end)
+            return run if run.size == end - start else b""  # the decoder says what is wrong with it
+        return b""
+
+    def _read_run(self, items: ItemFormat, start: int, end: int) -> Run:
+        """Find where the items end that follow each other from `start`, and divide them into pages."""
+        pages, starts = [], [0]
+        offset = start
+        while offset < end:
+            block = self._read(offset, min(end, offset + PAGE_BYTES))
+            size, count = items.measure(block, 0, len(block))
+            if not count and items.wire_type == wire.LENGTH_DELIMITED and block.startswith(items.tag):
+                size, count = wire.read_head(block, 0)[2], 1  # one string that is longer than a page
+            if not count or offset + size > end:
+                break
+            pages.append(FileSpan(self._source, offset, size))
+            starts.append(starts[-1] + count)
+            offset += size
+            progress.report(offset, self._source.size)
+        return Run(items, tuple(pages), tuple(starts), offset - start)
 
     def _read(self, start: int, end: int) -> bytes:
         self._file.seek(start)

@@ -1,5 +1,6 @@
 """The kinds of attribute, and access to an attribute's contents that works for every kind."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnxgraft.model.graph.records import Attribute, Weight
@@ -34,13 +35,13 @@ def is_list_kind(kind: str) -> bool:
     return kind.endswith("s")
 
 
-def attribute_items(attribute: Attribute) -> tuple[Any, ...]:
-    """The attribute's values as a tuple, even if its kind holds a single value."""
+def attribute_items(attribute: Attribute) -> Sequence[Any]:
+    """The attribute's values as a tuple or a `LongList`, even if its kind holds a single value."""
     kind = attribute_kind(attribute)
     value = getattr(attribute, ATTRIBUTE_FIELDS[kind], None)
     if value is None:
         return (_ZEROS[kind],) if kind in _ZEROS else ()
-    return tuple(value) if is_list_kind(kind) else (value,)
+    return value if is_list_kind(kind) else (value,)
 
 
 def tensors_in(attribute: Attribute) -> list[Weight]:

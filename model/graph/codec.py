@@ -7,204 +7,129 @@ which preserves unknown fields and the difference between an empty field and an 
 
 from __future__ import annotations
 
-import dataclasses
 import operator
-import struct
 import typing
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import compress
+from typing import Any, TypeVar
 
 from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.long_lists import ItemFormat, LongList, Run, split_into_runs
+from onnxgraft.model.graph.message_specs import TEXT, FieldSpec, MessageSpec, fields_leading_to, message_spec
 from onnxgraft.model.graph.progress import cancellable
-from onnxgraft.model.graph.wire import Body, Field, Message, WireError
+from onnxgraft.model.graph.record_class import Record
+from onnxgraft.model.graph.wire import SHORT_TAGS, Field, Message, WireError, encode_varint, read_head
 
 MAX_DEPTH = 200  # messages; protobuf's own parsers stop at 100
-_SHARE_BELOW = 200  # bytes; equal messages that are shorter may decode to one record
+_SHORT_MESSAGE = 1024  # bytes; a shorter one has no runs worth looking for, and is cheap to keep
 
 T = TypeVar("T")
-R = TypeVar("R", bound="Record")
-S = TypeVar("S", bound="Record")
-
-
-@dataclasses.dataclass(frozen=True, slots=True, eq=False)
-class Record:
-    """One ONNX message. A subclass declares, with `proto_field`, the fields that onnxgraft knows."""
-
-    LIST_TAGS: ClassVar[tuple[int, ...]] = ()  # of lists of scalars that can be long; see `wire.split`
-
-    # The message as it was read, and the value that each declared field had in it.
-    _origin: tuple[Any, tuple[Any, ...]] | None = dataclasses.field(default=None, kw_only=True, repr=False)
-
-    def is_shareable(self) -> bool:
-        """Whether equal messages may decode to this one object, which is safe if it has no identity."""
-        return False
-
-
-def proto_field(number: int, default: T, *, bare_name: bool = False) -> T:
-    """Declare a record's field by its protobuf number. The field's annotation decides how it is encoded.
-
-    With `bare_name`, the field holds records, but each is written as just its name.
-    """
-    return dataclasses.field(default=default, metadata={"number": number, "bare_name": bare_name})
-
-
-def _per_class(function: T) -> T:
-    """Apply `functools.cache`, whose own annotation loses the signature and refuses classes as arguments."""
-    return typing.cast("T", cache(typing.cast("Any", function)))
-
-
-class _ScalarCodec(NamedTuple):
-    """How one Python type is read from the wire and written to it."""
-
-    wire_type: int
-    read: Callable[[Any], Any]
-    write: Callable[[Any], Body]
-    read_packed: Callable[[bytes], Iterator[Any]] | None = None
-
-
-def _read_floats(data: bytes) -> Iterator[float]:
-    if len(data) % 4:
-        raise WireError("a list of floats is cut short")
-    return (number for (number,) in struct.iter_unpack("<f", data))
-
-
-_FLOAT = struct.Struct("<f")
-# Real files have names that are not UTF-8; surrogate escapes carry those bytes through unchanged.
-_TEXT = _ScalarCodec(
-    wire.LENGTH_DELIMITED,
-    operator.methodcaller("decode", "utf-8", "surrogateescape"),
-    operator.methodcaller("encode", "utf-8", "surrogateescape"),
-)
-_SCALARS: dict[type, _ScalarCodec] = {
-    str: _TEXT,
-    int: _ScalarCodec(wire.VARINT, wire.read_integer, wire.encode_varint, wire.read_integers),
-    float: _ScalarCodec(wire.FIXED32, lambda data: _FLOAT.unpack(data)[0], _FLOAT.pack, _read_floats),
-    bytes: _ScalarCodec(wire.LENGTH_DELIMITED, lambda data: data, lambda data: data),
-}
-
-
-class FieldSpec(NamedTuple):
-    """One declared field of a record class. It holds either scalars or records."""
-
-    name: str
-    number: int
-    default: Any
-    repeated: bool
-    scalar: _ScalarCodec | None
-    record: type[Record] | None
-
-
-class _MessageSpec(NamedTuple):
-    """The declared fields of one record class, arranged for decoding and encoding."""
-
-    fields: tuple[FieldSpec, ...]  # by number
-    by_tag: dict[int, FieldSpec]
-    list_tags: tuple[int, ...]
-    defaults: dict[str, Any]
-    get_values: Callable[[Record], tuple[Any, ...]]  # in the order of `fields`
-
-
-def _field_spec(field: dataclasses.Field[Any], hint: Any) -> FieldSpec:
-    item_type = (typing.get_args(hint) or (hint,))[0]
-    scalar = _SCALARS.get(item_type)
-    if field.metadata["bare_name"]:
-        scalar = _ScalarCodec(
-            wire.LENGTH_DELIMITED,
-            read=lambda data: item_type(_TEXT.read(data)),
-            write=lambda record: _TEXT.write(record.name),
-        )
-    repeated = typing.get_origin(hint) is tuple
-    record_class = None if scalar else item_type
-    return FieldSpec(field.name, field.metadata["number"], field.default, repeated, scalar, record_class)
-
-
-@_per_class
-def _message_spec(cls: type[Record]) -> _MessageSpec:
-    hints = typing.get_type_hints(cls)
-    fields = [_field_spec(field, hints[field.name]) for field in dataclasses.fields(cls) if field.metadata]
-    fields.sort(key=lambda field: field.number)
-    by_tag = {}
-    for field in fields:
-        if field.record or field.repeated:  # a nested message, or a packed list
-            by_tag[field.number << 3 | wire.LENGTH_DELIMITED] = field
-        if field.scalar:
-            by_tag[field.number << 3 | field.scalar.wire_type] = field
-    getter = operator.attrgetter(*(field.name for field in fields))
-    get_values = getter if len(fields) > 1 else lambda record: (getter(record),)
-    defaults = {field.name: field.default for field in fields}
-    return _MessageSpec(tuple(fields), by_tag, cls.LIST_TAGS, defaults, get_values)
-
-
-@_per_class
-def fields_leading_to(target: type[Record], cls: type[Record]) -> tuple[FieldSpec, ...]:
-    """The fields of `cls` that can hold a `target`, at any depth."""
-
-    def reaches(start: type[Record]) -> bool:
-        seen, todo = {start}, [start]
-        while todo:
-            nested = {field.record for field in _message_spec(todo.pop()).fields if field.record} - seen
-            seen |= nested
-            todo += nested
-        return target in seen
-
-    return tuple(field for field in _message_spec(cls).fields if field.record and reaches(field.record))
+R = TypeVar("R", bound=Record)
+S = TypeVar("S", bound=Record)
+Hooks = Mapping[type[Record], Callable[[Any], Any]]
 
 
 class Decoder:
     """Decodes messages into records. `hooks` has a function per class that may replace each new record."""
 
-    def __init__(self, hooks: Mapping[type[Record], Callable[[Any], Any]] | None = None) -> None:
+    def __init__(self, hooks: Hooks | None = None) -> None:
         self._hooks = hooks or {}
-        self._shared: dict[tuple[type[Record], bytes], Any] = {}
+        self._shared: dict[tuple[type[Record], Message], Record] = {}
 
-    def decode(self, cls: type[R], message: Message, depth: int = 0) -> R:
-        key = (cls, message) if isinstance(message, bytes) and len(message) < _SHARE_BELOW else None
-        if key and (known := self._shared.get(key)):
-            return known  # type: ignore[no-any-return]
+    def decode(self, cls: type[R], message: Message) -> R:
+        return typing.cast("R", self._decode(message_spec(cls), message, 0))
+
+    def _decode(self, spec: MessageSpec, message: Message, depth: int) -> Record:
+        cls = spec.cls
+        may_be_shared = len(message) < spec.shared_below and type(message) is bytes
+        if may_be_shared and (known := self._shared.get((cls, message))):
+            return known
         if depth > MAX_DEPTH:
             raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
-        spec = _message_spec(cls)
-        found = self._read_fields(spec, message, depth + 1)
-        record: R = cls(**found, _origin=(message, tuple((spec.defaults | found).values())))
+        arguments = self._read_arguments(spec, message, depth + 1)
+        arguments[-1] = message
+        arguments[-2] = tuple(arguments)
+        record = spec.construct(cls, *arguments)
         if cls in self._hooks:
             record = self._hooks[cls](record)
-        if key and record.is_shareable():
-            self._shared[key] = record
+        if may_be_shared and record.is_shareable():
+            self._shared[cls, message] = record
         return record
 
-    def _read_fields(self, spec: _MessageSpec, message: Message, depth: int) -> dict[str, Any]:
-        """The value of each declared field that the message has, by the field's name."""
-        found: dict[str, Any] = {}
-        lists: dict[str, list[Any]] = {}
+    def _read_arguments(self, spec: MessageSpec, message: Message, depth: int) -> list[Any]:
+        """The arguments for the record's constructor. Opening a large graph spends its time in this loop."""
+        arguments, by_tag = spec.defaults.copy(), spec.by_tag
+        growing: list[int] = []  # the positions of the lists that still have to become tuples
         body: Any
-        for tag, head, body in wire.split(message, spec.list_tags):
-            field = spec.by_tag.get(tag)
-            if field is None:
-                continue
-            name, _, _, repeated, scalar, record = field
-            if record:
-                if name in found:  # protobuf merges a message that is written twice
-                    body = wire.join([*wire.split(encode(found[name])), *wire.split(body)])
-                value = self.decode(record, body, depth)
-            else:
-                assert scalar
-                if not head:
-                    lists.setdefault(name, []).extend(map(scalar.read, wire.split_run(body)))
+        for part in _parts_of(spec, message):
+            is_plain = type(part) is bytes
+            offset, size = 0, len(part)
+            while offset < size:
+                if is_plain:
+                    tag, start = part[offset], offset + 2
+                    if tag in SHORT_TAGS and start <= size and (length := part[offset + 1]) < 0x80:
+                        offset = start + length
+                    else:
+                        tag, start, offset = read_head(part, offset)
+                    if offset > size:
+                        raise WireError(wire.TOO_LONG)
+                    body = part[start:offset]
+                else:
+                    (tag, head, body), offset = part, size
+                    if not head or isinstance(body, Run):
+                        _extend_list(arguments, by_tag[tag].position, _read_run(tag, body), growing)
+                        continue
+                if tag not in by_tag:
                     continue
-                if scalar.read_packed and tag & 7 == wire.LENGTH_DELIMITED:
-                    lists.setdefault(name, []).extend(scalar.read_packed(body))
+                position, repeated, read, nested, is_packed = by_tag[tag]
+                if read is TEXT.read:
+                    value = body.decode("utf-8", "surrogateescape")
+                elif nested:
+                    if not repeated and (earlier := arguments[position]) is not spec.defaults[position]:
+                        body = _merge(earlier, body)
+                    value = self._decode(nested, body, depth)
+                elif is_packed:
+                    _extend_list(arguments, position, read(body), growing)
                     continue
-                value = scalar.read(body)
-            if not repeated:
-                found[name] = value
-            elif name in lists:
-                lists[name].append(value)
-            else:
-                lists[name] = [value]
-        for name, items in lists.items():
-            found[name] = tuple(items)
-        return found
+                else:
+                    value = read(body)
+                if not repeated:
+                    arguments[position] = value
+                elif position in growing:
+                    arguments[position].append(value)
+                else:
+                    arguments[position] = [*arguments[position], value]
+                    growing.append(position)
+        for position in growing:
+            arguments[position] = tuple(arguments[position])
+        return arguments
+
+
+def _parts_of(spec: MessageSpec, message: Message) -> Iterable[Any]:
+    """The message as plain bytes and single fields, of which some may be runs."""
+    if spec.list_tags and wire.size_of(message) > _SHORT_MESSAGE:
+        return split_into_runs(message, spec.list_tags)
+    return (message,) if type(message) is bytes else message
+
+
+def _read_run(tag: int, run: bytes | Run) -> Iterable[Any]:
+    return LongList(run) if isinstance(run, Run) else ItemFormat.after_tag(tag).read(run)
+
+
+def _extend_list(arguments: list[Any], position: int, items: Iterable[Any], growing: list[int]) -> None:
+    """Add items to a list. A long list stays on disk, unless the file has the list in several pieces."""
+    if position in growing:
+        arguments[position] += items
+    elif isinstance(items, LongList) and not arguments[position]:
+        arguments[position] = items
+    else:
+        arguments[position] = [*arguments[position], *items]
+        growing.append(position)
+
+
+def _merge(earlier: Record, later: Message) -> Message:
+    """A message that is written twice, as the one that protobuf makes of it."""
+    return wire.join([*wire.split(encode(earlier)), *wire.split(later)])
 
 
 def decode(cls: type[R], message: Message) -> R:
@@ -213,45 +138,54 @@ def decode(cls: type[R], message: Message) -> R:
 
 def encode(record: Record) -> Message:
     """Encode the record as a message. An untouched record costs nothing, however much it holds."""
-    spec = _message_spec(type(record))
-    values = spec.get_values(record)
-    message: Message
-    message, original_values = record._origin or (b"", tuple(spec.defaults.values()))
-    if all(map(operator.is_, values, original_values)):
+    message: Message = record._message
+    if message is not None:
         return message
-    touched = [
-        (field, new)
-        for field, new, old in zip(spec.fields, values, original_values, strict=True)
-        if new is not old
-    ]
-    return wire.join(_patch_fields(spec, message, touched))
+    spec = message_spec(type(record))
+    origin = record._origin or spec.defaults
+    values = spec.get_values(record)
+    is_touched = map(operator.is_not, values, spec.pick_values(origin))
+    touched = list(compress(zip(spec.fields, values, strict=True), is_touched))
+    message = origin[-1] or b""
+    if touched:
+        message = _patch_message(spec, message, touched)
+    if type(message) is bytes and len(message) < _SHORT_MESSAGE:
+        object.__setattr__(record, "_message", message)  # checks, runs and saves all encode the same nodes
+    return message
 
 
-def _patch_fields(
-    spec: _MessageSpec, message: Message, touched: list[tuple[FieldSpec, Any]]
-) -> Iterator[Field]:
-    """The message's fields, with the touched ones written anew where their numbers put them."""
+def _patch_message(spec: MessageSpec, message: Message, touched: list[tuple[FieldSpec, Any]]) -> Message:
+    """The message, with the touched fields written anew where their numbers put them."""
+    pieces: list[bytes | Field] = []
     touched_numbers = {field.number for field, _ in touched}
     pending = touched[::-1]
-    for original in wire.split(message, spec.list_tags):
-        tag = original[0]
+    has_runs = spec.list_tags and wire.size_of(message) > _SHORT_MESSAGE
+    for original in split_into_runs(message, spec.list_tags) if has_runs else wire.split(message):
+        tag, head, body = original
         number = tag >> 3
         while pending and pending[-1][0].number <= number:
-            yield from _encode_field(*pending.pop())
+            _write_field(pieces, *pending.pop())
         if number not in touched_numbers or tag not in spec.by_tag:
-            yield original
+            pieces += (head, body) if type(body) is bytes else (original,)
     while pending:
-        yield from _encode_field(*pending.pop())
+        _write_field(pieces, *pending.pop())
+    return wire.concatenate(pieces)
 
 
-def _encode_field(field: FieldSpec, value: Any) -> Iterator[Field]:
+def _write_field(pieces: list[bytes | Field], field: FieldSpec, value: Any) -> None:
     if not field.repeated and value == field.default:
         return
-    for item in cancellable(value) if field.repeated else (value,):
-        if field.scalar:
-            yield wire.make_field(field.number, field.scalar.wire_type, field.scalar.write(item))
+    write = field.scalar.write if field.scalar else encode
+    bodies: Iterable[Any] = map(write, cancellable(value) if field.repeated else (value,))
+    tag = encode_varint(field.tag)
+    if field.tag & 7 != wire.LENGTH_DELIMITED:
+        pieces += map(tag.__add__, bodies)
+        return
+    for body in bodies:
+        if type(body) is bytes:
+            pieces += tag + encode_varint(len(body)), body
         else:
-            yield wire.make_field(field.number, wire.LENGTH_DELIMITED, encode(item))
+            pieces.append(wire.make_field(field.number, wire.LENGTH_DELIMITED, body))
 
 
 def map_shared(items: tuple[T, ...], change: Callable[[T], T]) -> tuple[T, ...]:
@@ -267,33 +201,48 @@ def filter_shared(items: tuple[T, ...], keep: Callable[[T], bool]) -> tuple[T, .
 
 
 def replace_if_changed(record: R, **fields: Any) -> R:
-    """Like `dataclasses.replace`, but returns the same record if every field already is that object."""
-    if all(getattr(record, name) is value for name, value in fields.items()):
-        return record
-    return dataclasses.replace(record, **fields)
+    """Like `dataclasses.replace`, but faster, and returns the same record if no field is another object."""
+    cls = type(record)
+    arguments, is_changed = list(cls.get_arguments(record)), False
+    for name, value in fields.items():
+        position = cls.POSITIONS[name]
+        if arguments[position] is not value:
+            arguments[position], is_changed = value, True
+    return cls.__new__(cls, *arguments) if is_changed else record
 
 
 def find_all(record: Record, target: type[R]) -> Iterator[R]:
     """Every record of the class `target` in `record`, at any depth, including `record` itself."""
-    if isinstance(record, target):
-        yield record
-    for field in fields_leading_to(target, type(record)):
-        if value := getattr(record, field.name):
-            for item in cancellable(value) if field.repeated else (value,):
-                yield from find_all(item, target)
+    return _find_among((record,), type(record), target)
+
+
+def _find_among(records: Collection[Any], cls: type[Record], target: type[R]) -> Iterator[R]:
+    is_target, fields = issubclass(cls, target), fields_leading_to(target, cls)
+    for record in cancellable(records):
+        if is_target:
+            yield record
+        for name, repeated in fields:
+            if value := getattr(record, name):
+                inner = value if repeated else (value,)
+                yield from _find_among(inner, type(inner[0]), target)
 
 
 def map_records(record: R, target: type[S], change: Callable[[S], S]) -> R:
     """Apply `change` to every record of the class `target` in `record`, innermost first."""
-    return typing.cast("R", _map_records(target, change, record))
+    return typing.cast("R", _map_among((record,), target, change)[0])
 
 
-def _map_records(target: type[S], change: Callable[[S], S], item: Any) -> Any:
-    # This is no closure, since a recursive one is a reference cycle and would keep `change` alive.
-    fields = {}
-    for field in fields_leading_to(target, type(item)):
-        if value := getattr(item, field.name):
-            visit = partial(_map_records, target, change)
-            fields[field.name] = map_shared(value, visit) if field.repeated else visit(value)
-    item = replace_if_changed(item, **fields) if fields else item
-    return change(item) if isinstance(item, target) else item
+def _map_among(records: tuple[Any, ...], target: type[S], change: Callable[[S], S]) -> tuple[Any, ...]:
+    """Map records of one class. Returns the same tuple object if none changed."""
+    cls = type(records[0])
+    is_target, fields = issubclass(cls, target), fields_leading_to(target, cls)
+    mapped = []
+    for record in cancellable(records):
+        for name, repeated in fields:
+            if value := getattr(record, name):
+                inner = value if repeated else (value,)
+                changed = _map_among(inner, target, change)
+                if changed is not inner:
+                    record = replace_if_changed(record, **{name: changed if repeated else changed[0]})
+        mapped.append(change(record) if is_target else record)
+    return records if all(map(operator.is_, mapped, records)) else tuple(mapped)

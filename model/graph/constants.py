@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, replace_if_changed
 from onnxgraft.model.graph.index import G
+from onnxgraft.model.graph.long_lists import LongList
 from onnxgraft.model.graph.names import protected_names
 from onnxgraft.model.graph.records import Attribute, Model, Node, SparseTensor, Tensor, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
@@ -46,15 +47,13 @@ def constant_of(node: Node) -> Weight | None:
     return value.t or value.sparse_tensor
 
 
-def _number_tensor(code: int, dims: tuple[int, ...], numbers: tuple[float, ...]) -> Tensor:
+def _number_tensor(code: int, dims: tuple[int, ...], numbers: Sequence[float]) -> Tensor:
     data = struct.pack(f"<{len(numbers)}{_STRUCT_FORMATS[element_info(code).name]}", *numbers)
     return Tensor(element=code, dims=dims, raw_data=data)
 
 
 def string_tensor(dims: tuple[int, ...], texts: Iterable[bytes]) -> Tensor:
-    """A tensor of strings. `Tensor` declares no field for them, so they go in through its message."""
-    message = wire.join(wire.make_field(STRING_DATA, wire.LENGTH_DELIMITED, text) for text in texts)
-    return replace_if_changed(decode(Tensor, message), element=STRING, dims=dims)
+    return Tensor(element=STRING, dims=dims, strings=tuple(texts))
 
 
 def make_constant_node(weight: Weight, output: str = "") -> Node:
@@ -101,16 +100,16 @@ def small_elements(weight: Weight, limit: int) -> list[Scalar] | None:
     """
     if not isinstance(weight, Tensor) or weight.data_location or not 0 <= weight.count <= limit:
         return None
+    if weight.strings:
+        if isinstance(weight.strings, LongList) or len(weight.strings) != weight.count:
+            return None
+        return [text.decode("utf-8", "backslashreplace") for text in weight.strings]
     letter = _STRUCT_FORMATS.get(element_info(weight.element).name, "")
     elements: list[Scalar] = []
     for tag, _, body in data_fields(weight):
-        if not isinstance(body, bytes):
+        if not isinstance(body, bytes) or not letter:
             return None
-        if tag >> 3 == STRING_DATA:
-            elements.append(body.decode("utf-8", "backslashreplace"))
-        elif not letter:
-            return None
-        elif tag >> 3 in (RAW_DATA, FLOAT_DATA, DOUBLE_DATA):
+        if tag >> 3 in (RAW_DATA, FLOAT_DATA, DOUBLE_DATA):
             whole_elements = body[: len(body) - len(body) % struct.calcsize(letter)]
             elements += (number for (number,) in struct.iter_unpack(f"<{letter}", whole_elements))
         else:

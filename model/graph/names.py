@@ -117,7 +117,7 @@ def _rename_record(record: Named, names: Renames) -> Named:
 
 def _rename_in_strings(attribute: Attribute, names: Renames) -> Attribute:
     texts = {_to_bytes(old): _to_bytes(new) for old, new in names.items()}
-    strings = map_shared(attribute.strings, lambda text: texts.get(text, text))
+    strings = map_shared(tuple(attribute.strings), lambda text: texts.get(text, text))
     return replace_if_changed(
         attribute, s=attribute.s and texts.get(attribute.s, attribute.s), strings=strings
     )

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from onnxgraft.model.graph.codec import Record, map_shared, proto_field, replace_if_changed
+from onnxgraft.model.graph.codec import map_shared, replace_if_changed
+from onnxgraft.model.graph.record_class import Record, proto_field, record_class
 from onnxgraft.model.graph.types import Type, element_info, tensor_type
 from onnxgraft.model.graph.wire import FIXED32, LENGTH_DELIMITED, VARINT, Payload
 
@@ -29,25 +30,26 @@ def domain_key(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Entry(Record):
     """A key and its value (StringStringEntryProto)."""
+
+    SHARED_BELOW = 16384  # exporters give many nodes the same stack trace
 
     key: str = proto_field(1, "")
     value: str = proto_field(2, "")
 
-    def is_shareable(self) -> bool:
-        return True
 
-
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Opset(Record):
     domain: str = proto_field(1, "")
     version: int = proto_field(2, 0)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Tensor(Record):
+    LIST_TAGS = (6 << 3 | LENGTH_DELIMITED,)  # strings
+
     name: str = proto_field(8, "")
     element: int = proto_field(2, 0)
     dims: tuple[int, ...] = proto_field(1, ())
@@ -58,6 +60,7 @@ class Tensor(Record):
     external_payload: Payload | None = None
     doc: str = proto_field(12, "")
     metadata: tuple[Entry, ...] = proto_field(16, ())
+    strings: Sequence[bytes] = proto_field(6, ())  # a tuple, or a `LongList`
 
     @property
     def type(self) -> Type:
@@ -73,7 +76,7 @@ class Tensor(Record):
         return max(0, (self.count * element_info(self.element).bits + 7) // 8)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class SparseTensor(Record):
     values: Tensor | None = proto_field(1, None)
     indices: Tensor | None = proto_field(2, None)
@@ -103,7 +106,7 @@ class SparseTensor(Record):
 Weight = Tensor | SparseTensor  # an initializer, or a tensor in an attribute
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class ValueInfo(Record):
     name: str = proto_field(1, "")
     type: Type | None = proto_field(2, None)
@@ -112,9 +115,10 @@ class ValueInfo(Record):
     id: int = field(default_factory=new_id)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Attribute(Record):
     LIST_TAGS = (7 << 3 | FIXED32, 8 << 3 | VARINT, 9 << 3 | LENGTH_DELIMITED)  # floats, ints and strings
+    SHARED_BELOW = 200
 
     name: str = proto_field(1, "")
     kind: int = proto_field(20, 0)
@@ -123,9 +127,10 @@ class Attribute(Record):
     s: bytes | None = proto_field(4, None)
     t: Tensor | None = proto_field(5, None)
     g: Graph | None = proto_field(6, None)
-    floats: tuple[float, ...] = proto_field(7, ())
-    ints: tuple[int, ...] = proto_field(8, ())
-    strings: tuple[bytes, ...] = proto_field(9, ())
+    # Each of these three is a tuple, or a `LongList`.
+    floats: Sequence[float] = proto_field(7, ())
+    ints: Sequence[int] = proto_field(8, ())
+    strings: Sequence[bytes] = proto_field(9, ())
     tensors: tuple[Tensor, ...] = proto_field(10, ())
     graphs: tuple[Graph, ...] = proto_field(11, ())
     tp: Type | None = proto_field(14, None)
@@ -135,28 +140,28 @@ class Attribute(Record):
     sparse_tensors: tuple[SparseTensor, ...] = proto_field(23, ())
 
     def is_shareable(self) -> bool:
-        return not self.bodies
+        return not self.g and not self.graphs
 
     @property
     def bodies(self) -> tuple[Graph, ...]:
         return (self.g, *self.graphs) if self.g else self.graphs
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Sharding(Record):
     """How a value is split over devices (ShardingSpecProto). Only the value's name matters here."""
 
     name: str = proto_field(1, "")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class DeviceConfiguration(Record):
     """A node's part in a multi-device configuration (NodeDeviceConfigurationProto)."""
 
     shardings: tuple[Sharding, ...] = proto_field(2, ())
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Node(Record):
     """An operator applied to values. An empty name among the inputs or outputs is an omitted slot."""
 
@@ -211,7 +216,7 @@ class Node(Record):
         return f"the {self.op_type} that makes {output!r}" if output else f"a nameless {self.op_type}"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Annotation(Record):
     """The names of the scale and zero point of a quantized value (TensorAnnotation)."""
 
@@ -229,7 +234,7 @@ class GraphId:
         self.inferred: tuple[Any, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Graph(Record):
     name: str = proto_field(2, "")
     nodes: tuple[Node, ...] = proto_field(1, ())
@@ -256,7 +261,7 @@ class Graph(Record):
         return (*self.initializers, *self.sparse_initializers)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Function(Graph):
     """A local function. It is a `Graph` with other field numbers, so that every edit works inside it."""
 
@@ -311,7 +316,7 @@ class FunctionTable:
         return positions
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Training(Record):
     """The graphs that train the model (TrainingInfoProto)."""
 
@@ -334,7 +339,7 @@ class UnfitNode:
 NO_GRAPH = Graph()  # stands in for a graph that the file lacks
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record_class
 class Model(Record):
     """An immutable ONNX model whose weights stay on disk. Safe to read from any thread."""
 

@@ -6,13 +6,12 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from onnxgraft.model.graph.codec import Record, proto_field
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.numerals import check_separators, normalize_text
+from onnxgraft.model.graph.record_class import Record, proto_field, record_class
 
 
 class ElementInfo(NamedTuple):
@@ -52,7 +51,7 @@ def element_info(code: int) -> ElementInfo:
     return ElementInfo(*_ELEMENTS[code]) if 0 <= code < len(_ELEMENTS) else ElementInfo(f"type {code}", 0)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Dim(Record):
     """One dimension of a shape: a size, a symbol, or neither if it is unknown."""
 
@@ -63,7 +62,7 @@ class Dim(Record):
         return str(self.size) if self.size is not None else self.symbol or "?"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Shape(Record):
     dims: tuple[Dim, ...] = proto_field(1, ())
 
@@ -71,7 +70,7 @@ class Shape(Record):
         return shape_text(map(dim_text, self.dims))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class TensorType(Record):
     element: int = proto_field(1, 0)
     shape: Shape | None = proto_field(2, None)
@@ -83,28 +82,30 @@ class TensorType(Record):
         return f"{name}[{self.shape}]" if self.shape.dims else f"{name} scalar"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class ItemType(Record):
     """The type of what a sequence or an optional holds."""
 
     item: Type | None = proto_field(1, None)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class MapType(Record):
     key: int = proto_field(1, 0)
     item: Type | None = proto_field(2, None)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class OpaqueType(Record):
     domain: str = proto_field(1, "")
     name: str = proto_field(2, "")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record_class
 class Type(Record):
     """The type of a value (TypeProto). At most one of its fields is set."""
+
+    SHARED_BELOW = 1024
 
     tensor: TensorType | None = proto_field(1, None)
     sequence: ItemType | None = proto_field(4, None)
@@ -112,9 +113,6 @@ class Type(Record):
     opaque: OpaqueType | None = proto_field(7, None)
     sparse: TensorType | None = proto_field(8, None)
     optional: ItemType | None = proto_field(9, None)
-
-    def is_shareable(self) -> bool:
-        return True
 
     @property
     def is_known(self) -> bool:

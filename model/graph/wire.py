@@ -4,16 +4,18 @@ A protobuf parser forgets field order, padded lengths and unknown fields, and mu
 memory. Here a message stays the bytes that it was, with holes where large payloads remain on disk.
 """
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Iterator
-from functools import cache, lru_cache
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, TypeAlias
 
 VARINT, FIXED64, LENGTH_DELIMITED, FIXED32 = 0, 1, 2, 5  # the wire types; a tag is `number << 3 | wire type`
 MAX_HEAD = 20  # bytes: a tag and a length, each of at most ten bytes
-_LONG_MESSAGE = 1024  # bytes; only in a longer one is it worth looking for runs
-_MAX_RUN = 4096  # fields; a match holds the interpreter lock
+TOO_LONG = "a field is longer than the message that holds it"
+# Most fields have one byte each of tag and length. Loops over many fields read such a head themselves.
+SHORT_TAGS = frozenset(number << 3 | LENGTH_DELIMITED for number in range(1, 16))
+_ONE_BYTE = tuple(bytes([number]) for number in range(0x80))
 
 
 class WireError(ValueError):
@@ -43,6 +45,9 @@ Body: TypeAlias = "bytes | Rope | Payload"
 
 def read_varint(data: bytes, offset: int) -> tuple[int, int]:
     """Read the unsigned varint at `offset`. Returns its value and the offset after it."""
+    head = data[offset : offset + 2]
+    if len(head) == 2 and head[0] > 0x7F >= head[1]:  # the usual case, since callers see to one byte
+        return head[0] & 0x7F | head[1] << 7, offset + 2
     number = 0
     for count, byte in enumerate(data[offset : offset + 10]):
         number |= (byte & 0x7F) << 7 * count
@@ -70,6 +75,8 @@ def _signed(number: int) -> int:
 
 
 def encode_varint(number: int) -> bytes:
+    if 0 <= number < 0x80:
+        return _ONE_BYTE[number]
     number %= 2**64
     digits = bytearray()
     while number > 0x7F:
@@ -100,57 +107,21 @@ def read_head(data: bytes, offset: int) -> tuple[int, int, int]:
     raise WireError("a field is of no known kind")
 
 
-@cache
-def _item_pattern(tag: int) -> bytes:
-    """A pattern for what follows a one-byte tag: a number, or a one-byte length and so many bytes."""
-    if tag & 7 == LENGTH_DELIMITED:
-        return b"|".join(rb"\x%02x.{%d}" % (length, length) for length in range(0x80))
-    return {VARINT: rb"[\x80-\xff]{0,9}[\x00-\x7f]", FIXED32: b".{4}", FIXED64: b".{8}"}[tag & 7]
-
-
-def end_of_run(data: bytes, offset: int, limit: int) -> int:
-    """Where the run of short fields ends that have the one-byte tag at `offset`; `offset` if there are none.
-
-    ONNX writes an attribute's list as a field for each item, and a tree ensemble has millions of those.
-    """
-    tag = data[offset]
-    pattern = re.compile(rb"(?s)(?:\x%02x(?:%b)){1,%d}" % (tag, _item_pattern(tag), _MAX_RUN))
-    run = pattern.match(data, offset, limit)
-    return run.end() if run else offset
-
-
-def split_run(run: bytes) -> list[bytes]:
-    """The bodies of the fields in a run."""
-    tag = run[0]
-    items: list[bytes] = re.findall(rb"(?s)\x%02x(%b)" % (tag, _item_pattern(tag)), run)
-    return [item[1:] for item in items] if tag & 7 == LENGTH_DELIMITED else items
-
-
-def split(message: Message, list_tags: Container[int] = ()) -> Iterator[Field]:
-    """The fields of a message, in the order in which they were written.
-
-    A run of fields with one of the `list_tags` may come as one field, whose head is empty and whose body is
-    the whole run.
-    """
+def split(message: Message) -> Iterator[Field]:
+    """The fields of a message, in the order in which they were written."""
     for part in (message,) if isinstance(message, bytes) else message:
         if not isinstance(part, bytes):
             yield part
             continue
         offset, size = 0, len(part)
-        may_have_runs = size > _LONG_MESSAGE
         while offset < size:
             tag, start = part[offset], offset + 2
-            if may_have_runs and tag in list_tags and (end := end_of_run(part, offset, size)) > offset:
-                yield tag, b"", part[offset:end]
-                offset = end
-                continue
-            # Most fields are length-delimited, with one byte each of tag and length. Those need no call.
-            if tag & 0x87 == LENGTH_DELIMITED and tag >= 8 and start <= size and part[offset + 1] < 0x80:
-                end = start + part[offset + 1]
+            if tag in SHORT_TAGS and start <= size and (length := part[offset + 1]) < 0x80:
+                end = start + length
             else:
                 tag, start, end = read_head(part, offset)
             if end > size:
-                raise WireError("a field is longer than the message that holds it")
+                raise WireError(TOO_LONG)
             yield tag, part[offset:start], part[start:end]
             offset = end
 
@@ -166,15 +137,21 @@ def make_field(number: int, wire_type: int, body: Body) -> Field:
 
 def join(fields: Iterable[Field]) -> Message:
     """Join fields into a message. It is plain bytes, unless one of the fields holds a payload."""
-    rope: list[bytes | Field] = []
-    run: list[bytes] = []
+    pieces: list[bytes | Field] = []
     for tag, head, body in fields:
-        if isinstance(body, bytes):
-            run += head, body
-        else:
-            rope += b"".join(run), (tag, head, body)
-            run = []
-    return (*rope, b"".join(run)) if rope else b"".join(run)
+        pieces += (head, body) if isinstance(body, bytes) else ((tag, head, body),)
+    return concatenate(pieces)
+
+
+def concatenate(pieces: list[Any]) -> Message:
+    """Join plain bytes, and fields that hold payloads, into a message."""
+    if tuple not in map(type, pieces):
+        return b"".join(pieces)
+    rope: list[bytes | Field] = []
+    for kind, group in groupby(pieces, type):
+        parts = list(group)
+        rope += [b"".join(parts)] if kind is bytes else parts
+    return tuple(rope)
 
 
 def size_of(body: Body) -> int:

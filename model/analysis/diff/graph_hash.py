@@ -152,6 +152,6 @@ def _sample(weight: Weight) -> Hashable:
         return weight.dims, weight.values and _sample(weight.values)
     try:
         data = raw_data(weight) if element_info(weight.element).bits else wire.join(data_fields(weight))
-        return weight.element, weight.dims, next(wire.chunks(data), b"")[:_SAMPLE_BYTES]
+        return weight.element, weight.dims, next(filter(None, wire.chunks(data)), b"")[:_SAMPLE_BYTES]
     except FileError:
         return weight.element, weight.dims

@@ -22,11 +22,9 @@ from onnxgraft.model.files.arrays import (
 from onnxgraft.model.files.sources import LARGE_BYTES
 from onnxgraft.model.files.storage_plan import with_data
 from onnxgraft.model.files.tensor_chunks import merge_patches, patch_elements
-from onnxgraft.model.graph import wire
-from onnxgraft.model.graph.codec import decode, encode, map_shared, replace_if_changed
+from onnxgraft.model.graph.codec import map_shared, replace_if_changed
 from onnxgraft.model.graph.constants import (
     STRING,
-    data_fields,
     make_constant_node,
     rename_weight,
     with_weights,
@@ -211,9 +209,7 @@ def _with_dense_values(old: Tensor, values: Array) -> Tensor:
     new = from_array(values)
     if new.element != STRING:
         return with_data(replace(old, element=new.element, dims=new.dims), raw_elements(new))
-    # Strings have no raw form, so the new tensor's data fields are joined to the old one's other fields.
-    fields = (*wire.split(encode(without_data(old))), *data_fields(new))
-    return replace(decode(Tensor, wire.join(fields)), element=STRING, dims=new.dims)
+    return replace(without_data(old), element=STRING, dims=new.dims, strings=new.strings)
 
 
 def _with_elements(old: Weight, positions: Array, values: Array) -> Weight:

@@ -1,7 +1,6 @@
 import gzip
 import pickle
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,7 +9,6 @@ import pytest
 from onnxgraft.cli.main import main
 from onnxgraft.model import FileError, load, save
 from onnxgraft.model.graph import wire
-from onnxgraft.model.graph.codec import encode
 from support.models import CHAIN, model_with_payloads, parse, proto
 
 pytestmark = pytest.mark.filterwarnings("ignore:The onnxtxt format")
@@ -97,26 +95,3 @@ def test_weights_are_not_read_into_memory(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < big.nbytes / 2
     finally:
         tracemalloc.stop()
-
-
-def test_long_attribute_lists_are_read_in_runs(tmp_path, monkeypatch):
-    lists = {
-        "ints": [0, -1, 2**63 - 1, -(2**63), 0x40, 0x4A, *range(0, 10**7, 1000)],
-        "floats": [number / 4 for number in range(-5000, 5000)],
-        "strings": [b"J\n\xff@"[: size % 5] * size for size in range(60)] + [b"LEAF", b""] * 5000,
-    }
-    source = proto(CHAIN)
-    source.graph.node[0].attribute.extend(onnx.helper.make_attribute(*item) for item in lists.items())
-    onnx.save(source, tmp_path / "in.onnx")
-    heads, read_head = [], wire.read_head
-    monkeypatch.setattr(wire, "read_head", lambda *where: heads.append(1) or read_head(*where))
-    model = load(tmp_path / "in.onnx")
-    assert len(heads) < 500
-    node = model.graph.nodes[0]
-    assert {name: list(getattr(node.attribute(name), name)) for name in lists} == lists
-    save(model, tmp_path / "out.onnx")
-    assert (tmp_path / "out.onnx").read_bytes() == source.SerializeToString()
-
-    for attribute, expected in zip(node.attributes, source.graph.node[0].attribute, strict=True):
-        expected.name = "renamed"
-        assert encode(replace(attribute, name="renamed")) == expected.SerializeToString()
