@@ -29,7 +29,7 @@ from onnxgraft.gui.canvas.scene import Highlight, Scene
 from onnxgraft.gui.canvas.sprites import CardAppearance, SpriteCache
 from onnxgraft.gui.canvas.tags import mark_text
 from onnxgraft.gui.layout import flatten
-from onnxgraft.gui.layout.graph import Floats, Ints
+from onnxgraft.gui.layout.graph import Bools, Floats, Ints
 from onnxgraft.gui.theme import Theme
 
 _MARGIN = 10  # around the area, for arrowheads, rings and badges of what lies just outside it
@@ -100,9 +100,9 @@ class ScenePainter:
         scale = transform.m11(), transform.m22()
         factors = np.abs(scale * 2)
         painter.setPen(QPen(theme.faint, 0))
-        draw_lines(painter, scene.edges.overview_lines(area, scale))
+        draw_lines(painter, _thin_lines(scene.edges.overview_lines(area, scale), area, factors))
         painter.setPen(QPen(theme.accent, 0))
-        draw_lines(painter, _thin_out(_chords(self.highlight.curves), factors))
+        draw_lines(painter, _thin_lines(_chords(self.highlight.curves), area, factors))
         painter.setPen(NO_PEN)
         for colour, cards in self._batch_by_colour(scene.cards_in(area, scale)):
             rects = _thin_out(scene.layout.rects[cards], factors)
@@ -182,8 +182,10 @@ class ScenePainter:
         bent = curves[~is_vertical]
         if not smooth or (self.sprites and len(bent) > _MAX_SMOOTH):
             points = flatten(bent, 8)
-            lines = _cut_to(np.concatenate([points[:, :-1], points[:, 1:]], axis=2).reshape(-1, 4), area)
-            draw_lines(painter, _thin_out(lines, np.full(4, painter.transform().m11()), _MAX_SMOOTH))
+            starts, ends = points[:, :-1], points[:, 1:]
+            is_seen = _lies_between_sides(starts[..., 0], ends[..., 0], area)
+            lines = np.hstack([starts[is_seen], ends[is_seen]])
+            draw_lines(painter, _thin_lines(lines, area, np.full(4, painter.transform().m11())))
             return
         painter.setBrush(NO_BRUSH)
         for x, y, *rest in bent.reshape(-1, 8).tolist():
@@ -270,10 +272,23 @@ def _chords(curves: Floats) -> Floats:
     return curves[:, ::3].reshape(-1, 4)
 
 
+def _lies_between_sides(xs: Floats, other_xs: Floats, area: Area) -> Bools:
+    """Whether any part of each line, from one x to the other, lies between the area's sides."""
+    left, _, right, _ = area
+    return np.asarray((np.maximum(xs, other_xs) >= left) & (np.minimum(xs, other_xs) <= right))
+
+
+def _thin_lines(lines: Floats, area: Area, factors: Floats) -> Floats:
+    """Thin out what is in view of many lines. Those of a wide fan differ mostly far beyond the view."""
+    if len(lines) < _MAX_SMOOTH:
+        return lines
+    return _thin_out(_cut_to(lines, area), factors, _MAX_SMOOTH)
+
+
 def _cut_to(lines: Floats, area: Area) -> Floats:
     """The parts of the lines that lie between the area's left and right sides."""
     left, _, right, _ = area
-    lines = lines[(lines[:, ::2].max(axis=1) >= left) & (lines[:, ::2].min(axis=1) <= right)]
+    lines = lines[_lies_between_sides(lines[:, 0], lines[:, 2], area)]
     xs, ys = lines[:, ::2], lines[:, 1::2]
     runs, rises = np.diff(xs), np.diff(ys)
     slopes = np.divide(rises, runs, out=np.zeros_like(rises), where=runs != 0)

@@ -150,7 +150,7 @@ class SceneView(Viewport):
         """Ask for the context menu, after selecting what is there unless it is part of the selection."""
         self.pointer = position
         under = self.selection_at(self.hit(position))
-        if not under or self.selection | under != self.selection:
+        if not (under and under.nodes <= self.selection.nodes and under.values <= self.selection.values):
             self.picked.emit(under)
         self.menu_requested.emit(self.mapToGlobal(position.toPoint()))
 

@@ -10,7 +10,7 @@ from onnxgraft.model.graph.types import element_info
 from onnxgraft.model.inference.types import Types
 from onnxgraft.model.operators import traits
 
-_MAX_TAGGED_GROUP = 500  # nodes; a larger group would take too long to look through
+_MAX_TAGGED = 500  # nodes of a group, or inputs of a node; more would take too long to look through
 
 
 class PrecisionTags:
@@ -23,7 +23,8 @@ class PrecisionTags:
         if card not in self._tags:
             site, item = self._scene.site, self._scene.diagram.cards[card].item
             if isinstance(item, int):
-                precision = precision_of(site, site.index.nodes[item], self._types)
+                node = site.index.nodes[item]
+                precision = None if len(node.inputs) > _MAX_TAGGED else precision_of(site, node, self._types)
                 self._tags[card] = precision.tag if precision else ""
             else:
                 module = self._scene.diagram.groups.get(card)
@@ -32,7 +33,7 @@ class PrecisionTags:
 
     def _of_group(self, module: Module) -> str:
         """The precisions of a group's layers that have weights."""
-        if module.size > _MAX_TAGGED_GROUP:
+        if module.size > _MAX_TAGGED:
             return ""
         site, found = self._scene.site, set[Precision | None]()
         for node in module.nodes:
