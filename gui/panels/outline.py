@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
+from typing import cast
 
 from PySide6.QtCore import QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QContextMenuEvent, QFont
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+from shiboken6 import delete
 
 from onnxgraft.gui import theme
 from onnxgraft.gui.document.document import Document
@@ -18,14 +21,22 @@ from onnxgraft.gui.tasks import DebounceTimer, LatestTask
 from onnxgraft.gui.widgets import ElidingDelegate, tooltip
 from onnxgraft.model.analysis.modules.tree import module_tree
 from onnxgraft.model.graph.formatting import make_printable
+from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import all_sites
 
-_MAX_LISTED_AT_ONCE = 3000  # nodes and weights; a larger model is listed in the background
+_MAX_LISTED_AT_ONCE = 3000  # nodes, weights and inputs; a larger model is listed in the background
+_ROWS_MEASURED = 100  # around those in view, for the width of the second column
+
+
+def _is_small(model: Model) -> bool:
+    graphs = (site.graph for site in all_sites(model))
+    sizes = (len(graph.nodes) + len(graph.initializers) + len(graph.inputs) for graph in graphs)
+    return all(total <= _MAX_LISTED_AT_ONCE for total in accumulate(sizes))
 
 
 class _Item(QTreeWidgetItem):
-    def __init__(self, parent: QTreeWidgetItem, row: OutlineRow, small: QFont) -> None:
-        super().__init__(parent, [make_printable(row.text), row.aside])
+    def __init__(self, row: OutlineRow, small: QFont) -> None:
+        super().__init__([make_printable(row.text), row.aside])
         self.row = row
         grey = theme.named("light").edge  # legible on both themes
         self.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
@@ -39,6 +50,12 @@ class _Item(QTreeWidgetItem):
             self.setFlags(Qt.ItemFlag.ItemIsEnabled)
             if isinstance(row.key[-1], RowCommand):
                 self.setForeground(0, grey)
+
+    def can_show(self, row: OutlineRow) -> bool:
+        """Whether the item would look the same if it were made for this row."""
+        old = self.row
+        has_same_texts = (old.key, old.text, old.aside, old.tip) == (row.key, row.text, row.aside, row.tip)
+        return has_same_texts and (old.children is None) == (row.children is None)
 
 
 class Outline(QTreeWidget):
@@ -55,6 +72,7 @@ class Outline(QTreeWidget):
         self.header().setStretchLastSection(False)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.header().setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
+        self.header().setResizeContentsPrecision(_ROWS_MEASURED)
         self._document, self._run_action = document, run_action
         self._contents = OutlineContents()
         self._items: dict[Key, _Item] = {}
@@ -67,13 +85,12 @@ class Outline(QTreeWidget):
         document.selection_changed.connect(self._follow_selection)
 
     def _relist(self) -> None:
-        graphs = (site.graph for site in all_sites(self._document.model))
-        if sum(len(graph.nodes) + len(graph.initializers) for graph in graphs) > _MAX_LISTED_AT_ONCE:
-            self.update_timer.request()
-        else:
+        if _is_small(self._document.model):
             self.update_timer.stop()
             self.listing.cancel()
             self._fill(self._contents.rows(self._document.site))
+        else:
+            self.update_timer.request()
 
     def _relist_soon(self) -> None:
         """List again, but not while Qt is still working on the item that was clicked."""
@@ -90,9 +107,8 @@ class Outline(QTreeWidget):
         scrolled, current = self.verticalScrollBar().value(), self.currentItem()
         key = current.row.key if isinstance(current, _Item) else ()
         self.blockSignals(True)
-        self.clear()
         self._items = {}
-        self._add_items(self.invisibleRootItem(), rows, theme.font(11))
+        self._update_items(self.invisibleRootItem(), rows, theme.font(11))
         if key in self._items:
             self.setCurrentItem(self._items[key])
         self.blockSignals(False)
@@ -100,12 +116,23 @@ class Outline(QTreeWidget):
         self.verticalScrollBar().setValue(scrolled)
         self._highlight_selection()
 
-    def _add_items(self, parent: QTreeWidgetItem, rows: Sequence[OutlineRow], small: QFont) -> None:
-        for row in rows:
-            self._items[row.key] = item = _Item(parent, row, small)
-            if row.children:
-                self._add_items(item, row.children, small)
+    def _update_items(self, parent: QTreeWidgetItem, rows: Sequence[OutlineRow], small: QFont) -> None:
+        """Make the parent's items show these rows. Those that do already are kept, since most do."""
+        by_key = {row.key: row for row in rows}
+        for position in reversed(range(parent.childCount())):
+            item = cast("_Item", parent.child(position))
+            if item.row.key not in by_key or not item.can_show(by_key[item.row.key]):
+                delete(item)
+        for position, row in enumerate(rows):
+            item = cast("_Item", parent.child(position))
+            if not item or item.row.key != row.key:
+                parent.insertChild(position, item := _Item(row, small))
+            item.row, self._items[row.key] = row, item
+            if row.children or item.childCount():
+                self._update_items(item, row.children or (), small)
                 item.setExpanded(True)
+        while parent.childCount() > len(rows):  # those that a new order has passed over
+            delete(cast("_Item", parent.child(len(rows))))
 
     def _on_toggled(self, item: _Item) -> None:
         self._contents = self._contents.with_open(item.row.key, item.isExpanded())

@@ -22,6 +22,7 @@ T = TypeVar("T")
 Key = tuple[object, ...]
 
 PAGE_SIZE = 200  # rows
+_MAX_ADDED = 1000  # rows, by one click for more
 _MAX_OPEN_AT_FIRST = 12  # children
 
 
@@ -69,7 +70,8 @@ class OutlineContents:
         return replace(self, is_open={**self.is_open, key: is_open})
 
     def with_more_of(self, key: Key) -> OutlineContents:
-        return replace(self, limits={**self.limits, key: 3 * self.limits.get(key, PAGE_SIZE)})
+        limit = self.limits.get(key, PAGE_SIZE)
+        return replace(self, limits={**self.limits, key: limit + min(2 * limit, _MAX_ADDED)})
 
     def with_next_order(self) -> OutlineContents:
         return replace(self, order=(self.order + 1) % len(_ORDERS))
