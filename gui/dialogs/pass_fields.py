@@ -1,12 +1,13 @@
 """The widgets for a pass's parameters: one class for each kind, which also reads its value back."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QLineEdit, QScrollArea, QSpinBox, QWidget
 
 from onnxgraft.gui.dialogs.base import name_label, scroll_area
+from onnxgraft.gui.dialogs.row_pager import add_paged_rows
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.widgets import Dropdown, Link, NameLine, Text
 from onnxgraft.model import EditError, Model
@@ -143,20 +144,23 @@ class ChoiceCell(Dropdown):
 
 
 class CellTable:
-    """Headed rows, each a name and its cells. A model may have hundreds of inputs, so the rows scroll."""
+    """Headed rows, each a name and its cells. `cells` has those of the pages that have been shown."""
 
-    def __init__(self, rows: Iterable[TableRow], on_change: OnChange) -> None:
+    def __init__(self, rows: Iterable[TableRow], on_change: OnChange, selected: Container[str]) -> None:
+        """Each section opens at the page with its first `selected` name."""
         self.cells: dict[tuple[str, str | None], LineCell | ChoiceCell] = {}
         self._on_change = on_change
+        self._implied: Mapping[tuple[str, str], str] = {}
         self._grid = QGridLayout()
         self._grid.setColumnStretch(1, 1)
         self._grid.setHorizontalSpacing(12)
-        for heading, section in groupby(rows, key=lambda row: row.heading):
+        for heading, grouped in groupby(rows, key=lambda row: row.heading):
+            section = list(grouped)
+            shown = next((position for position, row in enumerate(section) if row.name in selected), 0)
             self._grid.addWidget(Text(heading.upper(), "heading"), self._grid.rowCount(), 0, 1, 2)
-            for row in section:
-                self._add_row(row)
+            add_paged_rows(self._grid, section, self._add_row, shown=shown)
 
-    def _add_row(self, row: TableRow) -> None:
+    def _add_row(self, row: TableRow, line: int) -> None:
         widgets: list[QWidget] = [name_label(row.name)]
         if row.note is not None:
             widgets.append(Link(row.note, None))
@@ -165,8 +169,8 @@ class CellTable:
             field = ChoiceCell(cell, self._on_change) if cell.choices else LineCell(cell, self._on_change)
             field.setToolTip(cell.tip)
             self.cells[cell.parameter, cell.key] = field
+            self._show_implied_in(field)
             widgets.append(field)
-        line = self._grid.rowCount()
         for column, widget in enumerate(widgets):
             self._grid.addWidget(widget, line, column)
 
@@ -178,10 +182,14 @@ class CellTable:
 
     def show_implied(self, texts: Mapping[tuple[str, str], str]) -> None:
         """Put these texts in their cells, except where the user has typed."""
-        for key, text in texts.items():
-            field = self.cells.get(key)
-            if isinstance(field, LineCell) and not field.isModified():
-                field.setText(text)
+        self._implied = texts
+        for field in self.cells.values():
+            self._show_implied_in(field)
+
+    def _show_implied_in(self, field: LineCell | ChoiceCell) -> None:
+        text = self._implied.get((field.cell.parameter, field.cell.key or ""))
+        if text is not None and isinstance(field, LineCell) and not field.isModified():
+            field.setText(text)
 
     def add_to(self, fields: EditFields) -> None:
         for (parameter, key), field in self.cells.items():

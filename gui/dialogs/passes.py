@@ -55,7 +55,9 @@ class PassDialog(EditDialog):
 
         if declaration.form.note:
             self.form.addRow(Text(declaration.form.note, "muted"))
-        self.table = CellTable(declaration.form.table(self.model), self._cell_changed)
+        self.table = CellTable(
+            declaration.form.table(self.model), self._cell_changed, document.selection.values
+        )
         if self.table.cells:
             self.form.addRow(self.table.make_scroll_area())
         self.fields: dict[str, Field] = {}

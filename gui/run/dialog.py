@@ -20,6 +20,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxgraft.gui.dialogs.base import name_label, scroll_area
+from onnxgraft.gui.dialogs.row_pager import add_paged_rows
 from onnxgraft.gui.run import image_input
 from onnxgraft.gui.run.form import RunForm
 from onnxgraft.gui.tasks import LatestTask
@@ -32,10 +33,10 @@ from onnxgraft.model.execution.settings import RunSettings
 from onnxgraft.model.graph.constants import required_inputs
 from onnxgraft.model.graph.errors import result_or_message
 from onnxgraft.model.graph.numerals import normalize_text
+from onnxgraft.model.graph.records import ValueInfo
 from onnxgraft.model.verification import input_files
 
 N = TypeVar("N", int, float)
-_MAX_FIELDS = 200
 _FILTER = f"Arrays and pictures (*{' *'.join((*input_files.SUFFIXES, *pictures.SUFFIXES))});;All files (*)"
 
 
@@ -91,15 +92,15 @@ class SettingsDialog(QDialog):
     def _add_heading(self, text: str) -> None:
         self._grid.addWidget(Text(text.upper(), "heading"), self._grid.rowCount(), 0, 1, 2)
 
-    def _add_row(self, label: str, widget: QWidget) -> None:
-        row = self._grid.rowCount()
+    def _add_row(self, label: str, widget: QWidget, line: int | None = None) -> None:
+        row = self._last_line = self._grid.rowCount() if line is None else line
         widget.setAccessibleName(label)
         self._grid.addWidget(name_label(label), row, 0)
         self._grid.addWidget(widget, row, 1)
 
-    def _add_field(self, label: str, value: object, hint: str) -> QLineEdit:
+    def _add_field(self, label: str, value: object, hint: str, line: int | None = None) -> QLineEdit:
         field = NameLine("" if value is None else str(value), placeholderText=hint)
-        self._add_row(label, field)
+        self._add_row(label, field, line)
         return field
 
     def _add_links(self, *links: tuple[str, Callable[[], None]]) -> None:
@@ -108,7 +109,7 @@ class SettingsDialog(QDialog):
         for text, clicked in links:
             row.addWidget(Link(text, clicked))
         row.addStretch()
-        self._grid.addLayout(row, self._grid.rowCount() - 1, 2)
+        self._grid.addLayout(row, self._last_line, 2)
 
     def _add_boxes(self, *boxes: QCheckBox) -> None:
         row = QHBoxLayout()
@@ -156,32 +157,37 @@ class RunDialog(SettingsDialog):
         self._add_runtime()
 
     def _add_inputs(self) -> None:
-        form, inputs = self._form, required_inputs(self._model)
+        form, self._inputs = self._form, required_inputs(self._model)
         self._add_heading("Inputs")
         self.file = self._add_field("All from", form.file, "an .npz file, or a test_data_set folder")
         self._add_links(
             ("File…", partial(self._browse, self.file, "Arrays (*.npz *.npy)")),
             ("Folder…", partial(self._browse_folder, self.file)),
         )
-        self.entries = {}
-        for info in inputs[:_MAX_FIELDS]:
-            hint = f"{info.type or 'untyped'}: made up, or type values"
-            self.entries[info.id] = field = self._add_field(info.name, form.entries.get(info.id, ""), hint)
-            self._add_links(("File…", partial(self._browse, field, _FILTER)))
+        self.entries: dict[int, QLineEdit] = {}
+        add_paged_rows(self._grid, self._inputs, self._add_input)
         self.scaling, self.is_bgr = _combo(list(image_input.SCALINGS), form.scaling), QCheckBox("BGR order")
         self.letterbox = QCheckBox("Letterbox")
         self.letterbox.setToolTip("If a picture has to be resized, keep its proportions")
         self.is_bgr.setChecked(form.is_bgr)
         self.letterbox.setChecked(form.letterbox)
-        if any(len(sizes_or_symbols(info)) > 2 for info in inputs):
+        if any(len(sizes_or_symbols(info)) > 2 for info in self._inputs):
             self._add_row("Picture scale", self.scaling)
             self._add_boxes(self.is_bgr, self.letterbox)
         self._add_heading("Made-up inputs")
-        self.sizes = {
-            symbol: self._add_field(symbol, form.base.dims.get(symbol), f"{size}, or another size that runs")
-            for symbol, size in list(DimSizes(self._model, {}, SIZE_PRESETS[0]).sizes.items())[:_MAX_FIELDS]
-        }
+        self.sizes: dict[str, QLineEdit] = {}
+        self._usual_sizes = DimSizes(self._model, {}, SIZE_PRESETS[0]).sizes
+        add_paged_rows(self._grid, list(self._usual_sizes), self._add_size)
         self.seed = self._add_field("Seed", form.base.seed or None, "0")
+
+    def _add_input(self, info: ValueInfo, line: int) -> None:
+        text, hint = self._form.entries.get(info.id, ""), f"{info.type or 'untyped'}: made up, or type values"
+        self.entries[info.id] = field = self._add_field(info.name, text, hint, line)
+        self._add_links(("File…", partial(self._browse, field, _FILTER)))
+
+    def _add_size(self, symbol: str, line: int) -> None:
+        hint = f"{self._usual_sizes[symbol]}, or another size that runs"
+        self.sizes[symbol] = self._add_field(symbol, self._form.base.dims.get(symbol), hint, line)
 
     def _add_runtime(self) -> None:
         base = self._form.base
@@ -200,7 +206,11 @@ class RunDialog(SettingsDialog):
         self.provider.addItems([name for name in names if name != self._form.base.provider])
 
     def _read_form(self) -> RunForm:
-        sizes = {symbol: parse_number(field, int) for symbol, field in self.sizes.items()}
+        # The pages that were never shown keep what the form had.
+        sizes = {symbol: self._form.base.dims.get(symbol) for symbol in self._usual_sizes}
+        sizes |= {symbol: parse_number(field, int) for symbol, field in self.sizes.items()}
+        entries = {info.id: self._form.entries.get(info.id, "") for info in self._inputs}
+        entries |= {id_: field.text().strip() for id_, field in self.entries.items()}
         library = self.library.text().strip()
         base = RunSettings(
             dims={symbol: size for symbol, size in sizes.items() if size is not None},
@@ -212,7 +222,7 @@ class RunDialog(SettingsDialog):
         )
         return replace(
             self._form,
-            entries={id_: field.text().strip() for id_, field in self.entries.items()},
+            entries=entries,
             file=self.file.text().strip(),
             scaling=self.scaling.currentText(),
             is_bgr=self.is_bgr.isChecked(),

@@ -62,7 +62,7 @@ def _changes(side: str, before: Sequence[ValueInfo], after: Sequence[ValueInfo])
         clauses = []
         if new.name != old.name:
             clauses.append(f"is now called {new.name!r}")
-        if str(new.type) != str(old.type):
+        if new.type is not old.type and str(new.type) != str(old.type):
             clauses.append(f"is now {new.type or 'untyped'}, not {old.type or 'untyped'}")
         if position != old_position:
             clauses.append(f"has moved from position {old_position} to {position}")

@@ -1,6 +1,6 @@
 """The inspector's page for the model, and that for a function or a body."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 from onnxgraft import model as api
 from onnxgraft.gui.dialogs.on_demand import (
@@ -18,7 +18,7 @@ from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import required_inputs
 from onnxgraft.model.graph.records import Function, ValueInfo
 from onnxgraft.model.graph.sites import Site, calls_of
-from onnxgraft.model.graph.types import Dim
+from onnxgraft.model.graph.types import Dim, dims_of
 from onnxgraft.model.operators.value_text import attribute_text
 
 
@@ -38,7 +38,7 @@ def fill_for_model(form: Form) -> None:
     form.add_row("Shapes", form.keep_current(form.text(), describe_shapes))
     inputs = required_inputs(model)
     _add_interface(form, [info.name for info in inputs])
-    _add_dimensions(form, [*inputs, *graph.outputs])
+    _add_dimensions(form, (*inputs, *graph.outputs))
     _add_opsets(form, site)
     form.add_field(
         "IR version",
@@ -94,14 +94,20 @@ def _add_interface(form: Form, inputs: list[str]) -> None:
     rows.add_values(form, form.add_section("Outputs", outputs, "Add…", form.dialog(add_output_dialog)))
 
 
-def _add_dimensions(form: Form, infos: list[ValueInfo]) -> None:
-    """Add a field for each symbolic dimension, labelled with the first place that has it."""
+@lru_cache(2)  # a page is filled in several steps, and a model can have thousands of inputs
+def _find_symbols(infos: tuple[ValueInfo, ...]) -> dict[str, str]:
+    """The first place that has each symbolic dimension."""
     places: dict[str, str] = {}
     for info in infos:
-        for axis, dim in enumerate(find_all(info, Dim)):
-            if dim.symbol:
-                places.setdefault(dim.symbol, f"{info.name}[{axis}]")
-    for symbol, place in form.add_section("Dimensions", places.items()):
+        for axis, dim in enumerate(dims_of(info.type) or find_all(info, Dim)):
+            if dim.symbol and dim.symbol not in places:
+                places[dim.symbol] = f"{info.name}[{axis}]"
+    return places
+
+
+def _add_dimensions(form: Form, infos: tuple[ValueInfo, ...]) -> None:
+    """Add a field for each symbolic dimension, labelled with the first place that has it."""
+    for symbol, place in form.add_section("Dimensions", _find_symbols(infos).items()):
         tip = f"{place}\nType another name, or a number to fix the size"
         form.add_field(place, symbol, partial(interface_edits.dimension_edit, symbol), tip=tip)
 

@@ -76,7 +76,8 @@ def list_feedable_inputs(site: Site) -> list[str]:
 
 def keep_inputs(site: Site, names: Sequence[str]) -> Edit:
     """The edit that keeps just these inputs, in this order. Another with a default becomes that constant."""
-    removed = [name for name in list_feedable_inputs(site) if name not in names]
+    kept = set(names)
+    removed = [name for name in list_feedable_inputs(site) if name not in kept]
     edits: list[Edit] = [
         InputToConstant(name, scope=site.scope) for name in removed if name in site.index.weights
     ]
