@@ -121,6 +121,11 @@ class Task:
         if self._outcome:
             self._outcome.pop()()
 
+    def deliver_if_quick(self) -> None:
+        """Wait for a moment, and deliver the outcome before returning if the work was that quick."""
+        self.wait_briefly()
+        self.deliver()
+
     def cancel(self) -> None:
         """Stop the work at its next report of progress."""
         self._is_cancelled = True
@@ -181,11 +186,18 @@ class LatestTask:
         else:
             self._start()
 
+    def answer(self, work: Callable[[], T], done: Callable[[T], None], *, is_slow: bool) -> None:
+        """Make a request if the work is slow, and otherwise answer it before returning."""
+        if is_slow:
+            self.request(work, done)
+        else:
+            self.cancel()
+            done(work())
+
     def wait_briefly(self) -> None:
         """Wait for a moment, and deliver the answer before returning if the work was that quick."""
-        if task := self._task:
-            task.wait_briefly()
-            task.deliver()
+        if self._task:
+            self._task.deliver_if_quick()
 
     def cancel(self) -> None:
         self._wanted = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from PySide6.QtWidgets import QMainWindow, QWidget
 
 from onnxgraft.gui.document.document import Document
+from onnxgraft.gui.document.selected import Selected
 from onnxgraft.gui.files.commands import FileCommands
 from onnxgraft.gui.files.reload import Reloader
 from onnxgraft.gui.panels.search import Search
@@ -56,6 +57,10 @@ def has_no_selection(document: Document) -> bool:
 
 def has_selected_nodes(document: Document) -> bool:
     return bool(document.selection.nodes)
+
+
+def if_selected(test: Callable[[Selected], object]) -> Condition:
+    return lambda document: test(document.selected)
 
 
 def has_edits(document: Document) -> bool:
@@ -135,18 +140,14 @@ def after_queued_work(run: Callable[[ActionContext, Document], object]) -> Run:
 def edit_action(
     id: str,
     text: str,
-    make_edit: Callable[[Document], Edit | None],
+    make_edit: Callable[[Selected], Edit | None],
     *,
     when: Condition | None = None,
     **options: Unpack[_Options],
 ) -> Action:
     """An action that applies an edit. Unless `when` is given, it is enabled whenever there is an edit."""
-
-    def run(document: Document) -> None:
-        if edit := make_edit(document):
-            document.apply(edit)
-
-    return Action(id, text, on_document(run), when=when or make_edit, **options)
+    run = on_document(lambda document: document.apply_to_selected(make_edit))
+    return Action(id, text, run, when=when or if_selected(make_edit), **options)
 
 
 def dialog_action(

@@ -19,6 +19,7 @@ from onnxgraft.gui.actions.action import (
     has_no_selection,
     has_selected_nodes,
     has_selection,
+    if_selected,
     on_document,
     on_tab,
 )
@@ -26,7 +27,7 @@ from onnxgraft.gui.canvas.editor import CanvasEditor
 from onnxgraft.gui.dialogs.on_demand import metadata_dialog, rename_many_dialog
 from onnxgraft.gui.document import metadata_owner
 from onnxgraft.gui.document.document import Document
-from onnxgraft.gui.document.tensor_ref import selected_tensor_refs
+from onnxgraft.gui.document.tensor_ref import has_selected_tensor, selected_tensor_refs
 from onnxgraft.gui.workspace.tab import Tab
 
 if TYPE_CHECKING:
@@ -43,14 +44,13 @@ def _focus_inspector(*headings: str) -> Run:
 
 def _cut(tab: Tab) -> None:
     tab.editor.copy()
-    if edit := selection_edits.delete(tab.document):
-        tab.document.apply(edit)
+    tab.document.apply_to_selected(selection_edits.delete)
 
 
 def _metadata_dialog(parent: QWidget, document: Document) -> EditDialog:
     """The dialog for the selected node or value, or else for the graph that is shown."""
     site, values = document.site, document.selection.values
-    if nodes := document.selected_nodes():
+    if nodes := document.selected.nodes:
         owner = metadata_owner.metadata_of_node(site, nodes[0])
     elif values:
         owner = metadata_owner.metadata_of_value(site.owner(*values) or site, *values)
@@ -101,12 +101,14 @@ MENU = MenuSpec(
         Action("edit.copy", "&Copy", _on_editor(CanvasEditor.copy),
                when=has_selected_nodes, keys="Ctrl+C", in_context_menu=always),
         Action("edit.paste", "&Paste", _on_editor(CanvasEditor.paste),
-               when=lambda _: CanvasEditor.clipboard, keys="Ctrl+V", in_context_menu=always),
+               when=lambda document: CanvasEditor.clipboard or document.task,
+               keys="Ctrl+V", in_context_menu=always),
         Action("edit.duplicate", "Dup&licate", _on_editor(CanvasEditor.duplicate),
                when=has_selected_nodes, keys="Ctrl+D"),
         edit_action("edit.delete", "&Delete", selection_edits.delete,
+                    when=if_selected(selection_edits.can_delete),
                     keys="Del; Backspace", keywords="remove", in_context_menu=always),
-        edit_action("edit.bypass", "D&elete and reconnect", selection_edits.bypass,
+        edit_action("edit.bypass", "D&elete and reconnect", selection_edits.bypass, when=has_selected_nodes,
                     keys="Shift+Del; Shift+Backspace", keywords="bypass skip", in_context_menu=always),
     ],
     [
@@ -125,7 +127,7 @@ MENU = MenuSpec(
                when=has_selected_nodes, keys="E"),
         dialog_action("edit.metadata", "Edit the de&scription and metadata…", _metadata_dialog,
                       when=lambda document: len(document.selection) < 2, in_context_menu=has_no_selection),
-        Action("edit.view_tensor", "&View tensor", on_tab(_view_tensor), when=selected_tensor_refs, keys="T",
+        Action("edit.view_tensor", "&View tensor", on_tab(_view_tensor), when=has_selected_tensor, keys="T",
                keywords="edit weight initializer", in_context_menu=always),
     ],
     [

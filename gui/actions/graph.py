@@ -19,6 +19,7 @@ from onnxgraft.gui.actions.action import (
     dialog_action,
     edit_action,
     has_no_selection,
+    if_selected,
     on_document,
     on_tab,
 )
@@ -27,6 +28,7 @@ from onnxgraft.gui.document import interface_edits
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.model import Model
+from onnxgraft.model.analysis.subgraphs import Subgraph, subgraph_of
 from onnxgraft.model.graph.sites import Site
 
 if TYPE_CHECKING:
@@ -34,13 +36,12 @@ if TYPE_CHECKING:
 
 
 def _enterable_sites(document: Document) -> list[Site]:
-    if len(document.selection.nodes) != 1:
-        return []
-    return document.site.enterable_sites(*document.selected_nodes())
+    node = document.selected.only_node
+    return document.site.enterable_sites(node) if node else []
 
 
 def _has_selected_group(document: Document) -> bool:
-    return document.has_selected_group
+    return document.selected.has_group
 
 
 def _enter(document: Document) -> None:
@@ -50,7 +51,11 @@ def _enter(document: Document) -> None:
 def _extract(context: ActionContext, document: Document) -> None:
     from onnxgraft.gui.dialogs.extract import ExtractDialog
 
-    ExtractDialog(context.window, document, context.files.open_unsaved, context.files.export).start()
+    def show(subgraph: Subgraph) -> None:
+        files = context.files
+        ExtractDialog(context.window, document, subgraph, files.open_unsaved, files.export).start()
+
+    document.with_selected(lambda selected: subgraph_of(selected.site, selected.part()), show)
 
 
 def _split_dialog(parent: QWidget, document: Document) -> TrialDialog[Any]:
@@ -98,9 +103,9 @@ MENU = MenuSpec(
         Action("graph.extract", "E&xtract…", after_queued_work(_extract), keys="Ctrl+E",
                keywords="subgraph crop trim", in_context_menu=always, button="Extract"),
         edit_action("graph.keep_above", "Cut here and keep what is &above", selection_edits.keep_above,
-                    in_context_menu=always),
+                    when=if_selected(selection_edits.has_values), in_context_menu=always),
         edit_action("graph.keep_below", "Cut here and keep what is belo&w", selection_edits.keep_below,
-                    in_context_menu=always),
+                    when=if_selected(selection_edits.has_values), in_context_menu=always),
         dialog_action("graph.split", "S&plit into stages…", _split_dialog,
                       keywords="parts partition pipeline shard chunks",
                       in_context_menu=_has_selected_group),
@@ -111,9 +116,10 @@ MENU = MenuSpec(
     ],
     [
         edit_action("graph.inline", "&Inline", selection_edits.inline,
-                    keys="I", in_context_menu=always),
+                    when=if_selected(selection_edits.can_inline), keys="I", in_context_menu=always),
         edit_action("graph.inline_same_kind", "Inline every node of this &kind",
-                    selection_edits.inline_same_kind, keys="Shift+I", keywords="expand decompose"),
+                    selection_edits.inline_same_kind, when=if_selected(selection_edits.can_inline),
+                    keys="Shift+I", keywords="expand decompose"),
         edit_action("graph.inline_all", "Inline all &functions", selection_edits.inline_all),
         edit_action("graph.keep_then", "Keep the &then branch",
                     partial(selection_edits.keep_branch, branch="then"), in_context_menu=always),

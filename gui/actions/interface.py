@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QWidget
 
 from onnxgraft.gui.actions import selection_edits
-from onnxgraft.gui.actions.action import MenuSpec, always, dialog_action, edit_action
+from onnxgraft.gui.actions.action import MenuSpec, always, dialog_action, edit_action, if_selected
 from onnxgraft.gui.dialogs.on_demand import (
     add_input_dialog,
     input_to_constant_dialog,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def _output_as_dialog(parent: QWidget, document: Document) -> EditDialog:
     from onnxgraft.gui.dialogs.rename import OutputAsDialog
 
-    return OutputAsDialog(parent, document, selection_edits.selected_values(document)[0])
+    return OutputAsDialog(parent, document, document.selected.values[0])
 
 
 def _arrange_inputs_dialog(parent: QWidget, document: Document) -> EditDialog:
@@ -37,12 +37,13 @@ MENU = MenuSpec(
     "Interface",
     [
         edit_action("interface.expose", "Make &output", selection_edits.expose,
+                    when=if_selected(selection_edits.can_expose),
                     keys="O", keywords="expose intermediate", in_context_menu=always, button="Make output"),
         dialog_action("interface.output_as", "Output under another &name…", _output_as_dialog,
-                      when=lambda document: len(selection_edits.selected_values(document)) == 1,
+                      when=if_selected(selection_edits.has_one_value),
                       keys="Shift+O", in_context_menu=lambda document: document.selection.values),
         edit_action("interface.remove_output", "&Remove output", selection_edits.remove_outputs,
-                    in_context_menu=always),
+                    when=if_selected(selection_edits.has_outputs), in_context_menu=always),
         edit_action("interface.move_output_up", "Move output &up",
                     partial(selection_edits.move_output, step=-1), keys="Ctrl+Up", in_context_menu=always),
         edit_action("interface.move_output_down", "Move output &down",
@@ -54,7 +55,7 @@ MENU = MenuSpec(
         dialog_action("interface.arrange_inputs", "Remo&ve and reorder inputs…", _arrange_inputs_dialog,
                       when=lambda document: document.site.graph.inputs, keywords="unused order arrange"),
         edit_action("interface.remove_input", "R&emove input", selection_edits.remove_inputs,
-                    in_context_menu=always),
+                    when=if_selected(selection_edits.has_inputs), in_context_menu=always),
         edit_action("interface.move_input_up", "Move input u&p", partial(selection_edits.move_input, step=-1),
                     keys="Ctrl+Shift+Up", in_context_menu=always),
         edit_action("interface.move_input_down", "Move input do&wn",
@@ -63,7 +64,8 @@ MENU = MenuSpec(
     ],
     [
         dialog_action("interface.to_constant", "Turn into a &constant…", input_to_constant_dialog,
-                      when=selection_edits.can_become_constant, keywords="freeze", in_context_menu=always),
+                      when=if_selected(selection_edits.can_become_constant),
+                      keywords="freeze", in_context_menu=always),
         edit_action("interface.to_input", "Turn into an &input", selection_edits.constant_to_input,
                     in_context_menu=always),
         edit_action("interface.to_input_with_default", "Turn into an input with a de&fault",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
-from onnxgraft.gui.actions import selection_edits
+from onnxgraft import model as api
 from onnxgraft.gui.actions.action import (
     Action,
     MenuSpec,
@@ -86,6 +86,10 @@ def _pass_action(declaration: PassDeclaration) -> Action:
     return replace(action, keys=row.keys, keywords=row.keywords, in_context_menu=suits_selection)
 
 
+def _can_repair(document: Document) -> bool:
+    return any(problem.is_repairable for problem in document.analysis.problems)
+
+
 def _edit_producer(tab: Tab) -> None:
     document = tab.document
     document.show(document.trail[0], Selection())
@@ -94,7 +98,7 @@ def _edit_producer(tab: Tab) -> None:
 
 # Each comes after the passes in the group with its number.
 _OTHER_ACTIONS = (
-    (2, edit_action("model.repair", "&Repair all", selection_edits.repair, keywords="fix")),
+    (2, edit_action("model.repair", "&Repair all", lambda _: api.Repair(), when=_can_repair, keywords="fix")),
     (3, dialog_action("model.import_opset", "&Import an opset…", import_opset_dialog)),
     (4, Action("model.producer", "Edit the &producer and version", on_tab(_edit_producer))),
 )

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxgraft.gui.actions.action import Action, ActionContext, MenuSpec, Run, always, on_tab
-from onnxgraft.gui.actions.selection_edits import selected_values
+from onnxgraft.gui.actions.action import Action, ActionContext, MenuSpec, Run, always, if_selected, on_tab
+from onnxgraft.gui.actions.selection_edits import has_values
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.model import Model
 
@@ -91,8 +92,8 @@ MENU = MenuSpec(
     ],
     [
         Action("run.probe", "&Probe",
-               with_plots(lambda tab: run_page(tab).run(selected_values(tab.document))),
-               when=selected_values, keys="P", keywords="activation", in_context_menu=always),
+               with_plots(lambda tab: tab.document.with_selected(attrgetter("values"), run_page(tab).run)),
+               when=if_selected(has_values), keys="P", keywords="activation", in_context_menu=always),
         Action("run.find_non_finite", "Find the first &NaN or Inf",
                with_plots(lambda tab: run_page(tab).find_non_finite())),
     ],

@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterable
 from onnxgraft.gui.actions import selection_edits
 from onnxgraft.gui.actions.action import Action, MenuSpec, Run, always, has_selection, on_document, on_tab
 from onnxgraft.gui.document.document import Document
+from onnxgraft.gui.document.selected import Selected
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.model.graph.records import Node
 
 
-def _select(find: Callable[[Document], Iterable[Node]]) -> Run:
-    return on_document(lambda document: document.select(Selection.of(*(node.id for node in find(document)))))
+def _select(find: Callable[[Selected], Iterable[Node]]) -> Run:
+    def work(selected: Selected) -> Selection:
+        return Selection(frozenset(node.id for node in find(selected)))
+
+    return on_document(lambda document: document.with_selected(work, document.select))
 
 
 def _select_all(document: Document) -> None:

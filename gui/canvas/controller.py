@@ -1,6 +1,6 @@
 """Keeps a canvas in step with a document: rebuilds the scene in the background, and holds the view still."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -10,7 +10,6 @@ from onnxgraft.gui.canvas.badges import build_marks
 from onnxgraft.gui.canvas.camera import Camera
 from onnxgraft.gui.canvas.cards import CardKind
 from onnxgraft.gui.canvas.fonts import canvas_fonts
-from onnxgraft.gui.canvas.quantizers import HiddenQuantizers
 from onnxgraft.gui.canvas.scene import Hit, Scene
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.canvas.view_state import (
@@ -24,7 +23,7 @@ from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.tasks import EDIT_PAUSE, FRAME_PAUSE, LatestTask, pause_background
 from onnxgraft.model.analysis.modules.tree import module_tree
-from onnxgraft.model.graph.records import GraphId, Node
+from onnxgraft.model.graph.records import GraphId
 
 _MAX_SMALL_FOCUS = 12  # nodes
 _MAX_RECENT_SCENES, _MAX_RECENT_CARDS = 8, 250_000
@@ -75,7 +74,6 @@ class SceneController(QObject):
         canvas.activated.connect(self.activate)
         canvas.painted.connect(self._on_painted)
         canvas.painted.connect(self._start_analysis, Qt.ConnectionType.QueuedConnection)
-        document.hidden_parts = self._find_hidden_parts
         document.site_changed.connect(self._redraw)
         document.drawn_changed.connect(self._redraw)
         document.selection_changed.connect(self._update_selection)
@@ -127,16 +125,6 @@ class SceneController(QObject):
             self.set_view_state(replace(self.view_state, details=details))
         for graph_id, view_state in self._view_states.items():
             self._view_states[graph_id] = replace(view_state, details=details)
-
-    def _find_hidden_parts(self, nodes: Sequence[Node], with_shared: bool) -> set[Node]:
-        scene = self._canvas.scene
-        if not scene or self._canvas.is_stale or not scene.diagram.quantizers.ids:
-            return set()
-        # The scene can be a moment behind the model.
-        hidden = HiddenQuantizers(
-            self._document.site, scene.view_state.shown_quantizers, scene.diagram.quantizers
-        )
-        return hidden.parts_of(nodes, with_shared=with_shared)
 
     def toggle_focus(self) -> None:
         """Show only the neighbourhood of the selection, or the whole graph again."""
@@ -282,6 +270,7 @@ class SceneController(QObject):
         # With an anchor, the user is looking at that.
         keeps_selection = camera and transition.anchor is None and canvas.shows_selection(canvas.size())
         canvas.is_stale = False
+        self._document.hidden_parts = scene.diagram.quantizers.parts_in
         canvas.selection = self._document.selection
         canvas.set_scene(scene, camera)
         if keeps_selection:

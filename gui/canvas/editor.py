@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from PySide6.QtCore import QEvent, QPointF, QRectF
@@ -15,18 +16,20 @@ from onnxgraft.gui.canvas.card_painter import CardPainter
 from onnxgraft.gui.canvas.cards import HEADER_HEIGHT, NO_SLOT, Card, CardKind
 from onnxgraft.gui.canvas.fonts import canvas_fonts
 from onnxgraft.gui.canvas.gestures import ADD_TO_SELECTION_KEYS, DragGesture, Gesture
+from onnxgraft.gui.canvas.scene import Scene
 from onnxgraft.gui.canvas.view import Canvas
 from onnxgraft.gui.document.document import Document
+from onnxgraft.gui.document.selected import Selected
 from onnxgraft.gui.layout import Pin
 from onnxgraft.gui.tasks import LatestTask
 from onnxgraft.model import Batch, Edit, Model
-from onnxgraft.model.analysis.subgraphs import subgraph_outputs
 from onnxgraft.model.graph.constants import find_constant, required_inputs
 from onnxgraft.model.graph.formatting import join_words
 from onnxgraft.model.graph.names import FreshNames
 
 if TYPE_CHECKING:
     from onnxgraft.gui.canvas.operator_palette import OperatorPalette
+    from onnxgraft.model.inference.types import Types
     from onnxgraft.model.operators.search import OperatorChoice
 
 _MAX_ARRANGED = 40  # pasted nodes; more are laid out
@@ -68,22 +71,37 @@ class _PaletteDrag(DragGesture):
         )
 
 
-def _picked_values(document: Document) -> list[str]:
+def _picked_values(selected: Selected) -> Iterator[str]:
     """The values that the selection stands for, in the order in which they were picked.
 
     A node stands for its first output. A selection with a whole group stands for the values that leave it.
     """
-    site, selection = document.site, document.selection
-    leaving = set(subgraph_outputs(site, document.selected_nodes())) if document.has_selected_group else None
-    values = []
-    for item in selection.order:
+    nodes, leaving = selected.site.index.nodes, set(selected.values) if selected.has_group else None
+    for item in selected.selection.order:
         if isinstance(item, str):
-            values.append(item)
+            yield item
         elif leaving is None:
-            values += filter(None, site.index.nodes[item].outputs[:1])
-        elif not site.index.nodes[item].is_op("Constant"):
-            values += filter(leaving.__contains__, site.index.nodes[item].outputs)
-    return values[:_MAX_READ_VALUES]
+            yield from filter(None, nodes[item].outputs[:1])
+        elif not nodes[item].is_op("Constant"):
+            yield from filter(leaving.__contains__, nodes[item].outputs)
+
+
+def _copy(scene: Scene | None, types: Types, pointer: QPointF | None, selected: Selected) -> ClipboardContent:
+    from onnxgraft.model.edits.basic.paste import copy_nodes
+
+    nodes = selected.part()
+    places = [scene.place(node.id) if scene else None for node in nodes[: _MAX_ARRANGED + 1]]
+    keeps_arrangement = len(nodes) <= _MAX_ARRANGED and all(
+        place is not None or node.is_op("Constant") or node.id not in selected.selection.nodes
+        for place, node in zip(places, nodes, strict=True)
+    )
+    part = copy_nodes(selected.site, nodes, types)
+    return ClipboardContent(part, places if keeps_arrangement else [], pointer)
+
+
+def _change_operator(operator: str, selected: Selected) -> Edit:
+    site = selected.site
+    return api.ChangeOperator(list(map(site.reference, selected.nodes)), operator, scope=site.scope)
 
 
 class CanvasEditor:
@@ -158,7 +176,7 @@ class CanvasEditor:
         selection, it goes into the edge under the pointer, or else where the pointer is.
         """
         site, pointer = self._document.site, self._pointer
-        values = _picked_values(self._document)
+        values = list(islice(_picked_values(self._document.selected), _MAX_READ_VALUES))
         if len(values) == 1 and site.index.is_read(values[0]) and not branches:
             purpose = f"Insert a node after {values[0]}"
             add = partial(self._add, values, self._pin_under(values[0]), splice=True)
@@ -249,36 +267,25 @@ class CanvasEditor:
 
     def change_operator(self) -> None:
         document, site = self._document, self._document.site
-        nodes = document.selected_nodes()
 
         def change(choice: OperatorChoice) -> None:
-            document.apply(
-                api.ChangeOperator(list(map(site.reference, nodes)), choice.operator, scope=site.scope)
-            )
+            document.apply_to_selected(partial(_change_operator, choice.operator))
 
-        purpose = f"Change {join_words(dict.fromkeys(node.op_type for node in nodes), 3)} to"
+        operators = dict.fromkeys(node.op_type for node in document.selected.one_of_each_operator)
+        purpose = f"Change {join_words(operators, 3)} to"
         self._canvas.setFocus()
         self.palette.start(site, self._pointer.toPoint(), purpose, change, can_drag=False)
 
-    def _copy_selection(self) -> ClipboardContent:
-        from onnxgraft.model.edits.basic.paste import copy_nodes
-
-        document, scene = self._document, self._canvas.scene
-        nodes = document.selected_part()
-        places = [scene.place(node.id) if scene else None for node in nodes[: _MAX_ARRANGED + 1]]
-        keeps_arrangement = len(nodes) <= _MAX_ARRANGED and all(
-            place is not None or node.is_op("Constant") or node.id not in document.selection.nodes
-            for place, node in zip(places, nodes, strict=True)
-        )
-        part = copy_nodes(document.site, nodes, document.analysis.types)
-        return ClipboardContent(part, places if keeps_arrangement else [], self._canvas.pointer)
-
     def copy(self) -> None:
-        CanvasEditor.clipboard = self._copy_selection()
-        self._document.state_changed.emit()  # enables Paste
+        work = partial(_copy, self._canvas.scene, self._document.analysis.types, self._canvas.pointer)
+        CanvasEditor.clipboard = None  # so that no other tab pastes the old content meanwhile
+        self._document.with_selected(work, partial(setattr, CanvasEditor, "clipboard"))
 
     def paste(self) -> None:
         """Paste into the selected value, into the edge under the pointer, or else at the pointer."""
+        self._document.when_idle(self._paste)  # a copy may be under way
+
+    def _paste(self) -> None:
         content, document = CanvasEditor.clipboard, self._document
         if not content:
             return
@@ -310,5 +317,10 @@ class CanvasEditor:
         return pins
 
     def duplicate(self) -> None:
-        edit = api.Paste(self._copy_selection().part, scope=self._document.site.scope)
-        self._document.apply(Batch([edit], edit.describe().replace("Paste", "Duplicate")), new_at=[])
+        selected, types = self._document.selected, self._document.analysis.types
+
+        def make_edit() -> Edit:
+            edit = api.Paste(_copy(None, types, None, selected).part, scope=selected.site.scope)
+            return Batch([edit], edit.describe().replace("Paste", "Duplicate"))
+
+        self._document.apply_made(make_edit, new_at=[])

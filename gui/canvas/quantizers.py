@@ -76,7 +76,13 @@ class HiddenQuantizers:
             dict.fromkeys(name for node in drawn for name in reads(node) if self.origin(name) not in made)
         )
 
-    def parts_of(self, nodes: Iterable[Node], *, with_shared: bool) -> set[Node]:
+    def parts_in(self, site: Site, nodes: Iterable[Node], with_shared: bool) -> set[Node]:
+        """As `_parts_of`, in the graph that the document shows. The canvas can be a moment behind that."""
+        if not self.ids or site.graph.id is not self._site.graph.id:
+            return set()
+        return HiddenQuantizers(site, self._shown, self)._parts_of(nodes, with_shared=with_shared)
+
+    def _parts_of(self, nodes: Iterable[Node], *, with_shared: bool) -> set[Node]:
         """The hidden nodes that belong to these: those of their weights, and the pairs between them.
 
         Args:

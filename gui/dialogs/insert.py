@@ -33,7 +33,7 @@ def _list_placements(document: Document, guest: Model) -> dict[str, Placement]:
     """Where the guest can go, by the label of each place, with the likeliest first."""
     site, values = document.site, sorted(document.selection.values)
     placements = {}
-    selected = subgraph_of(site, document.selected_part(with_shared=False))
+    selected = subgraph_of(site, document.selected.part(with_shared=False))
     if selected.nodes:
         placements["In place of the selected nodes"] = Placement(selected.inputs, selected.outputs)
     if values:

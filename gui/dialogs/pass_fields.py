@@ -95,7 +95,7 @@ class NodesField(Dropdown):
     def __init__(self, parameter: Nodes, document: Document, on_change: OnChange) -> None:
         super().__init__()
         self.parameter, self.label = parameter, parameter.label
-        site, nodes = document.site, document.selected_nodes()
+        site, nodes = document.site, document.selected.nodes
         selected = pluralize(len(nodes), "selected node")
         self._choices: dict[str, EditFields] = {}
         if nodes:

@@ -21,7 +21,7 @@ class RenameManyDialog(EditDialog):
         site, selection = document.site, document.selection
         inputs = input_names(site)
         self._nodes = {name: nodes[0] for name, nodes in site.index.nodes_by_name.items() if len(nodes) == 1}
-        chosen = [node.name for node in document.selected_nodes() if node.name in self._nodes]
+        chosen = [node.name for node in document.selected.nodes if node.name in self._nodes]
         groups = {
             "Selected nodes": chosen,
             "Selected values": sorted(selection.values),

@@ -17,6 +17,7 @@ from onnxgraft.gui.document.analysis import LiveAnalysis
 from onnxgraft.gui.document.background_run import BackgroundRun
 from onnxgraft.gui.document.overlay import Overlay
 from onnxgraft.gui.document.queue import OnError, Step, TaskQueue
+from onnxgraft.gui.document.selected import HiddenParts, Selected
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.document.snapshot import PinChanges, Placement, Snapshot
 from onnxgraft.gui.document.target_check import TargetCheck
@@ -30,7 +31,7 @@ from onnxgraft.model.edits.support.preview import previewed_by
 from onnxgraft.model.files.external_data import canonical_model_path, external_file_stamps
 from onnxgraft.model.files.sources import FileStamp, stamp_of
 from onnxgraft.model.graph.formatting import pluralize
-from onnxgraft.model.graph.records import GraphId, Node
+from onnxgraft.model.graph.records import GraphId
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
 
 T = TypeVar("T")
@@ -42,7 +43,8 @@ def _build_indexes(model: Model) -> Model:
     for site in all_sites(model):
         index = site.index
         _ = index.free_names, index.nodes, index.is_sorted, index.nodes_by_name, index.gradients
-    module_tree(model.graph)
+    for module in module_tree(model.graph).children:
+        _ = module.ids
     return model
 
 
@@ -78,7 +80,8 @@ class Document(QObject):
         self._preview: Snapshot | None = None  # what the running edit will give, but for its types
         self.analysis = LiveAnalysis(self)
         self.accepts_errors: Callable[[Edit, Sequence[Problem]], bool] = lambda *_: False  # asks the user
-        self.hidden_parts: Callable[[Sequence[Node], bool], set[Node]] = lambda *_: set()  # asks the canvas
+        self.hidden_parts: HiddenParts = lambda *_: set()  # asks the canvas
+        self._selected = Selected(self.site, self.selection, self.hidden_parts)
         self._runs: list[BackgroundRun] = []
         self.target = TargetCheck(self, self.analysis, self.add_run(is_quiet=True))
         self._queue = TaskQueue(self)
@@ -89,6 +92,14 @@ class Document(QObject):
     def site(self) -> Site:
         """The graph that is shown."""
         return self.trail[-1]
+
+    @property
+    def selected(self) -> Selected:
+        """What the selection stands for. It is kept, with all that it has worked out, while that stays."""
+        current = Selected(self.site, self.selection, self.hidden_parts)
+        if current != self._selected:
+            self._selected = current
+        return self._selected
 
     @property
     def problems(self) -> list[Problem]:
@@ -176,28 +187,6 @@ class Document(QObject):
         self.overlay = overlay
         self.overlay_changed.emit()
 
-    def selected_nodes(self) -> list[Node]:
-        index = self.site.index
-        return [index.nodes[id_] for id_ in sorted(self.selection.nodes, key=index.positions.__getitem__)]
-
-    @property
-    def has_selected_group(self) -> bool:
-        """Whether the selection holds all nodes of some module."""
-        ids = self.selection.nodes
-        if len(ids) < 2:
-            return False
-        return any(module.ids <= ids for module in module_tree(self.site.graph).modules_containing(ids))
-
-    def selected_part(self, *, with_shared: bool = True) -> list[Node]:
-        """The selected nodes, with the Q and DQ nodes that are drawn within or between their cards.
-
-        Args:
-            with_shared: Include those that the rest of the graph needs too.
-        """
-        nodes, positions = self.selected_nodes(), self.site.index.positions
-        hidden = self.hidden_parts(nodes, with_shared)
-        return sorted(hidden.union(nodes), key=lambda node: positions[node.id]) if hidden else nodes
-
     def select(self, selection: Selection) -> None:
         selection = selection.restricted_to(self.site)  # the canvas can be a moment behind the model
         if selection != self.selection:
@@ -267,6 +256,33 @@ class Document(QObject):
         """
         placement = Placement(pins or {}, new_at)
         self.when_idle(partial(self._start_edit, edit, on_error or self.failure.emit, tried, placement))
+
+    def apply_made(
+        self,
+        make_edit: Callable[[], Edit | None],
+        on_error: OnError | None = None,
+        *,
+        new_at: Sequence[Pin | None] | None = None,
+    ) -> None:
+        """As `apply`, for an edit that may be slow to make: from a long text, or from a large selection."""
+        report = on_error or self.failure.emit
+
+        def made(edit: Edit | None) -> None:
+            if edit:
+                self._start_edit(edit, report, None, Placement({}, new_at))
+
+        self._prepare(make_edit, made, report)
+
+    def apply_to_selected(self, make_edit: Callable[[Selected], Edit | None]) -> None:
+        self.apply_made(partial(make_edit, self.selected))
+
+    def with_selected(self, work: Callable[[Selected], T], done: Callable[[T], None]) -> None:
+        """Queue work on what is selected now."""
+        self._prepare(partial(work, self.selected), done, self.failure.emit)
+
+    def _prepare(self, work: Callable[[], T], done: Callable[[T], None], on_error: OnError) -> None:
+        """Queue work that is mostly so quick that `done` need not wait for the next event."""
+        self.when_idle(lambda: self._queue.start("Preparing", work, done, on_error).deliver_if_quick())
 
     def _start_edit(
         self, edit: Edit, on_error: OnError, tried: tuple[Model, Result] | None, placement: Placement

@@ -27,8 +27,8 @@ def takes_inputs(site: Site) -> bool:
 
 def selected_function(document: Document) -> Site | None:
     """The function that the selected node calls, or else the function that is shown."""
-    site = document.site
-    callee = site.callee(document.selected_nodes()[0]) if len(document.selection.nodes) == 1 else None
+    site, node = document.site, document.selected.only_node
+    callee = node and site.callee(node)
     return callee or (site.root if isinstance(site.root.graph, Function) else None)
 
 

@@ -28,19 +28,23 @@ class Selection:
         return len(self.nodes) + len(self.values)
 
     def __or__(self, other: Selection) -> Selection:
-        return Selection.of(*dict.fromkeys(self.order + other.order))
+        return Selection.of(*dict.fromkeys(self.order + other.order)) if self else other
 
     def __xor__(self, other: Selection) -> Selection:
+        if not self:
+            return other
         shared = (self.nodes & other.nodes) | (self.values & other.values)
         return Selection.of(*(item for item in self.order + other.order if item not in shared))
 
     def restricted_to(self, site: Site) -> Selection:
         """This selection without the nodes that the graph does not have."""
-        gone = {node_id for node_id in self.nodes if node_id not in site.index.nodes}
+        gone = self.nodes.difference(site.index.nodes)
         return Selection.of(*(item for item in self.order if item not in gone)) if gone else self
 
     def carried_over(self, before: Site, after: Site) -> Selection:
         """This selection in a later version of the graph. Renamed values stay, and deleted nodes go."""
+        if not self.values:
+            return self.restricted_to(after)
         items = (_later_name(item, before, after) if isinstance(item, str) else item for item in self.order)
         return Selection.of(*(item for item in items if item is not None)).restricted_to(after)
 

@@ -62,8 +62,13 @@ def tensor_ref_for(document: Document, name: str) -> TensorRef:
     return TensorRef(site.graph.id, name=name)
 
 
+def has_selected_tensor(document: Document) -> bool:
+    return bool(document.selected.constants or selected_tensor_refs(document))
+
+
 def selected_tensor_refs(document: Document) -> list[TensorRef]:
     site, selection = document.site, document.selection
     if len(selection.values) == 1 and find_constant(site, *selection.values):
         return [tensor_ref_for(document, *selection.values)]
-    return list(tensor_refs_of(site, *document.selected_nodes())) if len(selection.nodes) == 1 else []
+    node = document.selected.only_node
+    return list(tensor_refs_of(site, node)) if node else []

@@ -105,7 +105,7 @@ class FindReplacePage(Page):
 
     def start(self) -> None:
         """Look for the selected nodes."""
-        nodes = self.document.selected_part()
+        nodes = self.document.selected.part()
         self._reset(SearchQuery(pattern_at(self.document.site, nodes), self.document.model, nodes[-1].id))
         self._search_again()
 

@@ -89,7 +89,7 @@ def test_the_copy_of_a_group_is_a_group_of_its_own(user):
 def test_search_problems_and_colours_reach_into_collapsed_groups(user):
     user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
     assert user.canvas.rect().contains(user.point("/encoder/layer.3/attention/self/Softmax"))
-    (node,) = user.document.selected_nodes()
+    (node,) = user.document.selected.nodes
     user.press("Del")
     user.press("[")
     user.settle(analysis=True)
@@ -157,7 +157,7 @@ def test_a_group_s_output_is_what_leaves_it_with_the_sizes_that_are_certain(user
 
 def test_a_new_reader_and_a_missing_value_stand_in_the_group_of_their_neighbours(user):
     user.open(real_model("minilm")).find("layer.3/attention/self/Softmax")
-    (softmax,) = user.document.selected_nodes()
+    (softmax,) = user.document.selected.nodes
 
     def home(item):
         diagram = user.canvas.scene.diagram
@@ -270,7 +270,7 @@ def test_an_edit_hides_no_node_that_was_to_be_seen(user, written, edit, expanded
 def test_a_layer_that_is_made_a_function_and_inlined_is_back_under_its_names(user):
     user.open(real_model("minilm")).click(LAYER)
     names, groups = {node.name for node in user.graph.nodes}, set(titles(user, CardKind.GROUP))
-    nodes = list(map(user.document.site.reference, user.document.selected_nodes()))
+    nodes = list(map(user.document.site.reference, user.document.selected.nodes))
     user.document.apply(ExtractFunction("Layer", nodes=nodes), new_at=())
     user.settle()
     user.press("I")

@@ -71,7 +71,7 @@ def test_pairs_are_marks_and_their_nodes_stay_within_reach(user, written):
     assert tags == ["int8", "", "int8"]
 
     user.click(mark_of(user, "xd"))
-    assert [node.name for node in user.document.selected_nodes()] == ["/a/xq", "/a/xd"]
+    assert [node.name for node in user.document.selected.nodes] == ["/a/xq", "/a/xd"]
     user.double_click(mark_of(user, "xd"))
     assert titles(canvas.scene).count("QuantizeLinear") == 1
     user.find("/a/wd")

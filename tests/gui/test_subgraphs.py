@@ -99,7 +99,7 @@ def test_insert_proposes_matches_and_flags_a_mismatch(user, written):
     assert "Mismatch: this value is float32[2]" in texts(dialog)
     user.type_into(dialog.feeds["n"], " ")
     user.confirm()
-    assert [node.op_type for node in user.document.selected_nodes()] == ["Cast", "Add"]
+    assert [node.op_type for node in user.document.selected.nodes] == ["Cast", "Add"]
     assert run(user.document.model, {"x": X, "n": np.array([5, 5])})["y"].tolist() == [5, 7]
 
 

@@ -70,7 +70,7 @@ def test_a_weight_of_a_real_model_is_changed_by_hand(user, tmp_path):
     path.write_bytes(real_model("minilm").read_bytes())
     expected = onnx.load(path)
     user.open(path).find("layer.0/intermediate/dense/MatMul")
-    name = user.document.selected_nodes()[0].inputs[1]
+    name = user.document.selected.nodes[0].inputs[1]
     user.press("T")
     click_cell(user, 383, 1000)
     assert cell(enter(user, "-25.5"), 383, 1000) == "-25.5"

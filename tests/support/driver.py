@@ -130,7 +130,7 @@ class Driver:
         self.type(operator)
         wait_until(lambda: not self.tab.editor.palette.loading.is_busy)
         self.press("Return")
-        return self.document.selected_nodes()[0]
+        return self.document.selected.nodes[0]
 
     def command(self, text):
         """Run the first command that the command palette finds."""
@@ -236,7 +236,7 @@ class Driver:
 
     def selected(self):
         return {
-            node.name or node.outputs[0] for node in self.document.selected_nodes()
+            node.name or node.outputs[0] for node in self.document.selected.nodes
         } | self.document.selection.values
 
 

@@ -26,10 +26,20 @@ _MAX_LINE_LENGTH = 4000  # a longer value is edited in a dialog
 _MAX_DOC_LENGTH = 90
 
 
-def add_attributes(form: Form, nodes: list[Node]) -> None:
+def distinct_nodes(nodes: list[Node]) -> list[Node]:
+    """One of each set of nodes whose operator and attributes read alike."""
+    distinct: dict[object, Node] = {}
+    for node in nodes:
+        texts = [(attribute.name, _line_text(attribute, False)) for attribute in node.attributes]
+        distinct.setdefault((node.key, *texts), node)
+    return list(distinct.values())
+
+
+def add_attributes(form: Form, nodes: list[Node], distinct: list[Node]) -> None:
+    """`distinct` are those of the nodes that `distinct_nodes` gives."""
     site = form.document.site
     by_operator: dict[object, list[Node]] = {}
-    for node in nodes:
+    for node in distinct:
         by_operator.setdefault(node.key, []).append(node)
     first, *others = (_attribute_schemas(site, alike) for alike in by_operator.values())
     common = [schema for name, schema in first.items() if all(name in other for other in others)]
@@ -38,7 +48,7 @@ def add_attributes(form: Form, nodes: list[Node]) -> None:
     heading = "Attributes" if len(nodes) == 1 else "Common attributes"
     open_dialog = form.dialog(partial(attribute_dialog, nodes=nodes))
     for schema in form.add_section(heading, common, "Add…" if takes_any else "", open_dialog):
-        _add_attribute(form, nodes, schema)
+        _add_attribute(form, nodes, distinct, schema)
 
 
 def _attribute_schemas(site: Site, nodes: list[Node]) -> dict[str, AttributeSchema]:
@@ -76,9 +86,9 @@ class _Row(NamedTuple):
         return f"{self.schema.name}: {self.kind or 'any kind'}{required}\n{self.doc}".rstrip()
 
 
-def _add_attribute(form: Form, nodes: list[Node], schema: AttributeSchema) -> None:
+def _add_attribute(form: Form, nodes: list[Node], distinct: list[Node], schema: AttributeSchema) -> None:
     site, name, is_single = form.document.site, schema.name, len(nodes) == 1
-    attributes = list(dict.fromkeys(node.attribute(name) for node in nodes))
+    attributes = list(dict.fromkeys(node.attribute(name) for node in distinct))
     first, kinds = attributes[0], (attribute_kind(attribute) for attribute in attributes if attribute)
     row = _Row(nodes, schema, kind_name(schema.kind) or next(kinds, ""))
     if row.kind.startswith("graph") and not (first and first.reference):
@@ -169,4 +179,4 @@ def _first_sentence(doc: str, name: str) -> str:
 
 
 def _remove(form: Form, site: Site, row: _Row) -> None:
-    form.document.apply(attribute_edit(site, row.nodes, row.schema.name, ""))
+    form.document.apply_made(partial(attribute_edit, site, row.nodes, row.schema.name, ""))

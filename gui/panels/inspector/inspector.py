@@ -1,7 +1,10 @@
 """Everything about the selected node or value, or about the graph when nothing is selected."""
 
+from __future__ import annotations
+
 from functools import partial
 from math import inf
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QScrollArea
@@ -13,6 +16,9 @@ from onnxgraft.gui.panels.inspector.form import Form
 from onnxgraft.gui.panels.page import RunAction
 from onnxgraft.gui.tasks import DEBOUNCE_DELAY, FRAME_PAUSE, DebounceTimer, LatestTask, pause_background
 from onnxgraft.model.graph.errors import result_or_message
+
+if TYPE_CHECKING:
+    from onnxgraft.gui.panels.inspector.several_page import Survey
 
 _FIRST_DELAY = 1500  # milliseconds
 _TIME_SLICE = 0.02  # seconds; making all of a page's widgets at once would freeze the window
@@ -27,7 +33,8 @@ class Inspector(QScrollArea):
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._document = document
         self._shown = document.site, document.selection
-        self._fetching = LatestTask(self)
+        self._fetching, self._surveying = LatestTask(self), LatestTask(self)
+        self._survey: Survey | None = None
         self.form = Form(document, run_action)
         self.setWidget(self.form)
         self.update_timer = DebounceTimer(self, lambda: self._rebuild(_TIME_SLICE))
@@ -40,7 +47,7 @@ class Inspector(QScrollArea):
 
     @property
     def is_busy(self) -> bool:
-        return self._fetching.is_busy or self.update_timer.isActive()
+        return self._fetching.is_busy or self._surveying.is_busy or self.update_timer.isActive()
 
     def _request_update(self) -> None:
         # The first page makes its widgets, which takes three times as long beside a running layout.
@@ -114,6 +121,22 @@ class Inspector(QScrollArea):
         if not is_same:
             self.verticalScrollBar().setValue(0)
 
+    def _current_survey(self) -> Survey | None:
+        """What is known of the selected nodes. Very many are surveyed in the background, and shown later."""
+        from onnxgraft.gui.panels.inspector.several_page import survey
+
+        selected = self._document.selected
+
+        def keep(found: Survey) -> None:
+            self._survey = found
+            if selected.is_large:
+                self.update_timer.start(0)
+
+        if not (self._survey and self._survey.is_current_for(selected)):
+            self._survey = None
+            self._surveying.answer(partial(survey, selected), keep, is_slow=selected.is_large)
+        return self._survey
+
     def _fill_page(self, form: Form) -> None:
         document, selection = self._document, self._document.selection
         if selection:
@@ -124,14 +147,14 @@ class Inspector(QScrollArea):
             graph_page.fill_for_subgraph(form)
 
     def _fill_for_selection(self, form: Form) -> None:
-        from onnxgraft.gui.panels.inspector import node_page, value_page
+        from onnxgraft.gui.panels.inspector import node_page, several_page, value_page
 
         document, selection = self._document, self._document.selection
         if selection.nodes:
             self._fetch_schemas()
         if len(selection) > 1:
-            node_page.fill_for_several(form, document.selected_nodes(), selection.values)
+            several_page.fill_for_several(form, self._current_survey())
         elif selection.nodes:
-            node_page.fill_for_node(form, document.selected_nodes()[0])
+            node_page.fill_for_node(form, document.selected.nodes[0])
         else:
             value_page.fill_for_value(form, *selection.values)

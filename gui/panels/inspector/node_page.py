@@ -1,7 +1,6 @@
-"""The inspector's page for one node, and that for a selection of several nodes or values."""
+"""The inspector's page for one node."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
@@ -11,23 +10,17 @@ from onnxgraft.gui.panels.inspector import attributes, rows
 from onnxgraft.gui.panels.inspector.form import Form
 from onnxgraft.gui.panels.inspector.input_field import add_input_field
 from onnxgraft.model import Edit, Rename, SetNodeOutput
-from onnxgraft.model.analysis.modules.tree import Module, module_tree, weight_count
-from onnxgraft.model.graph.constants import constant_of, find_constant
-from onnxgraft.model.graph.formatting import count_text, make_printable, pluralize
+from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.formatting import make_printable, pluralize
 from onnxgraft.model.graph.index import captures
 from onnxgraft.model.graph.records import Node, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.operators import schemas
 from onnxgraft.model.operators.schemas import Schema, SlotSchema
 
-_INPUTS, _OUTPUTS = range(2)
+INPUTS, OUTPUTS = range(2)
 _MAX_TYPES = 16  # in a tooltip
 _CUSTOM_SLOTS = (SlotSchema("", "variadic"),)  # of an operator without a schema
-_GROUP_ACTIONS = {
-    "graph.extract": "Extract…",
-    "edit.make_function": "Make all like this one function…",
-    "edit.bypass": "Delete and reconnect",
-}
 
 
 def fill_for_node(form: Form, node: Node) -> None:
@@ -49,9 +42,9 @@ def fill_for_node(form: Form, node: Node) -> None:
         form.add_row("Function", form.link(f"{size} ›", partial(form.document.enter, callee)))
     _add_inputs(form, site, node, schema)
     rows.add_values(form, form.add_section("Captured by its bodies", captures(node)))
-    attributes.add_attributes(form, [node])
+    attributes.add_attributes(form, [node], [node])
     for position, (slot, name) in form.add_section(
-        "Outputs", enumerate(_slots(site, node, schema, _OUTPUTS))
+        "Outputs", enumerate(slots_of(site, node, schema, OUTPUTS))
     ):
         form.add_field(
             slot.name,
@@ -62,40 +55,14 @@ def fill_for_node(form: Form, node: Node) -> None:
         )
         if name:
             rows.add_type_link(form, name)
-    rows.add_weight_preview(form, _labelled_weights(site, node, schema))
+    rows.add_weight_preview(form, _labelled_weights(form, node, schema))
     rows.add_metadata(form, metadata_of_node(site, node))
     if schema and schema.doc:
         _add_documentation(form, schema.doc)
 
 
-def fill_for_several(form: Form, nodes: list[Node], values: frozenset[str]) -> None:
-    counts = (pluralize(len(items), noun) for items, noun in ((nodes, "node"), (values, "value")) if items)
-    site, size = form.document.site, ", ".join(counts)
-    group = None if values else _module_of(site, form.document.selection.nodes)
-    form.add_title(group.label if group else size, size if group else "")
-    if group:
-        form.add_row("Path", form.text(make_printable("/".join(group.path))))
-    if nodes:
-        form.add_row("Weights", count_text(weight_count(site, nodes)))
-        for action_id, text in _GROUP_ACTIONS.items():
-            form.add_wide(form.link(text, form.action(action_id)))
-        _add_missing_inputs(form, site, nodes)
-        attributes.add_attributes(form, nodes)
-    for operator, count in form.add_section(
-        "Operators", Counter(node.op_type for node in nodes).most_common()
-    ):
-        form.add_row(f"{count:,}", make_printable(operator))
-    rows.add_values(form, form.add_section("Values", sorted(values)))
-
-
-def _module_of(site: Site, ids: frozenset[int]) -> Module | None:
-    """The module that has exactly these nodes."""
-    modules = module_tree(site.graph).modules_containing(ids)
-    return next((module for module in modules if module.ids == ids), None)
-
-
 def _add_inputs(form: Form, site: Site, node: Node, schema: Schema | None) -> None:
-    slots = _slots(site, node, schema, _INPUTS)
+    slots = slots_of(site, node, schema, INPUTS)
     is_pair = (
         len(node.inputs) == len(set(node.inputs)) == 2 and slots[0][0].constraint == slots[1][0].constraint
     )
@@ -104,31 +71,19 @@ def _add_inputs(form: Form, site: Site, node: Node, schema: Schema | None) -> No
         "Inputs", enumerate(slots), swap, form.action("edit.swap_inputs")
     ):
         add_input_field(form, node, position, slot, _describe_slot(slot))
-    if any(find_constant(site, name) for name in node.inputs):
+    if form.document.selected.constants:
         form.add_row("", form.link("View its weights", form.action("edit.view_tensor")))
 
 
-def _add_missing_inputs(form: Form, site: Site, nodes: list[Node]) -> None:
-    missing = [
-        (node, position, slot._replace(name=f"{node.op_type} {slot.name}"))
-        for node in nodes
-        if "" in node.inputs and schemas.is_ready()
-        for position, (slot, name) in enumerate(_slots(site, node, schemas.schema_of(site, node), _INPUTS))
-        if not name and slot.option == "single"
-    ]
-    for node, position, slot in form.add_section("Missing inputs", missing):
-        add_input_field(form, node, position, slot, str(node))
-
-
-def _labelled_weights(site: Site, node: Node, schema: Schema | None) -> Iterator[tuple[str, Weight]]:
+def _labelled_weights(form: Form, node: Node, schema: Schema | None) -> Iterator[tuple[str, Weight]]:
     if own := constant_of(node):
         yield "Values", own
-    for slot, name in _slots(site, node, schema, _INPUTS):
-        if weight := find_constant(site, name):
-            yield f"Weight {slot.name}", weight
+    slots = slots_of(form.document.site, node, schema, INPUTS)
+    for position, weight in form.document.selected.constants.items():
+        yield f"Weight {slots[position][0].name}", weight
 
 
-def _slots(site: Site, node: Node, schema: Schema | None, side: int) -> list[tuple[SlotSchema, str]]:
+def slots_of(site: Site, node: Node, schema: Schema | None, side: int) -> list[tuple[SlotSchema, str]]:
     """Each input or output slot that the node has or could have, with the name of its value."""
     names = (node.inputs, node.outputs)[side]
     if schema:
