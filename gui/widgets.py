@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from PySide6.QtCore import (
@@ -19,7 +19,6 @@ from PySide6.QtGui import QColor, QIcon, QKeyEvent, QPainter, QPaintEvent, QPixm
 from PySide6.QtWidgets import (
     QAbstractButton,
     QComboBox,
-    QCompleter,
     QFrame,
     QGridLayout,
     QLabel,
@@ -283,21 +282,6 @@ class Dropdown(QComboBox):
                 self._typed = typed
                 self.view().setCurrentIndex(row)
                 return
-
-
-def attach_completer(line: QLineEdit, names: Iterable[str]) -> QCompleter:
-    """Have the line complete from any part of a name."""
-    completer = QCompleter(list(map(make_printable, names)), line)
-    completer.setFilterMode(Qt.MatchFlag.MatchContains)
-    completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
-    completer.setMaxVisibleItems(12)
-    popup = completer.popup()
-    if isinstance(popup, QListView):
-        popup.setObjectName("completions")
-        popup.setUniformItemSizes(True)
-        popup.setItemDelegate(ElidingDelegate(popup))
-    line.setCompleter(completer)
-    return completer
 
 
 def message_box(parent: QWidget, headline: str, details: str) -> QMessageBox:

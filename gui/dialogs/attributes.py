@@ -3,11 +3,12 @@
 from functools import partial
 from typing import Any
 
-from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
-from onnxgraft.gui.dialogs.base import FormDialog, required_text
+from onnxgraft.gui.dialogs.base import FormDialog, MakeEdit, required_text
 from onnxgraft.gui.dialogs.long_list import is_long_list
 from onnxgraft.gui.document.document import Document
+from onnxgraft.gui.long_pastes import ValueEditor
 from onnxgraft.gui.widgets import Dropdown
 from onnxgraft.model import AddBody, Batch, Edit, EditError, SetAttributes, SetFunctionAttributes
 from onnxgraft.model.edits.basic.attributes import expected_kind
@@ -64,10 +65,10 @@ def attribute_dialog(parent: QWidget, document: Document, nodes: list[Node], nam
         fixed.setEnabled(not name)
     kinds.addItems([expected_kind(site, nodes[0], name)] if name else [_GUESSED_KIND, *ATTRIBUTE_KINDS[1:]])
     shown = editable_text(old) if old and not is_long_list(old) else ""
-    value = QPlainTextEdit(shown or "", tabChangesFocus=True)
+    value = ValueEditor(shown or "")
     kinds.currentTextChanged.connect(lambda kind: value.setEnabled(not kind.startswith("graph")))
 
-    def edit() -> Edit:
+    def edit() -> Edit | MakeEdit:
         chosen, kind = name or required_text(name_field), kinds.currentText().removeprefix(_GUESSED_KIND)
         if kind.startswith("graph"):
             bodies = (
@@ -78,7 +79,7 @@ def attribute_dialog(parent: QWidget, document: Document, nodes: list[Node], nam
         text = value.toPlainText().strip()
         if not text:
             raise EditError("")
-        return attribute_edit(site, nodes, chosen, text, kind)
+        return lambda: attribute_edit(site, nodes, chosen, value.pastes.expand(text).strip(), kind)
 
     title, verb = ("Edit an attribute", "Apply") if name else ("Add an attribute", "Add")
     return FormDialog(

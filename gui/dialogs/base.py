@@ -20,10 +20,11 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from onnxgraft.gui.completer import NameCompleter
 from onnxgraft.gui.dialogs.confirm_new_errors import ask_to_accept_errors
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.tasks import LatestTask
-from onnxgraft.gui.widgets import ElidingDelegate, NameLine, Surface, Text, attach_completer
+from onnxgraft.gui.widgets import ElidingDelegate, NameLine, Surface, Text
 from onnxgraft.model import Edit, EditError, OnnxgraftError
 from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.constants import required_inputs
@@ -32,6 +33,7 @@ from onnxgraft.model.graph.formatting import make_printable
 from onnxgraft.model.graph.sites import Site
 
 T = TypeVar("T")
+MakeEdit = Callable[[], "Edit"]  # for an edit that is slow to make. A task calls it, so it reads no widget.
 _NAME_WIDTH = 280  # pixels
 _BESIDE_COLUMNS = 14  # pixels, for the frame and the scroll bar
 _ASIDE_WIDTH = 450  # pixels; about that of the inspector and the minimap, which such a dialog covers
@@ -146,7 +148,7 @@ class TrialDialog(QDialog, Generic[T]):
 class EditDialog(TrialDialog[tuple[Edit, Result]]):
     """A dialog whose work is an edit. A subclass defines `edit`, and OK applies its result."""
 
-    def edit(self) -> Edit:
+    def edit(self) -> Edit | MakeEdit:
         """The edit that the fields describe. Raise EditError if they make no sense yet."""
         raise NotImplementedError
 
@@ -158,8 +160,13 @@ class EditDialog(TrialDialog[tuple[Edit, Result]]):
         """Called when a trial of the edit has succeeded."""
 
     def prepare(self) -> Callable[[], tuple[Edit, Result]]:
-        edit, model = self.edit(), self.model
-        return lambda: (edit, edit.run(model))
+        given, model = self.edit(), self.model
+
+        def try_edit() -> tuple[Edit, Result]:
+            edit = given() if callable(given) else given
+            return edit, edit.run(model)
+
+        return try_edit
 
     def show_outcome(self, outcome: tuple[Edit, Result]) -> None:
         self.on_result(outcome[1])
@@ -184,7 +191,7 @@ class FormDialog(EditDialog):
         title: str,
         verb: str,
         fields: Mapping[str, QWidget],
-        edit: Callable[[], Edit],
+        edit: Callable[[], Edit | MakeEdit],
         note: str = "",
     ) -> None:
         super().__init__(parent, document, title, verb)
@@ -199,7 +206,7 @@ class FormDialog(EditDialog):
             self.form.addRow(Text(note, "muted", wrap=True))
         next(field for field in fields.values() if field.isEnabled()).setFocus()
 
-    def edit(self) -> Edit:
+    def edit(self) -> Edit | MakeEdit:
         return self._edit()
 
 
@@ -214,7 +221,7 @@ def required_text(field: QLineEdit) -> str:
 def value_picker(names: Iterable[str], placeholder: str) -> QLineEdit:
     """A field for a value's name, which completes from any part of it."""
     field = NameLine(placeholderText=placeholder)
-    attach_completer(field, names)
+    NameCompleter(field, names)
     return field
 
 

@@ -1,24 +1,24 @@
 """The dialog for an attribute with a long list, such as a vocabulary. It shows one page at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker
-from PySide6.QtWidgets import QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QWidget
 
-from onnxgraft.gui.dialogs.base import EditDialog
+from onnxgraft.gui.dialogs.base import EditDialog, MakeEdit
 from onnxgraft.gui.document.document import Document
+from onnxgraft.gui.long_pastes import ValueEditor
 from onnxgraft.gui.widgets import Dropdown, Text
-from onnxgraft.model import Edit, EditError, SetAttributes
-from onnxgraft.model.edits.edit import Result
+from onnxgraft.model import EditError, SetAttributes
 from onnxgraft.model.graph.attributes import ATTRIBUTE_FIELDS, attribute_items, attribute_kind
 from onnxgraft.model.graph.formatting import make_printable
 from onnxgraft.model.graph.records import Attribute, Node
 from onnxgraft.model.operators.attribute_text import editable_text, parse_attribute_text
 
 MAX_SHORT_LIST = 256  # items
-PAGE_ITEMS = 10_000
+PAGE_ITEMS = 2000
 _LINE_ITEMS = 8  # Qt lays out a whole line at each key
 
 
@@ -37,7 +37,7 @@ class ListDialog(EditDialog):
         self._kind, self._items = attribute_kind(attribute), attribute_items(attribute)
         self._starts = range(0, len(self._items), PAGE_ITEMS)
         self._typed: dict[int, str] = {}  # the text of each changed page, by the position of its first item
-        self.pages, self.text = Dropdown(), QPlainTextEdit(tabChangesFocus=True)
+        self.pages, self.text = Dropdown(), ValueEditor()
         self.pages.addItems([f"{self._span_text(start)} of {len(self._items):,}" for start in self._starts])
         self.pages.setEnabled(len(self._starts) > 1)
         self.form.addRow("Name", Text(make_printable(attribute.name)))
@@ -48,17 +48,13 @@ class ListDialog(EditDialog):
         self.text.textChanged.connect(self._on_typed)
         self.text.setFocus()
 
-    def prepare(self) -> Callable[[], tuple[Edit, Result]]:
-        typed, model = self._typed.copy(), self.model
+    def edit(self) -> MakeEdit:
+        typed, site = self._typed.copy(), self._site
         if not typed:
             raise EditError("")
-
-        def try_edit() -> tuple[Edit, Result]:
-            values = {self._attribute.name: self._edited_items(typed)}
-            edit = SetAttributes([self._site.reference(self._node)], values, scope=self._site.scope)
-            return edit, edit.run(model)
-
-        return try_edit
+        return lambda: SetAttributes(
+            [site.reference(self._node)], {self._attribute.name: self._edited_items(typed)}, scope=site.scope
+        )
 
     @property
     def _start(self) -> int:
@@ -89,7 +85,8 @@ class ListDialog(EditDialog):
         items = list(self._items)
         for start in sorted(typed, reverse=True):  # from the end, since a page may change its length
             try:
-                items[start : start + PAGE_ITEMS] = parse_attribute_text(typed[start], self._kind)
+                text = self.text.pastes.expand(typed[start])
+                items[start : start + PAGE_ITEMS] = parse_attribute_text(text, self._kind)
             except EditError as error:
                 raise EditError(f"In the items {self._span_text(start)}: {error}") from error
         return items

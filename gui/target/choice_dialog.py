@@ -18,9 +18,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from onnxgraft.gui.completer import NameCompleter
 from onnxgraft.gui.settings import TargetChoice
 from onnxgraft.gui.tasks import LatestTask
-from onnxgraft.gui.widgets import Dropdown, Link, NameLine, Text, attach_completer
+from onnxgraft.gui.widgets import Dropdown, Link, NameLine, Text
 from onnxgraft.model.execution.target_names import (
     LIVE_TARGETS,
     TARGETS,
@@ -58,7 +59,7 @@ class TargetDialog(QDialog):
         self.provider = NameLine(placeholderText="CPU, or another such as CUDA")
         self.python = NameLine(current.python, placeholderText="onnxgraft's own, or an environment of yours")
         self.file = NameLine(placeholderText="my-npu.txt")
-        attach_completer(self.provider, _PROVIDERS)
+        NameCompleter(self.provider, _PROVIDERS)
         self._note, self.refusal = Text(role="muted", wrap=True), Text(role="error", wrap=True)
         self.command = QLineEdit(readOnly=True)  # for copying, since a label may break a long path
         self.command.setAccessibleName("The command that installs it")

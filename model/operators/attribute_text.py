@@ -18,6 +18,7 @@ from onnxgraft.model.graph.types import element_code, element_info, parse_type, 
 
 _MAX_WRITTEN = 64  # elements of a tensor
 _QUOTED = r"""b?"(?:[^"\\]|\\.)*"|b?'(?:[^'\\]|\\.)*'"""
+_is_quoted = re.compile(_QUOTED).fullmatch
 _NUMBER = r"(?i:[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)|true|false)"
 
 
@@ -139,19 +140,25 @@ def _type_text(text: str) -> str:
 
 def _split_strings(text: str) -> list[str]:
     """Split at commas and line breaks. Brackets around the whole go, but those of `[CLS], [SEP]` stay."""
-    outline = re.sub(_QUOTED, "''", text)
+    # A regular expression holds the interpreter's lock until it returns to Python, and a list can be long.
+    outline = re.sub(_QUOTED, lambda _: "''", text)
     if re.fullmatch(r"\[[^][]*\]|\(\s*''[^()]*\)", outline):
         text = text[1:-1]
     if re.search(r"(^\[?|,)\s*,", outline):
         raise EditError("A string is missing before a comma. Write an empty one as ''.")
-    return [word.strip() for word in re.findall(rf"\s*({_QUOTED}|[^,\s][^,\n]*)", text)]
+    return [word[1].strip() for word in re.finditer(rf"\s*({_QUOTED}|[^,\s][^,\n]*)", text)]
 
 
 def _unquote(text: str) -> bytes:
     """The bytes of a string. Escapes count only in quotes."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(text) if re.fullmatch(_QUOTED, text) else text
+        if not _is_quoted(text):
+            value = text
+        elif text.isprintable() and "\\" not in text and not text.startswith("b"):
+            value = text[1:-1]
+        else:
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(text)
         return value if isinstance(value, bytes) else value.encode("utf-8", "surrogateescape")
     except (SyntaxError, ValueError) as error:
         raise EditError(

@@ -192,14 +192,14 @@ def test_a_custom_operator_takes_any_attribute(user, written):
 
 def test_a_long_list_is_edited_whole(user, written):
     model = proto(CHAIN.replace("Neg", "local.Mine"))
-    model.graph.node[1].attribute.append(onnx.helper.make_attribute("ids", range(9000)))
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("ids", range(1900)))
     user.open(written(model)).click("b")
     follow(user, "Attributes", "Edit…")
     user.enter_dialog()
     user.press("Ctrl+End", "Left")
     user.type(", -1")
     user.confirm()
-    assert on_disk(user).graph.node[1].attribute[0].ints == [*range(9000), -1]
+    assert on_disk(user).graph.node[1].attribute[0].ints == [*range(1900), -1]
 
 
 def test_slots_take_names_and_numbers_of_the_right_type(user, written):

@@ -9,9 +9,11 @@ from PySide6.QtWidgets import QCompleter, QLineEdit, QVBoxLayout, QWidget
 from shiboken6 import isValid
 
 from onnxgraft.gui import theme
+from onnxgraft.gui.completer import NameCompleter
 from onnxgraft.gui.document.document import Document
-from onnxgraft.gui.widgets import NameLine, Text, attach_completer, best_match, tooltip
-from onnxgraft.model import Edit, OnnxgraftError
+from onnxgraft.gui.long_pastes import LongPastes, ValueLine
+from onnxgraft.gui.widgets import Text, best_match, tooltip
+from onnxgraft.model import Edit
 from onnxgraft.model.graph.formatting import make_printable
 
 
@@ -29,7 +31,7 @@ class Field(QWidget):
         self._applied = ""  # the text that was last committed
         self._is_typed_in = False
         self.is_missing = False  # the node cannot work while this is empty
-        self.line = NameLine()
+        self.line = ValueLine()
         self.line.installEventFilter(self)
         self.line.returnPressed.connect(self._on_enter)
         self.line.editingFinished.connect(self._commit)
@@ -58,6 +60,7 @@ class Field(QWidget):
         self._make_edit, self._completions, self._explain, self.is_missing = make_edit, None, None, False
         if not keeps_typing:
             line.setText(self._shown)
+            line.pastes = LongPastes()
         line.setPlaceholderText(make_printable(placeholder))
         line.setToolTip(tooltip(text) if text else "")
         self._drop_completer()
@@ -85,7 +88,7 @@ class Field(QWidget):
 
     def _ensure_completer(self) -> QCompleter | None:
         if self._completions and not self.line.completer():
-            attach_completer(self.line, self._completions()).activated.connect(self._commit)
+            NameCompleter(self.line, self._completions()).activated.connect(self._commit)
         return self.line.completer()
 
     def _drop_completer(self) -> None:
@@ -169,13 +172,11 @@ class Field(QWidget):
         is_reverted = self._error and text == self._shown
         self._applied = text
         self._show_error("")
-        try:
-            if not is_reverted:
-                self._document.apply(
-                    self._make_edit(text.strip()), partial(self._on_refused, self._make_edit)
-                )
-        except OnnxgraftError as error:
-            self._show_error(str(error))
+        make_edit, expand = self._make_edit, self.line.pastes.expand
+        if not is_reverted:
+            self._document.apply_made(
+                lambda: make_edit(expand(text).strip()), partial(self._on_refused, make_edit)
+            )
 
     def _on_refused(self, make_edit: object, message: str) -> None:
         """Show why the edit was refused: under the field, unless that has gone on to something else."""
