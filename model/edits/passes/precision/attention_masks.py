@@ -39,6 +39,9 @@ class MaskFinder:
     def __init__(self, flow: Dataflow, constants: ConstantRanges) -> None:
         self._flow, self._constants = flow, constants
         self._indicators: set[Value] = set()
+        self._candidates = {value for value, sizes in constants.own.items() if sizes.may_be_mask}
+        if not self._candidates:
+            return  # indicators matter only beside a mask
         graph = flow.model.graph
         self._indicators.update((graph.id, name) for name in graph.input_names if name_matches(name, "mask"))
         for step in flow.steps:
@@ -78,10 +81,9 @@ class MaskFinder:
 
     def find_masks(self) -> Iterator[Mask]:
         """The groups of huge constants that reach a Softmax, and are put to no other use."""
-        candidates = {value for value, sizes in self._constants.own.items() if sizes.may_be_mask}
-        carried = self._spread(candidates)
+        carried = self._spread(self._candidates)
         outputs = {(self._flow.model.graph.id, name) for name in self._flow.model.graph.output_names}
-        for mask in self._group(candidates, carried):
+        for mask in self._group(carried):
             uses = {step for value in mask.values for step in self._flow.readers[value]}
             is_only_a_mask = outputs.isdisjoint(mask.values) and all(
                 self._is_mask_use(step, mask) for step in uses
@@ -100,7 +102,7 @@ class MaskFinder:
                 todo += fresh
         return carried
 
-    def _group(self, candidates: set[Value], carried: set[Value]) -> Iterator[Mask]:
+    def _group(self, carried: set[Value]) -> Iterator[Mask]:
         """Split the carried values into connected groups. A group is a mask as a whole, or not at all."""
         left = set(carried)
         while left:
@@ -113,7 +115,7 @@ class MaskFinder:
                     left -= near
                     mask.values |= near
                     todo += near
-            mask.constants = mask.values & candidates
+            mask.constants = mask.values & self._candidates
             yield mask
 
     def _is_mask_use(self, step: Step, mask: Mask) -> bool:

@@ -11,9 +11,9 @@ from onnxgraft.model.edits.passes.precision.float16_operators import PRODUCTS, R
 from onnxgraft.model.files.arrays import Array, raw_elements
 from onnxgraft.model.files.tensor_chunks import split_into_blocks
 from onnxgraft.model.graph import progress, wire
-from onnxgraft.model.graph.constants import constant_of, local_constants
-from onnxgraft.model.graph.records import Model, Node, Tensor
-from onnxgraft.model.graph.sites import all_sites
+from onnxgraft.model.graph.constants import constant_of
+from onnxgraft.model.graph.records import Node, Tensor, Weight
+from onnxgraft.model.graph.sites import Site, all_sites
 from onnxgraft.model.operators.element_types import FLOAT
 from onnxgraft.model.operators.traits import bias_slot
 
@@ -47,16 +47,18 @@ class ConstantRanges:
     """
 
     def __init__(self, flow: Dataflow) -> None:
-        tensors = dict(_float_tensors(flow.model))
+        self._fixed: set[Value] = set()
+        tensors: dict[Value, Tensor] = {}
+        for site in all_sites(flow.model):
+            for name, weight in _held_weights(site):
+                self._fixed.add((site.graph.id, name))
+                if isinstance(weight, Tensor) and weight.element == FLOAT:
+                    tensors[site.graph.id, name] = weight
         self.own: dict[Value, Magnitudes] = {}
         for done, (value, tensor) in enumerate(tensors.items()):
             progress.report(done, len(tensors))
             self.own[value] = _measure(tensor)
         self.moved = dict(self.own)
-        self._fixed = {
-            (site.graph.id, name) for site in all_sites(flow.model) for name, _ in local_constants(site)
-        }
-        self._fixed.update(self.own)
         self._learned = {value for value, found in self.own.items() if found.size >= LARGE_WEIGHT}
         for step in flow.steps:
             self._follow(step)
@@ -75,20 +77,27 @@ class ConstantRanges:
     def _follow(self, step: Step) -> None:
         """Carry what is known of a step's inputs over to its outputs."""
         data, made = step.data, step.makes.values()
-        if any(value in self._learned for value in data):
+        if not self._learned.isdisjoint(data):
             self._learned.update(made)
+        if not made or not step.op_type or not self._fixed.issuperset(data):
+            return
         names = step.node.inputs if step.op_type != LINK else ()
         given = [*data, *(value_of(step.site, name) for name in names if name)]
-        if step.op_type and given and all(value in self._fixed for value in given):
+        if given and self._fixed.issuperset(given):
             self._fixed.update(made)
         is_moved = step.op_type in RANGE_KEEPING and not step.op_type.startswith("Gather")
         if is_moved and data and all(value in self.moved for value in data):
             self._fixed.update(made)
             self.moved.update(dict.fromkeys(made, _merge([self.moved[value] for value in data])))
 
+    @property
+    def tiny(self) -> set[Value]:
+        """The constants with numbers that are too small for float16."""
+        return {value for value, sizes in self.moved.items() if sizes.smallest < TINY}
+
     def too_small_for(self, step: Step) -> list[Value]:
         """The constants with numbers that are too small for float16 and that matter to this step."""
-        if any(value in self.moved for value in step.makes.values()):
+        if not self.moved.keys().isdisjoint(step.makes.values()):
             return []  # the step only moves the constant, so its readers decide
         found = []
         for port, value in step.reads.items():
@@ -122,15 +131,16 @@ def held_tensor(node: Node) -> Tensor | None:
     return weight if isinstance(weight, Tensor) else None
 
 
-def _float_tensors(model: Model) -> Iterator[tuple[Value, Tensor]]:
-    for site in all_sites(model):
-        for initializer in site.graph.initializers:
-            if initializer.element == FLOAT:
-                yield (site.graph.id, initializer.name), initializer
-        for node in site.graph.nodes:
-            tensor = held_tensor(node) if node.outputs else None
+def _held_weights(site: Site) -> Iterator[tuple[str, Weight]]:
+    """The graph's constants, and the float32 numbers that its ConstantOfShape nodes repeat."""
+    yield from site.index.weights.items()
+    for node in site.graph.nodes:
+        if node.op_type == "Constant" and (weight := constant_of(node)):
+            yield node.outputs[0], weight
+        elif node.op_type == "ConstantOfShape" and node.outputs:
+            tensor = held_tensor(node)
             if tensor and tensor.element == FLOAT:
-                yield (site.graph.id, node.outputs[0]), tensor
+                yield node.outputs[0], tensor
 
 
 def float_chunks(data: bytes | wire.Payload) -> Iterator[Array]:

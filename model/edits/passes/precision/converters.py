@@ -115,22 +115,34 @@ class _ValueTypes(Generic[T]):
         self.produced: dict[Value, T] = {}
         self.weights: dict[Value, Tensor] = {}
         self.nodes: dict[int, Node] = {}
+        self._typed_by_attribute = {
+            node
+            for site in self.sites.values()
+            for node in filter(scheme.is_typed_by_attribute, site.graph.nodes)
+        }
+        # Only these names can belong to a value that is made in whichever type its readers want.
+        storable = {name for node in self._typed_by_attribute for name in node.outputs}
+        storable.update(*(site.index.weights for site in self.sites.values()))
         self._wanted: dict[Value, set[T]] = defaultdict(set)
         for site in self.sites.values():
-            self._gather_wanted(site)
+            self._gather_wanted(site, storable)
         for site in self.sites.values():
             self._settle_sources(site)
             self._settle_node_outputs(site)
 
-    def _gather_wanted(self, site: Site) -> None:
+    def _gather_wanted(self, site: Site, storable: set[str]) -> None:
         """Note the types in which the graph's nodes and outputs would like their values to be stored."""
         for name in externally_used_names(site):
             self._wanted[value_of(site, name)].add(self._scheme.original)
         readers: list[tuple[int | GraphId, Sequence[str]]] = [(site.graph.id, site.graph.output_names)]
-        readers += [(node.id, node.inputs) for node in site.graph.nodes if node not in SHAPE_READING]
+        for node in site.graph.nodes:
+            if not storable.isdisjoint(node.inputs) and node not in SHAPE_READING:
+                readers.append((node.id, node.inputs))
         for owner, names in readers:
             for slot, name in enumerate(names):
-                self._wanted[value_of(site, name)].add(self._scheme.stored_type_for(Port(owner, True, slot)))
+                if name in storable:
+                    type_ = self._scheme.stored_type_for(Port(owner, True, slot))
+                    self._wanted[value_of(site, name)].add(type_)
 
     def _agreed_type(self, value: Value) -> T:
         """The type that all the value's readers want, or else the original one."""
@@ -141,8 +153,8 @@ class _ValueTypes(Generic[T]):
         """Settle a graph's inputs and initializers. An input of a model that has a default counts as that."""
         scheme, graph, weights = self._scheme, site.graph, site.index.weights
         input_slots = {name: slot for slot, name in enumerate(graph.input_names)}
-        for name in site.index.defined_names():
-            if not scheme.covers(site, name):
+        for name in dict.fromkeys((*input_slots, *weights)):
+            if not name or not scheme.covers(site, name):
                 continue
             value, weight = (graph.id, name), weights.get(name)
             is_passed = name in input_slots and bool(site.parent or not weight)
@@ -163,14 +175,13 @@ class _ValueTypes(Generic[T]):
         }
         for node in progress.cancellable(graph.nodes):
             for slot, name in enumerate(node.outputs):
-                value = graph.id, name
-                if value not in self.final:
+                if not name or not scheme.covers(site, name):
                     continue
-                made = scheme.type_at(Port(node.id, False, slot))
-                if made != scheme.original and scheme.is_typed_by_attribute(node):
+                value, made = (graph.id, name), scheme.type_at(Port(node.id, False, slot))
+                if node in self._typed_by_attribute and made != scheme.original:
                     made = self._retype(site, node, made)
-                self.final[value] = output_types.get(name, made)
-                if self.final[value] != made:
+                self.final[value] = final = output_types.get(name, made)
+                if final != made:
                     self.produced[value] = made
 
     def _retype(self, site: Site, node: Node, type_: T) -> T:
@@ -214,7 +225,7 @@ class _GraphConverter(Generic[T]):
         """Add a node, with converters before it for its inputs, and after it for outputs of the graph."""
         inputs = node.inputs
         if not self._scheme.takes_any_type(node):
-            inputs = tuple(self._read(name, Port(node.id, True, slot)) for slot, name in enumerate(inputs))
+            inputs = tuple([self._read(name, Port(node.id, True, slot)) for slot, name in enumerate(inputs)])
         outputs = list(node.outputs)
         converters: list[Node] = []
         for slot, name in enumerate(node.outputs):

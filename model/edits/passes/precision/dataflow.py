@@ -6,15 +6,16 @@ Where values cross into or out of a body or a function, all the slots that must 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.records import GraphId, Model, Node, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
 from onnxgraft.model.graph.topological_sort import sort_topologically
-from onnxgraft.model.graph.types import Type
+from onnxgraft.model.inference.abstract_value import AbstractValue
 from onnxgraft.model.inference.infer import infer
 from onnxgraft.model.operators.element_types import FLOAT
 
@@ -30,7 +31,7 @@ class Port(NamedTuple):
     slot: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
     """A node or a link, with just its float32 values.
 
@@ -40,24 +41,21 @@ class Step:
     op_type: str
     site: Site
     node: Node  # for a link, the holder or the first call
+    opset: int = 0  # of the standard domain; a link has none
     reads: dict[Port, Value] = field(default_factory=dict)
     makes: dict[Port, Value] = field(default_factory=dict)
+    # The values whose elements the step reads. CastLike reads only the type of its second input.
+    data: list[Value] = field(default_factory=list)
     is_typed: bool = True  # whether the element types of all its values are known
 
     def input(self, slot: int) -> Value | None:
         """The value in an input slot, if it is float32."""
         return self.reads.get(Port(self.node.id, True, slot))
 
-    @property
-    def data(self) -> list[Value]:
-        """The values whose elements the step reads. CastLike reads only the type of its second input."""
-        if self.op_type == "CastLike":
-            return [value for port, value in self.reads.items() if not port.slot]
-        return list(self.reads.values())
-
 
 def value_of(site: Site, name: str) -> Value:
-    return (site.owner(name) or site).graph.id, name
+    owner = site.parent and site.owner(name)
+    return (owner or site).graph.id, name
 
 
 class Dataflow:
@@ -68,52 +66,61 @@ class Dataflow:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._types = infer(model).types.inferred
+        self._inference = inference = infer(model)
+        sites = [site for site in all_sites(model) if site.graph.id in inference.frames]
+        self._elements = {
+            (site.graph.id, name): inference.abstract(site.graph.id, name).element
+            for site in sites
+            for name in site.index.defined_names()
+        }
+        # A function that is called with several types must work for all, so then calls are not followed.
+        self.has_general_functions = not all(self._is_typed(site) for site in sites if not site.root.is_main)
         self.steps: list[Step] = []
         self._function_links: dict[GraphId, list[Step]] = {}
-        inner = [site for site in all_sites(model) if not site.root.is_main and site.graph.id in self._types]
-        # A function that is called with several types must work for all, so then calls are not followed.
-        self.has_general_functions = not all(
-            self._are_typed(site, site.index.defined_names()) for site in inner
-        )
         self._add_graph(main_site(model))
-        self.producers: dict[Value, Step] = {}
+        self.producers = {value: step for step in self.steps for value in step.makes.values()}
         self.readers: dict[Value, list[Step]] = defaultdict(list)
-        for step in self.steps:
-            self.producers.update(dict.fromkeys(step.makes.values(), step))
+        self._positions: dict[str, list[int]] = defaultdict(list)  # of each operator's steps
+        for position, step in enumerate(self.steps):
+            self._positions[step.op_type].append(position)
             for value in dict.fromkeys(step.data):
                 self.readers[value].append(step)
 
-    def type_of(self, value: Value) -> Type | None:
-        graph, name = value
-        return self._types.get(graph, {}).get(name)
+    def steps_of(self, operators: Container[str]) -> list[Step]:
+        """The steps of these operators, in order."""
+        positions = (listed for op_type, listed in self._positions.items() if op_type in operators)
+        return [self.steps[position] for position in sorted(chain.from_iterable(positions))]
+
+    def abstract(self, value: Value) -> AbstractValue:
+        """All that inference knows of a value."""
+        return self._inference.abstract(*value)
 
     def element(self, site: Site, name: str) -> int:
         """A value's element type, or 0 if it is no tensor or its type is not known."""
-        type_ = self.type_of(value_of(site, name))
-        return type_.tensor.element if type_ and type_.tensor else 0
+        return self._elements.get(value_of(site, name), 0)
 
     def readers_of(self, step: Step) -> Iterator[Step]:
         """The steps that read what this step makes."""
         for value in step.makes.values():
             yield from self.readers[value]
 
-    def _are_typed(self, site: Site, names: Iterable[str]) -> bool:
-        return all(self.element(site, name) for name in names if name)
+    def _is_typed(self, site: Site) -> bool:
+        return all(self.element(site, name) for name in site.index.defined_names())
 
     def _add_graph(self, site: Site) -> None:
+        holders, opset = set(site.index.nodes_with_bodies), site.opset("") or 0
         for node in progress.cancellable(sort_topologically(site.graph).nodes):
             callee = site.callee(node) if self.model.functions else None
             op_type = "" if callee or domain_key(node.domain) else node.op_type
-            bodies = list(site.bodies(node))
+            bodies = list(site.bodies(node)) if node in holders else []
             if callee and not self.has_general_functions:
                 self._add_call(site, node, callee)
-            elif op_type in ("If", "Loop") or (op_type == "Scan" and (site.opset("") or 0) > 8):
+            elif op_type in ("If", "Loop") or (op_type == "Scan" and opset > 8):
                 self._add_holder(site, node, bodies)
             else:
                 for body in bodies:
                     self._add_graph(body)
-                step = Step("" if bodies else op_type, site, node)
+                step = Step("" if bodies else op_type, site, node, opset)
                 self._attach(step, site, node.id, True, enumerate(node.inputs))
                 self._attach(step, site, node.id, False, enumerate(node.outputs))
                 self.steps.append(step)
@@ -123,11 +130,16 @@ class Dataflow:
     ) -> None:
         """Give a step those of these slots that hold float32."""
         for slot, name in slots:
-            element = self.element(site, name) if name else None
-            if element == FLOAT:
-                (step.reads if is_read else step.makes)[Port(owner, is_read, slot)] = value_of(site, name)
-            elif element == 0:
-                step.is_typed = False
+            value = value_of(site, name)
+            element = self._elements.get(value)
+            if element != FLOAT:
+                step.is_typed &= bool(element or not name)
+            elif is_read:
+                step.reads[Port(owner, True, slot)] = value
+                if not slot or step.op_type != "CastLike":
+                    step.data.append(value)
+            else:
+                step.makes[Port(owner, False, slot)] = value
 
     def _add_call(self, site: Site, call: Node, callee: Site) -> None:
         """Add a call. All calls of a function share its steps, and one link for each input and output."""

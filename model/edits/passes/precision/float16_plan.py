@@ -31,6 +31,7 @@ _NEAR_OVERFLOW = LARGEST / 4  # real inputs may give larger numbers than made-up
 _SMALLEST_SAFE_EPSILON = 2 * TINY
 # These stay in float32 if their inputs do. In float16, a quotient of two tiny numbers would be 0 / 0.
 _FOLLOWING = (RANGE_KEEPING - CASTING - Operators(LINK)) | Operators("Div Log")
+_TAKING_ANY_TYPE = TYPED_BY_ATTRIBUTE | SHAPE_READING | Operators(LINK)
 
 
 class KeepReason(Enum):
@@ -76,12 +77,13 @@ class Float16Plan:
         self.flow = flow
         self.constants = ConstantRanges(flow)
         self.kept: dict[Step, KeepReason] = {}
-        for step in flow.steps:
+        able = {step: _float16_ports(step) for step in flow.steps}
+        for step, ports in able.items():
             if step in asked:
                 self.kept[step] = KeepReason.ASKED
             elif chosen is not None and step not in chosen:
                 self.kept[step] = KeepReason.NOT_CHOSEN
-            elif _needs_float32(step) and step.op_type not in SHAPE_READING:
+            elif _needs_float32(step, ports) and step.op_type not in SHAPE_READING:
                 self.kept[step] = KeepReason.OPERATOR
         self._steering = self._keep_upstream(self._find_sizes()) | self._keep_angles()
         self._boxes = self._keep_boxes()
@@ -92,9 +94,7 @@ class Float16Plan:
         self._keep_followers()
         self.upcast_ports: set[Port] = set()
         self._keep_constant_sources()
-        self.float16_ports = {
-            port for step in flow.steps if step not in self.kept for port in _float16_ports(step)
-        }
+        self.float16_ports = {port for step, ports in able.items() if step not in self.kept for port in ports}
         self.float32_io: list[str] = []
         if converts_io:
             self._convert_io()
@@ -105,7 +105,7 @@ class Float16Plan:
 
     def _find_sizes(self) -> Iterator[Value]:
         """The values that end up as a size, a scale or an index. Casts to integers are kept on the way."""
-        for step in self.flow.steps:
+        for step in self.flow.steps_of({*STEERING_SLOTS, *CASTING}):
             yield from filter(None, map(step.input, STEERING_SLOTS.get(step.op_type, ())))
             if step.op_type in CASTING and step.data and not step.makes:
                 target = element_info(self.flow.element(step.site, step.node.outputs[0])).name
@@ -117,7 +117,7 @@ class Float16Plan:
 
     def _keep_angles(self) -> set[Value]:
         """Keep what computes or reads an angle. Gives the values behind the angles, like a time step."""
-        steps = [step for step in self.flow.steps if step.op_type in ANGLE_READING]
+        steps = self.flow.steps_of(ANGLE_READING)
         self._keep(steps, KeepReason.STEERING)
         angles = {value for step in steps for value in step.data}
         return self._keep_upstream(angles) - angles
@@ -125,9 +125,7 @@ class Float16Plan:
     def _keep_boxes(self) -> set[Value]:
         """Keep what decodes the boxes for an NMS, and what is done with them after it. Gives those values."""
         flow = self.flow
-        todo = [
-            value for step in flow.steps if step.op_type == "NonMaxSuppression" and (value := step.input(0))
-        ]
+        todo = [value for step in flow.steps_of({"NonMaxSuppression"}) if (value := step.input(0))]
         boxes = set(todo)
         for goes_back in (True, False):
             while todo:
@@ -199,8 +197,8 @@ class Float16Plan:
 
     def _keep_followers(self) -> None:
         """Keep the `_FOLLOWING` steps whose inputs, apart from constants, all come from kept steps."""
-        for step in self.flow.steps:
-            if step.op_type in _FOLLOWING and step not in self._mask_steps:
+        for step in self.flow.steps_of(_FOLLOWING):
+            if step not in self._mask_steps:
                 varying = [value for value in step.data if not self.constants.is_fixed(value)]
                 if varying and all(self.flow.producers.get(value) in self.kept for value in varying):
                     self._keep([step], KeepReason.BESIDE)
@@ -232,11 +230,12 @@ class Float16Plan:
             is_size = is_list and (graph.id, info.name) in self._steering
             if info.name in fed and self.flow.element(site, info.name) == FLOAT:
                 self._convert_io_slot(Port(graph.id, False, slot), info.name, is_size)
+        staying = set(self.float32_io)
         for slot, name in enumerate(graph.output_names):
             if self.flow.element(site, name) == FLOAT:
                 value = graph.id, name
                 is_risky = self._risks.get(value, Risk.NONE) >= Risk.INTEGER or value in self._overflowing
-                must_stay = is_risky or value in self._boxes or name in self.float32_io
+                must_stay = is_risky or value in self._boxes or name in staying
                 self._convert_io_slot(Port(graph.id, True, slot), name, must_stay)
 
     def _convert_io_slot(self, port: Port, name: str, must_stay: bool) -> None:
@@ -261,30 +260,30 @@ def _meets_risk(mask: Mask, ranges: RangeAnalysis, finder: MaskFinder) -> bool:
     return any(value in ranges.values and not finder.is_indicator(value) for value in others)
 
 
-def _needs_float32(step: Step) -> bool:
-    """Whether the step's operator, its attributes or an unknown type rule out float16."""
+def _needs_float32(step: Step, able: Sequence[Port]) -> bool:
+    """Whether the step's operator, its attributes or an unknown type rule out float16 in the `able` slots."""
     node = step.node
     if step.op_type == LINK:
         return not step.is_typed
     if not step.op_type or not step.is_typed or step.op_type in FLOAT32_ONLY:
         return True
     if step.op_type in TYPED_BY_ATTRIBUTE:
-        is_old = (step.site.opset("") or 0) < ANY_TYPE_CONSTANT_OPSET
+        is_old = step.opset < ANY_TYPE_CONSTANT_OPSET
         return any(attribute.reference for attribute in node.attributes) or (is_old and bool(step.makes))
     if step.op_type == "BatchNormalization" and (epsilon := node.attribute("epsilon")):
         return (epsilon.f or 0) < _SMALLEST_SAFE_EPSILON
     if step.op_type.startswith("Scatter") and (reduction := node.attribute("reduction")):
         return reduction.s != b"none"  # onnxruntime cannot add up scattered float16
-    return bool(step.reads or step.makes) and not _float16_ports(step)
+    return bool(step.reads or step.makes) and not able
 
 
 def _float16_ports(step: Step) -> list[Port]:
     """The step's float32 slots that can hold float16."""
     ports = [*step.reads, *step.makes]
-    if step.op_type == LINK or step.op_type in TYPED_BY_ATTRIBUTE or step.op_type in SHAPE_READING:
+    if not ports or step.op_type in _TAKING_ANY_TYPE:
         return ports
     node = step.node
-    able = _float16_slots(step.op_type, step.site.opset("") or 0, len(node.inputs), len(node.outputs))
+    able = _float16_slots(step.op_type, step.opset, len(node.inputs), len(node.outputs))
     return [port for port in ports if (port.is_read, port.slot) in able]
 
 

@@ -22,6 +22,8 @@ from onnxgraft.model.edits.passes.precision.float16_operators import (
 from onnxgraft.model.graph.types import element_info
 from onnxgraft.model.operators.traits import CASTING, SHAPE_READING, Operators
 
+_COUNTING = Operators("DynamicQuantizeLinear Range")
+_SEEDING = CASTING | _COUNTING | MULTIPLYING | GROWING | Operators("Mul Pow")  # a risk may start at these
 _TAKING_EPSILON = Operators("Add Clip Max Sub Sum")
 # A square is part of a norm if it reaches one of `_SUMMING` in a few steps, through `_BEFORE_A_SUM`.
 _SUMMING = AVERAGING | Operators("CumSum Log ReduceSum Sqrt")
@@ -60,12 +62,15 @@ class RangeAnalysis:
 
     def _find_seeds(self) -> Iterator[tuple[Step, Risk]]:
         """The steps at which a risk starts."""
+        tiny, seeding = self._constants.tiny, set(self._flow.steps_of(_SEEDING))
         for step in self._flow.steps:
-            if self._constants.too_small_for(step):
+            if not tiny.isdisjoint(step.reads.values()) and self._constants.too_small_for(step):
                 yield step, Risk.LARGE if step.op_type in _TAKING_EPSILON else Risk.EXTREME
+            elif step not in seeding:
+                continue
             elif step.op_type in CASTING and step.makes and not step.data:
                 yield step, self._risk_of_cast(step)
-            elif step.op_type in ("DynamicQuantizeLinear", "Range"):
+            elif step.op_type in _COUNTING:
                 yield step, Risk.INTEGER
             elif step.op_type in MULTIPLYING:
                 yield step, Risk.EXTREME
@@ -118,11 +123,13 @@ class RangeAnalysis:
     def _propagate(self) -> bool:
         """Carry the risks through all steps once. True if that changed a value that an earlier step reads."""
         has_changed, seen = False, set[Step]()
+        risky = self.values.keys()
         for step in self._flow.steps:
-            if step in self._masked or step.op_type in SHAPE_READING:
+            seen.add(step)
+            is_harmless = step not in self._seeds and step.op_type != "Cast" and risky.isdisjoint(step.data)
+            if is_harmless or step in self._masked or step.op_type in SHAPE_READING:
                 continue
             needed, made = self._judge(step)
-            seen.add(step)
             if needed > self.steps.get(step, Risk.NONE):
                 self.steps[step] = needed
             for value in step.makes.values():

@@ -6,7 +6,6 @@ model is run with added nodes that reduce each value to its peak.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -21,7 +20,6 @@ from onnxgraft.model.graph.records import (
     Node,
 )
 from onnxgraft.model.graph.sites import Site, all_sites
-from onnxgraft.model.graph.types import fixed_shape
 from onnxgraft.model.operators.traits import Operators
 from onnxgraft.model.worker import WorkerError
 
@@ -66,8 +64,7 @@ def measure_peaks(flow: Dataflow) -> dict[Value, float]:
 def _count_most_elements(flow: Dataflow) -> int:
     """The size of the largest value of a known shape. A weight that is only rearranged does not count."""
     computed = (value for value, step in flow.producers.items() if step.op_type not in _NOT_ENLARGING)
-    shapes = (fixed_shape(flow.type_of(value)) for value in computed)
-    return max((math.prod(shape) for shape in shapes if shape), default=0)
+    return max((flow.abstract(value).count or 0 for value in computed), default=0)
 
 
 def _plain_reason(model: Model, error: RunError) -> str:
