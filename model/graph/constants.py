@@ -7,7 +7,7 @@ from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, replace_if_changed
 from onnxgraft.model.graph.index import G
 from onnxgraft.model.graph.long_lists import LongList
-from onnxgraft.model.graph.names import protected_names
+from onnxgraft.model.graph.names import is_protected
 from onnxgraft.model.graph.records import Attribute, Model, Node, SparseTensor, Tensor, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import element_info
@@ -125,7 +125,7 @@ def small_elements(weight: Weight, limit: int) -> list[Scalar] | None:
 def fixed_elements(site: Site, name: str, limit: int) -> list[Scalar] | None:
     """The elements of a small weight or Constant, unless callers can feed another value for it."""
     owner, weight = site.owner(name), find_constant(site, name)
-    return small_elements(weight, limit) if owner and weight and name not in protected_names(owner) else None
+    return small_elements(weight, limit) if owner and weight and not is_protected(owner, name) else None
 
 
 def required_inputs(model: Model) -> list[ValueInfo]:

@@ -11,14 +11,13 @@ from onnxgraft.model.graph.records import Attribute, Function, FunctionKey, Grap
 
 def reachable_functions(model: Model, graphs: Iterable[Graph]) -> set[FunctionKey]:
     """The functions that these graphs call, at any depth."""
-    functions = {function.key: function for function in model.functions}
     found: set[FunctionKey] = set()
-    todo = list(graphs) if functions else []
+    todo = list(graphs) if model.functions else []
     while todo:
-        operators = {node.key for node in find_all(todo.pop(), Node)}
-        called = (operators & functions.keys()) - found
-        found |= called
-        todo += (functions[key] for key in called)
+        for key in {node.key for node in find_all(todo.pop(), Node)} - found:
+            if definitions := model.function_table.definitions(key):
+                found.add(key)
+                todo.append(definitions[-1])
     return found
 
 

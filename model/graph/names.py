@@ -62,8 +62,8 @@ def rename_in_graph(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) 
         affected.update(index.gradients)
     elif not affected:
         return graph
-    for name in renames:
-        affected.update(index.producers.get(name, ()), index.readers.get(name, ()))
+    for table in (index.producers, index.readers):
+        affected.update(*filter(None, map(table.get, renames)))
 
     def rename(record: Named) -> Named:
         return _rename_record(record, renames)
@@ -94,21 +94,26 @@ def rename_in_graph(graph: G, outer: Renames, plans: Mapping[GraphId, Renames]) 
 
 def rename_in_node(node: Node, names: Renames, plans: Mapping[GraphId, Renames]) -> Node:
     """Rename the values that the node mentions. Its bodies also get their own `plans`."""
-    node = node.with_bodies(lambda body: rename_in_graph(body, names, plans))
-    if is_gradient(node):
-        attributes = map_shared(node.attributes, lambda attribute: _rename_in_strings(attribute, names))
-        node = replace_if_changed(node, attributes=attributes)
+    if node.attributes:
+        node = node.with_bodies(lambda body: rename_in_graph(body, names, plans))
+        if is_gradient(node):
+            attributes = map_shared(node.attributes, lambda attribute: _rename_in_strings(attribute, names))
+            node = replace_if_changed(node, attributes=attributes)
+    if node.devices:
+        devices = map_shared(node.devices, lambda device: _rename_in_device(device, names))
+        node = replace_if_changed(node, devices=devices)
+    inputs, outputs = _rename_all(node.inputs, names), _rename_all(node.outputs, names)
+    return replace_if_changed(node, inputs=inputs, outputs=outputs)
 
-    def rename_in_device(device: DeviceConfiguration) -> DeviceConfiguration:
-        shardings = map_shared(device.shardings, lambda sharding: _rename_record(sharding, names))
-        return replace_if_changed(device, shardings=shardings)
 
-    return replace_if_changed(
-        node,
-        inputs=map_shared(node.inputs, lambda name: names.get(name, name)),
-        outputs=map_shared(node.outputs, lambda name: names.get(name, name)),
-        devices=map_shared(node.devices, rename_in_device),
-    )
+def _rename_all(values: tuple[str, ...], names: Renames) -> tuple[str, ...]:
+    renamed = tuple(map(names.get, values, values))
+    return values if renamed == values else renamed
+
+
+def _rename_in_device(device: DeviceConfiguration, names: Renames) -> DeviceConfiguration:
+    shardings = map_shared(device.shardings, lambda sharding: _rename_record(sharding, names))
+    return replace_if_changed(device, shardings=shardings)
 
 
 def _rename_record(record: Named, names: Renames) -> Named:
@@ -194,8 +199,16 @@ def fixed_names(site: Site) -> set[str]:
 
 def protected_names(site: Site) -> set[str]:
     """The values to keep even if nothing reads them: externally used ones, and inputs that can be fed."""
-    can_be_fed = not site.model.lists_weights_as_inputs or not site.is_main
-    return externally_used_names(site).union(site.index.inputs if can_be_fed else ())
+    return externally_used_names(site).union(_protected_inputs(site))
+
+
+def is_protected(site: Site, name: str) -> bool:
+    """Whether a name is among the `protected_names`. It takes no longer for many inputs."""
+    return name in _protected_inputs(site) or name in externally_used_names(site)
+
+
+def _protected_inputs(site: Site) -> Collection[str]:
+    return () if site.is_main and site.model.lists_weights_as_inputs else site.index.inputs
 
 
 class FreshNames:
@@ -231,4 +244,5 @@ class FreshNames:
         while f"{stem}_{count}" in self:
             count += 1
         self._counts[stem] = count
-        return self.take(f"{stem}_{count}")
+        self._taken.add(name := f"{stem}_{count}")
+        return name

@@ -1,5 +1,6 @@
 """The nodes that some values depend on, and the nodes that depend on them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
@@ -45,10 +46,30 @@ def downstream(index: Index, values: Iterable[str], *, avoiding: NodeSet = ()) -
 
 def unused_nodes(index: Index, pinned: Iterable[str]) -> list[Node]:
     """The nodes that no graph output, no `pinned` value and no node without outputs depends on."""
-    needed = [*index.outputs, *pinned]
-    if not (index.producers.keys() - index.readers.keys()).difference(needed) and index.is_sorted:
-        return []  # without a cycle, unused nodes would end in a value that nothing reads
-    for node in filter(has_no_outputs, index.graph.nodes):
-        needed += reads(node)
+    needed = {*index.outputs, *pinned}
+    nodes = index.graph.nodes
+    if index.is_sorted:
+        unused = _dead_ends(index, needed)
+        return list(filter(unused.__contains__, nodes)) if unused else []
+    for node in filter(has_no_outputs, nodes):
+        needed.update(reads(node))
     used = upstream(index, needed)
-    return [node for node in index.graph.nodes if node not in used and not has_no_outputs(node)]
+    return [node for node in nodes if node not in used and not has_no_outputs(node)]
+
+
+def _dead_ends(index: Index, needed: set[str]) -> set[Node]:
+    """The nodes that lead only to values which nothing reads. It visits no others, and so misses a cycle."""
+    todo = list(set(index.producers).difference(index.readers, needed))
+    unread, lost_readers = set(todo), Counter[str]()
+    found: set[Node] = set()
+    while todo:
+        for node in index.producers.get(todo.pop(), ()):
+            if node in found or not unread.issuperset(writes(node)):
+                continue
+            found.add(node)
+            for name in reads(node):
+                lost_readers[name] += 1
+                if lost_readers[name] == len(index.readers[name]) and name not in needed:
+                    unread.add(name)
+                    todo.append(name)
+    return found

@@ -1,8 +1,8 @@
 """The pass that replaces nodes with their results, within a budget for the size of the model."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, lru_cache, partial
 
 from onnxgraft.model import worker
 from onnxgraft.model.analysis.summary import summarize
@@ -20,7 +20,7 @@ from onnxgraft.model.graph.constants import (
     make_constant_node,
 )
 from onnxgraft.model.graph.errors import FileError
-from onnxgraft.model.graph.function_calls import attribute_references
+from onnxgraft.model.graph.function_calls import attribute_references, called_functions
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import fixed_names
 from onnxgraft.model.graph.records import (
@@ -34,7 +34,6 @@ from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.topological_sort import sort_topologically
 from onnxgraft.model.graph.types import element_info, fixed_shape
 from onnxgraft.model.inference import node_queries
-from onnxgraft.model.inference.abstract_value import UNKNOWN
 from onnxgraft.model.inference.infer import Inference
 from onnxgraft.model.operators.element_types import INT64
 
@@ -71,20 +70,34 @@ class ConstantFolder:
 
     def _fold_graph(self, inference: Inference, may_change: NodeFilter, site: Site) -> Model:
         """Go from the outputs to the inputs, so that only the last constant of each chain is made."""
-        nodes = sort_topologically(site.graph).nodes
+        suspects = _find_suspects(inference, site)
+        if not suspects:
+            return site.model
+        nodes, index = sort_topologically(site.graph).nodes, site.index
         draft = Draft(site, "folded", names=self._driver.names)
         freed_bytes, fixed = cache(partial(_bytes_freed_by, site, nodes)), fixed_names(site)
-        frames = inference.frames.get(site.graph.id)
-        values = frames[0].values if frames else {}
-        needed = set(fixed)
-        for done, node in enumerate(reversed(nodes)):
-            progress.report(done, len(nodes))
-            outputs = [name for name in writes(node) if name in needed]
-            # Most nodes are told at a glance, which spares gathering their facts.
-            is_candidate = outputs and (
-                values.get(outputs[0], UNKNOWN).is_constant or _lacks_constant_shape(site, node)
-            )
-            facts = inference.node_facts.get(node.id) if is_candidate else None
+        lost_readers: Counter[str] = Counter()
+
+        def release(names: Iterable[str]) -> None:
+            """Note that a node no longer reads these values. Their producers may then be needless."""
+            for name in names:
+                lost_readers[name] += 1
+                suspects.update(index.producers.get(name, ()))
+
+        for node in filter(suspects.__contains__, progress.cancellable(nodes[::-1])):
+            outputs = [
+                name
+                for name in writes(node)
+                if name in fixed or len(index.readers.get(name, ())) > lost_readers[name]
+            ]
+            if not outputs:
+                # A node that was unused before stays, and so must what it reads.
+                if any(map(index.is_read, writes(node))):
+                    release(reads(node))
+                continue
+            is_constant = inference.abstract(site.graph.id, outputs[0]).is_constant
+            lacks_shape = _lacks_constant_shape(site, node)
+            facts = inference.node_facts.get(node.id) if is_constant or lacks_shape else None
             if facts and facts.is_constant and not _transposes_embedding(site, node):
                 growth = _growth(inference, site, outputs)
                 growth -= freed_bytes()[node] if growth else 0
@@ -94,12 +107,11 @@ class ConstantFolder:
                 if results and may_change(site, node):
                     self._budget -= max(growth, 0)
                     self._replace_with_results(draft, node, results, fixed)
+                    release(reads(node))
                     continue
-            if facts and facts.target and _lacks_constant_shape(site, node) and may_change(site, node):
-                node = _give_constant_shape(draft, node, facts.target)
-            # A node that was unused before stays, and so must what it reads.
-            if outputs or not any(map(site.index.is_read, writes(node))):
-                needed.update(reads(node))
+            if facts and facts.target and lacks_shape and may_change(site, node):
+                _give_constant_shape(draft, node, facts.target)
+                release({node.inputs[1]} - {node.inputs[0]})
         return draft.close() if draft.changes_values else site.model
 
     def _replace_with_results(
@@ -115,6 +127,16 @@ class ConstantFolder:
                 draft.add(make_constant_node(tensor))
             else:
                 draft.add_weight(tensor)
+
+
+def _find_suspects(inference: Inference, site: Site) -> set[Node]:
+    """The nodes that may be folded: those that make a constant, and Reshapes."""
+    frames, producers = inference.frames.get(site.graph.id), site.index.producers
+    if not frames:
+        return set()
+    constants = [name for name, value in frames[0].values.items() if value.is_constant]
+    suspects = {node for name in constants for node in producers.get(name, ()) if not node.is_op("Constant")}
+    return suspects.union(node for node in site.graph.nodes if node.op_type == "Reshape")
 
 
 def _transposes_embedding(site: Site, node: Node) -> bool:
@@ -151,13 +173,18 @@ def _lacks_constant_shape(site: Site, node: Node) -> bool:
     return not find_constant(site, node.inputs[1]) and _can_hold(site, INT64, is_fixed=False)
 
 
-def _give_constant_shape(draft: Draft, reshape: Node, shape: Sequence[int]) -> Node:
-    """Make a Reshape read this shape, in which 0 copies a size, and return the new node."""
-    weight = from_array(shape, draft.names.take(f"{reshape.outputs[0]}_shape"))
+def _give_constant_shape(draft: Draft, reshape: Node, shape: tuple[int, ...]) -> None:
+    """Make a Reshape read this shape, in which 0 copies a size."""
+    weight = replace_if_changed(_shape_tensor(shape), name=draft.names.take(f"{reshape.outputs[0]}_shape"))
     attributes = filter_shared(reshape.attributes, lambda attribute: attribute.name != "allowzero")
     draft.remove(reshape)
     draft.add_weight(weight)
-    return draft.add(replace(reshape, inputs=(reshape.inputs[0], weight.name), attributes=attributes))
+    draft.add(replace_if_changed(reshape, inputs=(reshape.inputs[0], weight.name), attributes=attributes))
+
+
+@lru_cache(maxsize=256)
+def _shape_tensor(shape: tuple[int, ...]) -> Tensor:
+    return from_array(shape)
 
 
 def _fits_constant(site: Site, element: int) -> bool:
@@ -269,5 +296,5 @@ def _model_computing(inference: Inference, site: Site, wanted: str) -> Model | N
     computed = {name for node in nodes for name in writes(node)}
     initializers = tuple(weight for name, weight in weights.items() if name not in computed)
     graph = Graph("part", tuple(nodes), outputs=(ValueInfo(wanted),), initializers=initializers)
-    functions = site.model.functions if any(map(site.callee, nodes)) else ()
+    functions = called_functions(site.model, graph) if any(map(site.callee, nodes)) else ()
     return Model(sort_topologically(graph), _IR_VERSION, site.opsets, functions)

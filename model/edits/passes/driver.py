@@ -6,7 +6,7 @@ A set of rules runs as such a pass.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from onnxgraft.model.analysis.checks.check import node_problems
@@ -21,7 +21,7 @@ from onnxgraft.model.edits.rewrite.sweep import Sweep
 from onnxgraft.model.edits.support.dead_code import remove_newly_unused
 from onnxgraft.model.edits.support.draft import Draft
 from onnxgraft.model.graph import progress
-from onnxgraft.model.graph.index import reads, writes
+from onnxgraft.model.graph.index import Index, reads, writes
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.nodes import operator_name
 from onnxgraft.model.graph.records import GraphId, Model, Node
@@ -30,6 +30,7 @@ from onnxgraft.model.graph.topological_sort import sort_topologically
 
 GraphPass = Callable[[Site], Model]
 NodeFilter = Callable[[Site, Node], bool]
+Change = tuple[DocumentedFunction, list[Node]]  # a rule and the nodes that it rewrote, with the anchor last
 
 
 def any_node(site: Site, node: Node) -> bool:
@@ -83,7 +84,12 @@ class PassDriver:
         """Go on from this model, with a new inference. That is a must if it has names not from `names`."""
         self.model = model
         self.known = KnownValues(model, **self._options)
-        self.names = FreshNames(model)  # it hands out no name that `known` may have seen
+        self._find_names = cache(partial(FreshNames, model))
+
+    @property
+    def names(self) -> FreshNames:
+        """The source of new names. It hands out none that `known` may have seen."""
+        return self._find_names()
 
     def checkpoint(self) -> Checkpoint:
         declined = {node_id: dict(notes) for node_id, notes in self._declined.items()}
@@ -189,20 +195,21 @@ class PassDriver:
 
     def apply_step(self, step: DocumentedFunction, run: Callable[[NodeFilter], None]) -> None:
         """Run graph passes, and note them as a rule. They must ask the filter just before each change."""
-        changed: dict[GraphId, tuple[Site, list[list[Node]]]] = {}
+        changed: dict[GraphId, tuple[Index, list[Change]]] = {}
 
         def may_change(site: Site, node: Node) -> bool:
             is_permitted = self.permits(step, node)
             if is_permitted:
-                changed.setdefault(site.graph.id, (site, []))[1].append([node])
+                changed.setdefault(site.graph.id, (site.index, []))[1].append((step, [node]))
             return is_permitted
 
         before = self.model
         run(may_change)
         if self.model is not before:
             self.trace_origins(before)
-            for site, places in changed.values():
-                self.applied += self._note_changes(site, self.model, [(step, nodes) for nodes in places])
+            indexes = {site.graph.id: site.index for site in all_sites(self.model)}
+            for graph, (index, changes) in changed.items():
+                self.applied += self._note_changes(index, indexes.get(graph), changes)
 
     def first_new_problem(self) -> str:
         """The first thing that is wrong with a node and was not at the start, or nothing."""
@@ -238,7 +245,7 @@ class PassDriver:
         draft = Draft(site, "rewritten", names=self.names)
         is_editable = partial(self.permits, None)
         sweep = Sweep(draft, self.known, self.weights, is_editable, may_slow_down=self.may_slow_down)
-        changes: list[tuple[DocumentedFunction, list[Node]]] = []
+        changes: list[Change] = []
         leaves_unused = False
         for done, node in enumerate(anchors):
             progress.report(done, len(anchors))
@@ -254,7 +261,8 @@ class PassDriver:
         if not changes:
             return site.model
         model = remove_newly_unused(site, draft.close()) if leaves_unused else draft.close()
-        applied += self._note_changes(site, model, changes)
+        after = site.find_in(model)
+        applied += self._note_changes(site.index, after.index if after else None, changes)
         return model
 
     def _try_rules(
@@ -284,19 +292,16 @@ class PassDriver:
                 return rule, match
         return None
 
-    def _note_changes(
-        self, before: Site, model: Model, changes: Sequence[tuple[DocumentedFunction, list[Node]]]
-    ) -> list[RuleNote]:
-        """A note for each change, given as its rule and its nodes, with the anchor last."""
-        after = before.find_in(model)
-        remaining = after.index.nodes if after else {}
+    def _note_changes(self, before: Index, after: Index | None, changes: Sequence[Change]) -> list[RuleNote]:
+        """A note for each change to a graph, which may be gone afterwards."""
+        remaining = after.nodes if after else {}
         seen = {node for _, nodes in changes for node in nodes}
         notes = []
         for rule, nodes in changes:
             *absorbed, anchor = todo = list(nodes)
             while todo:
                 for name in reads(todo.pop()):
-                    for producer in before.index.producers.get(name, ()):
+                    for producer in before.producers.get(name, ()):
                         if producer.id not in remaining and producer not in seen:
                             seen.add(producer)
                             absorbed.append(producer)

@@ -11,7 +11,7 @@ from onnxgraft.model.graph.codec import map_records
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.function_calls import reachable_functions
-from onnxgraft.model.graph.names import protected_names
+from onnxgraft.model.graph.names import is_protected
 from onnxgraft.model.graph.records import Function, Model, Node, Tensor
 from onnxgraft.model.graph.sites import Site, calls_of
 from onnxgraft.model.graph.types import Dim, Type, drop_shape, fixed_shape
@@ -143,5 +143,6 @@ class KnownValues:
 def _fixed_weight(owner: Site, name: str) -> Tensor | None:
     """The weight or Constant of this name, unless a caller can feed another value for it."""
     weight = find_constant(owner, name)
-    is_fed = name in owner.index.inputs and name in protected_names(owner)
-    return weight if isinstance(weight, Tensor) and not is_fed else None
+    if not isinstance(weight, Tensor) or (name in owner.index.inputs and is_protected(owner, name)):
+        return None
+    return weight

@@ -16,11 +16,13 @@ from onnxgraft.model.graph.sites import Site
 def remove_unread_constants(site: Site, candidates: Iterable[str]) -> Model:
     """Remove the candidates that are unread initializers or Constants, in this graph or one around it."""
     index, candidates = site.index, set(candidates)
-    unread = {
-        name
-        for name in candidates - protected_names(site)
-        if index.defines(name) and not index.is_read(name) and find_constant(site, name)
-    }
+    unread = candidates.difference(index.readers, index.outputs)
+    if unread:
+        unread = {
+            name
+            for name in unread - protected_names(site)
+            if index.defines(name) and find_constant(site, name)
+        }
     model = site.model
     if unread:
         graph = drop_value_info(site.graph, unread)
@@ -66,12 +68,12 @@ def remove_newly_unused(before: Site, model: Model) -> Model:
     """
     site = before.in_model(model)
     was_unused = {node.id for node in unused_nodes(before.index, externally_used_names(before))}
-    still_read = [name for node in site.graph.nodes if node.id in was_unused for name in reads(node)]
-    unused = unused_nodes(site.index, (*externally_used_names(site), *still_read))
-    site = remove_nodes(
-        site, [node for node in unused if node.id not in was_unused and node.id in before.index.nodes]
-    )
-    was_unread = {name for name in before.index.weights if not before.index.is_read(name)}
+    staying = filter(None, map(site.index.nodes.get, was_unused))
+    unused = unused_nodes(site.index, externally_used_names(site).union(*map(reads, staying)))
+    unused = [node for node in unused if node.id not in was_unused and node.id in before.index.nodes]
+    if unused:
+        site = remove_nodes(site, unused)
+    was_unread = set(before.index.weights).difference(before.index.readers, before.index.outputs)
     model = remove_unread_constants(site, site.index.weights.keys() - was_unread)
     if before.parent and _reads_less_from_outside(before, site.in_model(model)):
         return remove_newly_unused(before.parent, model)

@@ -57,7 +57,8 @@ class Draft:
         self.types: dict[str, Type] = {}  # the types of checked nodes' outputs, filled in by `close`
         self._names = names
         self._stem = "_".join(filter(None, (purpose, about)))
-        self._positions = site.index.positions
+        self._index = site.index
+        self._positions = self._index.positions
         self._cursor = len(site.graph.nodes)  # new nodes go before this position
         self._added: dict[Node, int] = {}  # each new node, with the position that it goes before
         self._to_check: list[Node] = []
@@ -121,7 +122,7 @@ class Draft:
 
     def insert_after(self, values: Iterable[str]) -> None:
         """Move the cursor to just after the last producer of these values."""
-        producers = self.site.index.producers
+        producers = self._index.producers
         ends = [self._positions[node.id] + 1 for name in values for node in producers.get(name, ())]
         self._cursor = max(ends, default=0)
 
@@ -132,7 +133,7 @@ class Draft:
 
     def swap(self, node: Node) -> None:
         """Put a changed node in the place of the one with the same id. It is not checked."""
-        self.remove(self.site.index.nodes[node.id])
+        self.remove(self._index.nodes[node.id])
         self._new_producers |= dict.fromkeys(writes(node), node)
         self._added[node] = self._cursor
 
@@ -248,7 +249,7 @@ class Draft:
             yield from self._producers(name)
 
     def _producers(self, name: str) -> list[Node]:
-        nodes = [node for node in self.site.index.producers.get(name, ()) if node not in self._removed]
+        nodes = [node for node in self._index.producers.get(name, ()) if node not in self._removed]
         added = self._new_producers.get(name)
         if added and added not in self._removed:
             nodes.append(added)
@@ -256,9 +257,10 @@ class Draft:
 
     def _defines(self, name: str) -> bool:
         """Whether the graph has this value, counting the nodes added and removed so far."""
-        index = self.site.index
+        index, added = self._index, self._new_producers.get(name)
         return (
-            bool(self._producers(name))
+            not self._removed.issuperset(index.producers.get(name, ()))
+            or (added is not None and added not in self._removed)
             or name in self._weights
             or name in self._inputs
             or name in index.inputs
@@ -278,7 +280,7 @@ class Draft:
 
     def _plan_handover(self, replacements: dict[str, str]) -> _Handover:
         """Decide how each replaced value whose name must stay passes that name to its replacement."""
-        index = self.site.index
+        index = self._index
         external = externally_used_names(self.site)
         kept = {old: replacements[old] for old in (*index.outputs, *sorted(external)) if old in replacements}
         handover = _Handover(set(kept), {}, {}, [])
@@ -314,23 +316,27 @@ class Draft:
     def _build_graph(self, replacements: dict[str, str], handover: _Handover) -> Graph:
         """Make the graph with all additions, removals and replacements, not yet sorted."""
         kept, displaced, heirs, identities = handover
-        # Readers of a value that is gone are redirected by the renaming below. Without a handover that can
-        # be done right away, which saves a second pass over the nodes.
-        has_handover = bool(heirs or displaced or identities)
-        graph = self._splice(
-            {old: new for old, new in replacements.items() if not has_handover or self._defines(old)}
-        )
+        # Where the replacement keeps its name, readers are redirected at once, and so change only once.
+        renamed_later = {*heirs, *displaced}
+        gone = {old for old in replacements if not self._defines(old)}
+        redirects = {
+            old: new
+            for old, new in replacements.items()
+            if old not in gone or not (old in kept or new in renamed_later)
+        }
+        graph = self._splice(redirects)
         if displaced:
             renamed = rename_in_graph(graph, {}, {graph.id: displaced})
             graph = replace_if_changed(renamed, outputs=graph.outputs)
 
-        lost = {name for node in self._removed for name in writes(node) if not self._defines(name)}
-        obsolete = {name for name in lost if name in replacements or not index_of(graph).is_read(name)}
-        graph = drop_value_info(graph, obsolete)
+        index = index_of(graph)
+        if graph.value_info or graph.annotations or index.nodes_with_bodies:
+            lost = {name for node in self._removed for name in writes(node) if not self._defines(name)}
+            graph = drop_value_info(graph, {name for name in lost if name in gone or not index.is_read(name)})
 
         renames = dict(heirs)
         for old, new in replacements.items():
-            if old not in kept and not self._defines(old):
+            if old in gone and old not in kept:
                 new = displaced.get(new, new)
                 renames[old] = heirs.get(new, new)
         graph = rename_in_graph(graph, {}, {graph.id: renames})
@@ -338,7 +344,7 @@ class Draft:
 
     def _splice(self, redirects: dict[str, str]) -> Graph:
         """Add and remove nodes, add weights and inputs, and redirect the inputs of the old nodes."""
-        index = self.site.index
+        index = self._index
         readers = {node for old in redirects for node in index.readers.get(old, ())} - self._removed
         swaps: dict[Node, Node | None] = {node: _redirect_inputs(node, redirects) for node in readers}
         swaps |= {node: None for node in self._removed if index.nodes.get(node.id) is node}

@@ -23,7 +23,7 @@ from onnxgraft.model.files.sources import LARGE_BYTES
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import map_records, map_shared, replace_if_changed
 from onnxgraft.model.graph.constants import find_constant, make_constant_node
-from onnxgraft.model.graph.names import FreshNames, externally_used_names, protected_names
+from onnxgraft.model.graph.names import FreshNames, externally_used_names, is_protected
 from onnxgraft.model.graph.records import Graph, GraphId, Model, Node, Tensor, ValueInfo
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, root_sites
 from onnxgraft.model.graph.topological_sort import sort_topologically
@@ -262,7 +262,7 @@ class _GraphConverter(Generic[T]):
         tensor = find_constant(self._site, name)
         if not isinstance(tensor, Tensor) or tensor.byte_size >= LARGE_BYTES:
             return None
-        if name in protected_names(self._site.owner(name) or self._site):
+        if is_protected(self._site.owner(name) or self._site, name):
             return None
         return self._scheme.convert_constant(value_of(self._site, name), tensor, type_)
 

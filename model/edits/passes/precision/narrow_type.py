@@ -16,7 +16,7 @@ from onnxgraft.model.files.arrays import dtype_of, from_array, to_array
 from onnxgraft.model.files.storage_plan import with_data
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.names import protected_names
+from onnxgraft.model.graph.names import is_protected
 from onnxgraft.model.graph.records import Model, Node, Tensor, domain_key
 from onnxgraft.model.graph.sites import Site, all_sites, main_site
 from onnxgraft.model.graph.topological_sort import sort_topologically
@@ -147,7 +147,7 @@ class _NarrowingCasts(CastScheme):
 
     def _is_fixed_tensor(self, site: Site, name: str) -> bool:
         is_tensor = isinstance(find_constant(site, name), Tensor)
-        return is_tensor and name not in protected_names(site.owner(name) or site)
+        return is_tensor and not is_protected(site.owner(name) or site, name)
 
     def _fits(self, site: Site, name: str) -> bool:
         """Whether nothing says that a value has a number which the narrow type cannot hold."""
