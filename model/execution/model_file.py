@@ -1,7 +1,7 @@
 """The file that onnxruntime loads: just the graph, which points at the weights where they already are."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -24,9 +24,12 @@ from onnxgraft.model.operators.element_types import FLOAT
 # The node that marks a body has its holder's id, and the body's position.
 TAG = re.compile(r"graft#(\d+)(?:\.(\d+))?#")
 _MIN_EXTERNAL_BYTES = 1 << 16  # onnxruntime does not read sizes and axes from external data
+_ALIGNMENT = 64  # bytes
 
 
 class ModelFile(NamedTuple):
+    model: Model
+    marks_bodies: bool
     path: Path
     weights_folder: str  # the locations of external data are relative to this
     sources: set[SourceFile]  # the files that it points into
@@ -34,6 +37,10 @@ class ModelFile(NamedTuple):
     def are_weights_in_place(self) -> bool:
         """Whether the files that it points into are unchanged."""
         return all(source.is_in_place() for source in self.sources)
+
+    def holds(self, model: Model, *, mark_bodies: bool) -> bool:
+        """Whether writing this model again would give the same file."""
+        return model is self.model and mark_bodies == self.marks_bodies and self.are_weights_in_place()
 
 
 def extract_upstream(model: Model, names: Sequence[str]) -> Model:
@@ -54,28 +61,57 @@ def extract_upstream(model: Model, names: Sequence[str]) -> Model:
 def write_model_file(model: Model, path: Path, *, mark_bodies: bool) -> ModelFile:
     """Write the model for onnxruntime.
 
-    With `mark_bodies`, each body gets an added node, whose presence in a profile shows that the body ran.
+    Large weights that lie in no file go into one beside it. onnxruntime maps that, while it would hold
+    embedded weights three times. With `mark_bodies`, each body gets an added node, whose presence in a
+    profile shows that the body ran.
     """
-    model = tag_nodes(replace(model, training=()), mark_bodies=mark_bodies)
-    root, large = Path(path.anchor), movable_tensors(model)
+    tagged = tag_nodes(replace(model, training=()), mark_bodies=mark_bodies)
+    root, large = Path(path.anchor), movable_tensors(tagged)
+    new_data = _DataFile(path.with_name(f"{path.name}.weights"))
     sources: set[SourceFile] = set()
 
+    def point_to(tensor: Tensor, file: Path, offset: int, size: int) -> Tensor:
+        entries = location_entries(file.relative_to(root).as_posix(), offset, size)
+        return replace(without_data(tensor), external_data=entries, data_location=EXTERNAL)
+
     def place(tensor: Tensor) -> Tensor:
+        external = tensor.external_payload
         span = _find_span(tensor, tensor in large)
         if span and span.source.path.is_relative_to(root):
             sources.add(span.source)
-            entries = location_entries(span.source.path.relative_to(root).as_posix(), span.offset, span.size)
-            return replace(without_data(tensor), external_data=entries, data_location=EXTERNAL)
-        if external := tensor.external_payload:
-            return replace(without_data(tensor), raw_data=external)
-        return tensor
+            return point_to(tensor, span.source.path, span.offset, span.size)
+        if (external or tensor in large) and wire.size_of(data := raw_data(tensor)) >= _MIN_EXTERNAL_BYTES:
+            return point_to(tensor, new_data.path, new_data.add(data), wire.size_of(data))
+        return replace(without_data(tensor), raw_data=external) if external else tensor
 
-    content = encode(map_records(model, Tensor, place))
+    content = encode(map_records(tagged, Tensor, place))
     if wire.size_of(content) > MAX_FILE:
-        save(model, path, external_data=True)
-        return ModelFile(path, str(path.parent), set())
+        save(tagged, path, external_data=True)
+        return ModelFile(model, mark_bodies, path, str(path.parent), set())
+    _write_chunks(new_data.chunks(), new_data.path)
     _write_chunks(wire.chunks(content), path)
-    return ModelFile(path, str(root), sources)
+    return ModelFile(model, mark_bodies, path, str(root), sources)
+
+
+class _DataFile:
+    """The weights that are to be written to one file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._contents: list[bytes | wire.Payload] = []
+        self._size = 0
+
+    def add(self, data: bytes | wire.Payload) -> int:
+        """Return the offset at which the data will lie."""
+        offset, size = self._size, wire.size_of(data)
+        padding = bytes(-size % _ALIGNMENT)
+        self._contents += data, padding
+        self._size += size + len(padding)
+        return offset
+
+    def chunks(self) -> Iterator[bytes]:
+        for data in self._contents:
+            yield from wire.chunks(data)
 
 
 def write_as_saved(model: Model, path: Path) -> None:

@@ -104,11 +104,16 @@ class Runner:
     """Runs models one at a time. Get one from `open_runner`.
 
     A crash, a hang or a cancel ends its worker, and the next run starts another.
+
+    Attributes:
+        rivals: The runners that have to unload their models before this one loads. See `turns.py`.
     """
 
     def __init__(self, settings: RunSettings, folder: Path) -> None:
         self.settings = settings
+        self.rivals: list[Runner] = []
         self._folder = folder
+        self._file: ModelFile | None = None  # the last that was written
         self._worker = Worker(worker_session.preload)
         self._loaded: _LoadedModel | None = None
 
@@ -162,6 +167,12 @@ class Runner:
             raise RunError(f"{_OPTIMIZED}, {error} It runs with the optimization level none.") from error
         return f"{_OPTIMIZED}, {_load_error(model, failure)}" if failure else ""
 
+    def unload(self) -> None:
+        """Free the loaded model's memory, and keep the worker."""
+        loaded, self._loaded = self._loaded, None
+        if loaded and self._worker.is_alive:
+            self._call(worker_session.unload, time_limit=loaded.time_limit)
+
     def close(self) -> None:
         self._loaded = None
         self._worker.stop()
@@ -198,16 +209,18 @@ class Runner:
     def _prepare_load(
         self, model: Model, optimization: str, *, profiled: bool, timed: bool
     ) -> tuple[ModelFile, worker_session.LoadRequest]:
-        """Make room in a living worker, and write the model's file."""
+        """Make room in a living worker, and write the model's file unless it is there."""
         if reason := expansion_limit_reason(model):
             raise RunError(f"The model was not run: {reason}.")
         if not self._worker.is_alive:
             self.close()
             self._worker = Worker(worker_session.preload)
-        loaded, self._loaded = self._loaded, None
-        if loaded:
-            self._call(worker_session.unload, time_limit=loaded.time_limit)
-        file = write_model_file(model, self._folder / "model.onnx", mark_bodies=profiled)
+        for runner in (self, *self.rivals):
+            runner.unload()
+        file = self._file
+        if not file or not file.holds(model, mark_bodies=profiled):
+            self._file = None  # in case the writing is cut short
+            file = self._file = write_model_file(model, self._folder / "model.onnx", mark_bodies=profiled)
         return file, worker_session.LoadRequest(
             file.path,
             file.weights_folder,

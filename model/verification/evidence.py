@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from onnxgraft.model.execution.compare import Comparison, Tolerance, compare, element_kind
@@ -14,7 +15,7 @@ from onnxgraft.model.verification.criteria import Criteria
 from onnxgraft.model.verification.logits import holds_logits
 from onnxgraft.model.verification.output_judge import OutputJudge
 from onnxgraft.model.verification.padding import Padding, find_masks
-from onnxgraft.model.verification.paired_run import PairedRun, Runs, TrialError
+from onnxgraft.model.verification.paired_run import PairedRun, Runs, StartedRun, TrialError
 from onnxgraft.model.verification.repeated_past import drop_repeated_past
 from onnxgraft.model.verification.report import TrialLog, TrialReport
 from onnxgraft.model.verification.trials.trial import Trial
@@ -29,7 +30,7 @@ class Witness(NamedTuple):
 
 
 class Evidence:
-    """Runs trials, and keeps the values of at most four of them.
+    """Runs trials, and keeps the values of at most four that are done.
 
     Attributes:
         first_runs: Those of the first trial that both models ran.
@@ -59,23 +60,36 @@ class Evidence:
         self._judges_noise = not criteria.tolerance
         self._ranks_first_output = criteria.budget.min_top1 is not None
 
-    def run_variation(self, trial: Trial) -> Runs | None:
-        """Run and judge a variation of the baseline, and note what it leaves uncovered."""
-        runs = self.run_trial(trial, is_extra=True)
-        gap = trial.gap if runs else trial.gap_if_skipped
-        if gap and not (self.fault and self.fault[0] == trial.label):
-            self.gaps.append(gap)
-        return runs
+    def run_trials(self, trials: Iterable[Trial]) -> None:
+        for trial, started in self._paired.start_all(trials, attrgetter("feeds")):
+            self._judge(trial, started, is_extra=False)
 
-    def run_trial(self, trial: Trial, *, is_extra: bool = False) -> Runs | None:
-        """Run and judge one trial. Return its runs, if their outputs were compared.
+    def iter_variations(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Runs]]:
+        """Run and judge variations of the baseline, and note what they leave uncovered.
+
+        Yields those whose outputs were compared.
+        """
+        for trial, started in self._paired.start_all(trials, attrgetter("feeds")):
+            runs = self._judge(trial, started, is_extra=True)
+            gap = trial.gap if runs else trial.gap_if_skipped
+            if gap and not (self.fault and self.fault[0] == trial.label):
+                self.gaps.append(gap)
+            if runs:
+                yield trial, runs
+
+    def run_variations(self, trials: Iterable[Trial]) -> None:
+        for _ in self.iter_variations(trials):
+            pass
+
+    def _judge(self, trial: Trial, started: StartedRun, *, is_extra: bool) -> Runs | None:
+        """Finish and judge one trial. Return its runs, if their outputs were compared.
 
         Args:
             is_extra: Drop it too if it makes the first model give NaN.
         """
         label = trial.label
         try:
-            runs = self._paired.run(trial.feeds)
+            runs = self._paired.finish(started)
         except TrialError as error:
             self.add_failure(label, error)
             return None

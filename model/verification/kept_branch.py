@@ -30,7 +30,7 @@ def find_kept_branch(paired: PairedRun, pairing: ValuePairing, criteria: Criteri
     for values in islice(product(*switches.values()), _MAX_CHOICES):
         choice = dict(zip(switches, values, strict=True))
         evidence = Evidence(paired, pairing, criteria)
-        evidence.run_trial(Trial("", choice))
+        evidence.run_trials([Trial("", choice)])
         if evidence.first_runs and not evidence.witness:
             return choice
     return {}

@@ -5,13 +5,14 @@ All layers then run side by side in one model, and none inherits an error from a
 
 The layers are measured in groups of about `GROUP_BYTES` of values. Each group loads three partial models and
 runs every sample on them, so neither memory nor the number of loads grows with the number of samples.
+Only models that take turns are loaded again, for each few samples.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from onnxgraft.model.execution import layer_values
 from onnxgraft.model.execution.half_precision import emulate_float16
@@ -20,6 +21,7 @@ from onnxgraft.model.execution.model_file import extract_upstream
 from onnxgraft.model.execution.runner import RefusedInputsError, RunError, Runner, open_runner
 from onnxgraft.model.execution.runtimes.target_runner import open_target_runner
 from onnxgraft.model.execution.settings import RunSettings
+from onnxgraft.model.execution.turns import group_into_turns, take_turns_if_large
 from onnxgraft.model.files.arrays import element_of
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.names import FreshNames, rename_in_node
@@ -35,6 +37,8 @@ from onnxgraft.model.verification.layer_inputs import AlignedModels
 from onnxgraft.model.verification.layer_noise import NoiseTally
 from onnxgraft.model.verification.layer_outputs import find_layer_outputs
 from onnxgraft.model.verification.layer_pairing import LayerPair, pair_layers
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,14 @@ def measure_layer_errors(
         open_target_runner(settings) as second_runner,
         open_target_runner(settings) as cut_runner,
     ):
+        runners = first_runner, second_runner, cut_runner
+        take_turns_if_large(runners, (first, second))
         models = _align_flattened(first_runner, first, second, samples, settings)
         holders = find_holders(second, models.second)
         pairs = _pair_on_a_sample(
             first_runner, first_runner if settings.target else second_runner, models, samples()
         )
-        meter = _LayerMeter(models, pairs, (first_runner, second_runner, cut_runner))
+        meter = _LayerMeter(models, pairs, runners)
         groups = list(_group_by_size(pairs))
         errors: dict[int, LayerError] = {}
         for number, group in enumerate(groups):
@@ -184,26 +190,40 @@ class _LayerMeter:
         first = _extract(self._models.first, [*first_names, *self._models.computed_inputs])
         accumulated, own = ([NoiseTally() for _ in group] for _ in range(2))
 
-        def measure_sample(feeds: Feeds) -> None:
+        def run_first(feeds: Feeds) -> tuple[Feeds, Feeds]:
             expected = layer_values.run_part(self._first_runner, first, feeds)
-            second_feeds = self._models.translate(self._first_runner, feeds | expected)
-            _add_errors(
-                accumulated, group, expected, layer_values.run_part(self._second_runner, second, second_feeds)
-            )
-            for name, pair in fed.items():
-                second_feeds[name] = pair.second.encode(pair.first.decode(expected[pair.first.name]))
-            _add_errors(own, group, expected, layer_values.run_part(self._cut_runner, cut, second_feeds))
+            return expected, self._models.translate(self._first_runner, feeds | expected)
 
-        for feeds in samples:
-            progress.check_cancelled()
-            with suppress(RefusedInputsError):
-                measure_sample(feeds)
+        def run_second(expected: Feeds, feeds: Feeds) -> tuple[Feeds, Feeds]:
+            actual = layer_values.run_part(self._second_runner, second, feeds)
+            _add_errors(accumulated, group, expected, actual)
+            return expected, feeds
+
+        def run_cut(expected: Feeds, feeds: Feeds) -> None:
+            exact = {
+                name: pair.second.encode(pair.first.decode(expected[pair.first.name]))
+                for name, pair in fed.items()
+            }
+            _add_errors(own, group, expected, layer_values.run_part(self._cut_runner, cut, feeds | exact))
+
+        for turn in group_into_turns(self._first_runner, _run_each(run_first, zip(samples)), list):
+            taken = list(_run_each(run_second, turn))
+            list(_run_each(run_cut, taken))
+            taken.clear()
         for (twin, output), total, alone in zip(group, accumulated, own, strict=True):
             if alone.sample_count:
                 node = output.node
                 yield LayerError(
                     label_of(node), node.id, node.op_type, total.snr, alone.snr, output.name, twin.name
                 )
+
+
+def _run_each(run: Callable[..., T], samples: Iterable[tuple[Feeds, ...]]) -> Iterator[T]:
+    """Yield what `run` gives for each sample's arguments, unless a model refuses them."""
+    for arguments in samples:
+        progress.check_cancelled()
+        with suppress(RefusedInputsError):
+            yield run(*arguments)
 
 
 def _extract(model: Model, names: Sequence[str]) -> Model:

@@ -1,13 +1,14 @@
 """Running two models on the same values, though their inputs may differ in name, layout or batch size.
 
 One model leads: it runs first, on given or made-up inputs. The other follows, and is fed the leader's values.
-Each has a runner of its own, so that both stay loaded for any number of trials.
+Each has a runner of its own, so that both stay loaded for any number of trials. Large models take turns
+instead: the leader starts several trials, and then the follower finishes them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from onnxgraft.model.execution.compare import Tolerance, compare
 from onnxgraft.model.execution.dim_sizes import sizes_or_symbols
@@ -15,6 +16,7 @@ from onnxgraft.model.execution.input_generation import Feeds, fit_to_input, run_
 from onnxgraft.model.execution.random_nodes import find_random_nodes
 from onnxgraft.model.execution.runner import LoadError, RefusedInputsError, RunError, Runner
 from onnxgraft.model.execution.settings import RunSettings
+from onnxgraft.model.execution.turns import group_into_turns
 from onnxgraft.model.graph.constants import required_inputs
 from onnxgraft.model.graph.records import Model, Node, ValueInfo
 from onnxgraft.model.graph.types import TensorType, Type, element_info, tensor_in
@@ -24,6 +26,8 @@ from onnxgraft.model.verification.probe import ValueProbe
 from onnxgraft.model.verification.run import with_outputs
 from onnxgraft.model.verification.value_pairing import ValuePairing
 from onnxgraft.model.worker import WorkerError
+
+T = TypeVar("T")
 
 
 class ModelRun(NamedTuple):
@@ -45,8 +49,19 @@ class TrialError(RunError):
         self.feeds, self.is_fault = feeds, is_fault
 
 
+class StartedRun(NamedTuple):
+    """A trial that is half done. `leader` is None if only the second model takes its sizes."""
+
+    feeds: Feeds
+    leader: ModelRun | TrialError | None
+
+    @property
+    def held_values(self) -> list[Feeds]:
+        return [self.leader.feeds, self.leader.values] if isinstance(self.leader, ModelRun) else [self.feeds]
+
+
 class _Side:
-    """One of the two models, which stays loaded in its runner."""
+    """One of the two models, and the runner in which it is loaded."""
 
     def __init__(self, runner: Runner, model: Model, title: str, *, is_second: bool) -> None:
         self.runner, self.model, self._title, self._is_second = runner, model, title, is_second
@@ -183,31 +198,61 @@ class PairedRun:
             TrialError: One of the models does not take these feeds.
             RunError: No other trial would run either.
         """
-        runs = self._run_both(self._round(self.given | dict(feeds)))
+        return self.finish(self._start(feeds))
+
+    def start_all(
+        self, trials: Iterable[T], feeds_of: Callable[[T], Mapping[str, Any]]
+    ) -> Iterator[tuple[T, StartedRun]]:
+        """Yield each trial for the caller to `finish`. If the models take turns, the leader runs ahead."""
+        started = ((trial, self._start(feeds_of(trial))) for trial in trials)
+        if self._is_random:  # both models have to draw their numbers in step
+            yield from started
+            return
+        for turn in group_into_turns(self.sides[self.lead].runner, started, lambda pair: pair[1].held_values):
+            yield from turn
+
+    def _start(self, feeds: Mapping[str, Any]) -> StartedRun:
+        """Do the leader's half of a trial."""
+        leading, all_feeds = self.sides[self.lead], self.given | dict(feeds)
+        if self._is_random and leading.runner.rivals:
+            leading.runner.unload()  # since the follower will start at its first draw
+        try:
+            all_feeds = self._round(all_feeds)
+            return StartedRun(all_feeds, self._run_leader(all_feeds))
+        except TrialError as error:
+            return StartedRun(all_feeds, error)
+
+    def finish(self, started: StartedRun) -> Runs:
+        """Do the rest of a trial. It raises as `run` does."""
+        runs = self._run_follower(started)
         if self._is_random and any(side.has_retried for side in self.sides):
             # Only a new load puts the two models' random numbers in step again.
             for side in self.sides:
                 side.runner.close()
-            runs = self._run_both(runs[self.follow].feeds | runs[self.lead].feeds)
+            runs = self._run_follower(self._start(runs[self.follow].feeds | runs[self.lead].feeds))
             for side in self.sides:
                 side.has_retried = False
         return runs
 
-    def _run_both(self, feeds: Feeds) -> Runs:
+    def _run_leader(self, feeds: Feeds) -> ModelRun | None:
+        """The leader's run, or None if only the second model takes these sizes."""
         leading = self.sides[self.lead]
         if not self.lead and not self._computed and leading.find_misfits(feeds):
-            return self._run_at_new_size(feeds)
-        try:
-            leader = leading.run(feeds, self._sizes)
-        except TrialError as error:
-            if error.is_fault and self._computed:
-                error.is_fault = False  # without the second model, there is nothing to feed the first
-            elif error.is_fault:
-                self._run_side(0, self.translate(feeds), {})  # which drops the trial if it fails too
-            raise
+            return None
+        leader = leading.run(feeds, self._sizes)
         rounded = self._round(leader.feeds) if leader.feeds.keys() - feeds.keys() else leader.feeds
-        if rounded is not leader.feeds:
-            leader = leading.run(rounded, self._sizes)
+        return leader if rounded is leader.feeds else leading.run(rounded, self._sizes)
+
+    def _run_follower(self, started: StartedRun) -> Runs:
+        feeds, leader = started
+        if isinstance(leader, TrialError):
+            if leader.is_fault and self._computed:
+                leader.is_fault = False  # without the second model, there is nothing to feed the first
+            elif leader.is_fault:
+                self._run_side(0, self.translate(feeds), {})  # which drops the trial if it fails too
+            raise leader
+        if not leader:
+            return self._run_at_new_size(feeds)
         follower = self._run_side(self.follow, self.translate(leader.values | leader.feeds), leader.values)
         return (leader, follower) if self.lead == 0 else (follower, leader)
 

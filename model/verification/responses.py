@@ -19,7 +19,6 @@ from onnxgraft.model.verification.evidence import Evidence, Witness
 from onnxgraft.model.verification.paired_run import Runs
 from onnxgraft.model.verification.trials.contrasts import MaskContrast, contrast_inputs, contrast_masks
 from onnxgraft.model.verification.trials.feed_maker import FeedMaker
-from onnxgraft.model.verification.trials.trial import Trial
 from onnxgraft.model.verification.value_pairing import Pair, ValuePairing
 
 # All are ratios of sums of squares.
@@ -33,8 +32,9 @@ def check_responses(maker: FeedMaker, pairing: ValuePairing, evidence: Evidence)
     """Run the contrasting trials, and object to the outputs in which only one model follows a change."""
     for contrast in contrast_masks(maker):
         _check_mask(contrast, pairing, evidence)
-    for names, trial in contrast_inputs(maker):
-        _check_inputs(names, trial, pairing, evidence)
+    changed_inputs = {trial: names for names, trial in contrast_inputs(maker)}
+    for trial, runs in evidence.iter_variations(changed_inputs):
+        _check_inputs(changed_inputs[trial], Witness(trial.label, runs), pairing, evidence)
 
 
 class _MaskResponse(NamedTuple):
@@ -53,7 +53,7 @@ class _MaskResponse(NamedTuple):
 
 def _check_mask(contrast: MaskContrast, pairing: ValuePairing, evidence: Evidence) -> None:
     trials = contrast.masked, contrast.swapped, contrast.unmasked
-    all_runs = [runs for trial in trials if (runs := evidence.run_variation(trial))]
+    all_runs = [runs for _, runs in evidence.iter_variations(trials)]
     if len(all_runs) < len(trials):
         return
     first, second = all_runs[0]
@@ -101,14 +101,13 @@ def _leaks(model: Model, own: _MaskResponse, other: _MaskResponse) -> bool:
     return own.unrest < _NEGLIGIBLE * own.leak
 
 
-def _check_inputs(names: Sequence[str], trial: Trial, pairing: ValuePairing, evidence: Evidence) -> None:
+def _check_inputs(names: Sequence[str], witness: Witness, pairing: ValuePairing, evidence: Evidence) -> None:
     import numpy as np
 
-    runs = evidence.run_variation(trial)
-    if not runs or not evidence.first_runs:
+    if not evidence.first_runs:
         return
     for pair in pairing.outputs:
-        outputs = _gather_floats(pair, [evidence.first_runs, runs])
+        outputs = _gather_floats(pair, [evidence.first_runs, witness.runs])
         if not outputs:
             continue
         (before, after), (other_before, other_after) = outputs
@@ -116,7 +115,7 @@ def _check_inputs(names: Sequence[str], trial: Trial, pairing: ValuePairing, evi
         is_deaf = is_clear and np.array_equal(other_before, other_after)
         if is_deaf and len(np.unique(other_before)) >= _LEAST_LEVELS:
             reason = f"only {pairing.titles[0]} responds to {quote_list(names)}"
-            evidence.object_to(pair, reason, Witness(trial.label, runs))
+            evidence.object_to(pair, reason, witness)
 
 
 def _gather_floats(pair: Pair, all_runs: Sequence[Runs]) -> list[list[Array]]:

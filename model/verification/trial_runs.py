@@ -1,7 +1,8 @@
 """Running the trials of a comparison: the made-up ones, or the user's samples."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from itertools import chain, islice
+from copy import deepcopy
+from itertools import chain, islice, starmap
 from typing import Any
 
 from onnxgraft.model.execution.input_generation import (
@@ -47,19 +48,24 @@ def run_made_up_trials(
                 paired.ranges[names[name]] = limits
     progress.report(0, _USUAL_TRIALS)
     own_cache = OwnCache() if criteria.is_exact else compute_own_cache(paired, leader)
-    evidence.run_trial(Trial("the given inputs" if is_all_given else "made-up inputs", own_cache.first_fill))
+    label = "the given inputs" if is_all_given else "made-up inputs"
+    evidence.run_trials([Trial(label, own_cache.first_fill)])
     if evidence.refusal:
         raise evidence.refusal[1]
     first_runs, settings = evidence.first_runs, paired.settings
     baseline = first_runs[paired.lead].feeds if first_runs else next(generate_feeds(leader, settings))
     maker = FeedMaker(leader, settings, baseline, is_same_precision=criteria.is_exact, own_cache=own_cache)
     rows = _plan_rows_alone(leader, settings, baseline) if first_runs else ()
-    for number, trial in enumerate(chain(plan_trials(maker, follower), rows), 1):
-        progress.report(number, max(_USUAL_TRIALS, number + 1))
-        evidence.run_variation(trial)
+    evidence.run_variations(_report_progress(chain(plan_trials(maker, follower), rows), _USUAL_TRIALS, 1))
     if not criteria.is_exact and not evidence.has_shown_difference:
         check_responses(maker, pairing, evidence)
     _run_new_sizes(paired, pairing, evidence)
+
+
+def _report_progress(trials: Iterable[Trial], total: int, done: int = 0) -> Iterator[Trial]:
+    for number, trial in enumerate(trials, done):
+        progress.report(number, max(total, number + 1))
+        yield trial
 
 
 def _plan_rows_alone(model: Model, settings: RunSettings, baseline: Feeds) -> Iterator[Trial]:
@@ -89,7 +95,7 @@ def _run_new_sizes(paired: PairedRun, pairing: ValuePairing, evidence: Evidence)
             )
         elif paired.lead == 0:
             renamed = {one: trial.feeds[other] for one, other in pairing.inputs if other in trial.feeds}
-            evidence.run_variation(Trial(trial.label, renamed))
+            evidence.run_variations([Trial(trial.label, renamed)])
 
 
 def read_samples(
@@ -102,7 +108,7 @@ def read_samples(
         return
     for number, feeds in enumerate(samples, 1):
         check_setting_names(RunSettings(feeds=feeds), *pairing.models)
-        yield f"sample {number}", paired.adopt(feeds)
+        yield f"sample {number}", paired.adopt(deepcopy(dict(feeds)))  # the caller may refill its arrays
 
 
 def run_samples(
@@ -113,9 +119,7 @@ def run_samples(
         total, gaps = count_samples(samples), describe_skipped(samples)
     else:
         total, gaps = len(samples) if isinstance(samples, Sized) else 0, []
-    for number, (label, feeds) in enumerate(read_samples(paired, pairing, samples)):
-        progress.report(number, max(total, number) + 1)
-        evidence.run_trial(Trial(label, feeds))
+    evidence.run_trials(_report_progress(starmap(Trial, read_samples(paired, pairing, samples)), total + 1))
     trials = evidence.list_trials(outputs_agree=False)
     if not trials:
         raise RunError("There are no samples.")

@@ -24,6 +24,7 @@ from onnxgraft.model.execution.runtimes.target_runner import open_target_runner
 from onnxgraft.model.execution.samples.reader import Samples
 from onnxgraft.model.execution.settings import RunSettings
 from onnxgraft.model.execution.target_names import parse_target
+from onnxgraft.model.execution.turns import take_turns_if_large
 from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.formatting import join_words, quote_list
 from onnxgraft.model.graph.index import index_of, writes
@@ -113,6 +114,7 @@ def verify_titled(
     try:
         check_setting_names(settings, first, second)
         with open_runner(settings) as one, open_target_runner(settings) as other:
+            take_turns_if_large((one, other), (first, second))
             pairing = ValuePairing(first, second, titles)
             if pairing.outputs:
                 criteria = choose_criteria(first, second, tolerance, budget, target)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from onnxgraft.model.execution.input_generation import Feeds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """Inputs for the first model, with a `label` that says in plain words what is special.
 

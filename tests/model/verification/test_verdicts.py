@@ -3,42 +3,21 @@ import math
 import tracemalloc
 
 import numpy as np
-import onnx
 import pytest
 
 from onnxgraft.model import Budget, ConvertToFloat16, OnnxgraftError, RunSettings, verify
 from onnxgraft.model.execution.runner import Runner
 from onnxgraft.model.verification.output_slice import find_slice
-from support.models import parse, proto
-
-
-def with_weights(text, **weights):
-    model = proto(text)
-    for name, array in weights.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    return parse(model.SerializeToString())
-
-
-def noise(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype("f")
+from support.models import parse
+from support.verifying import decoder, noise, with_weights
 
 
 def outcomes(found):
     return {trial.label: trial.outcome for trial in found.trials}
 
 
-DECODER = """g (int64[b, s] input_ids, float[b, past, 4] past_key, int64[b, total] attention_mask,
-    int64[b, s] position_ids) => (float[b, s, 4] y) <int64[1] axis = {1}, float low = {-10000}> {
-    places = Identity(position_ids)  mask = Identity(attention_mask)
-    e = Gather(words, input_ids)  p = Gather(table, places)  x = Add(e, p)  k = Concat<axis = 1>(past_key, x)
-    t = Transpose<perm = [0, 2, 1]>(k)  scores = MatMul(x, t)  on = Cast<to = 9>(mask)
-    wide = Unsqueeze(on, axis)  masked = Where(wide, scores, low)  a = Softmax(masked)  y = MatMul(a, k) }"""
 SIZES = """zero = Constant<value_int = 0>()  one = Constant<value_int = 1>()
     n = Shape(past_key)  old = Gather(n, one)  m = Shape(attention_mask)  all = Gather(m, one) """
-
-
-def decoder(old="", new=""):
-    return with_weights(DECODER.replace(old, new), words=noise(50, 4), table=noise(400, 4, seed=1))
 
 
 @pytest.mark.parametrize("is_half", [False, True])
