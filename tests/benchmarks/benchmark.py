@@ -14,15 +14,23 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from harness import SCRATCH, missed_targets, options, run_python
-from sections import commands, files, launch, window
+from sections import commands, files, launch, sweep, whole_models, window
 
-SECTIONS = launch.SECTIONS | files.SECTIONS | commands.SECTIONS | window.SECTIONS
+SECTIONS = (
+    launch.SECTIONS
+    | files.SECTIONS
+    | commands.SECTIONS
+    | whole_models.SECTIONS
+    | sweep.SECTIONS
+    | window.SECTIONS
+)
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", metavar="SECTION", nargs="*", help=", ".join(SECTIONS))
     parser.add_argument("--turns", type=int, default=5, help="how many measurements each median is of")
+    parser.add_argument("--sweep-scale", type=int, default=1, help="multiplies the sizes of the sweep")
     parser.parse_args(namespace=options)
 
 

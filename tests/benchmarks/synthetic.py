@@ -1,11 +1,14 @@
 """Generated models of any size."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 WIDTH = 8
 NODES_PER_BLOCK = 10
+_HEAVY_WIDTH = 500
 
 
 def _build_block(prefix, x, weight):
@@ -56,6 +59,18 @@ def build_layered(node_count, *, as_calls=False):
     opsets = [helper.make_opsetid("", 17)]
     function = helper.make_function("local", "Block", ["x", "weight"], [result], body, opsets)
     return _build_model(nodes, value, weights, [function])
+
+
+def build_heavy(megabytes):
+    """Build a chain of layers, each with a megabyte of weights. Only the first and the last are narrow."""
+    rng, nodes, weights, value = np.random.default_rng(0), [], [], "x"
+    for number, shape in enumerate(pairwise([WIDTH, *[_HEAVY_WIDTH] * (megabytes + 1), WIDTH])):
+        array = rng.standard_normal(shape, np.float32) * shape[0] ** -0.5
+        weights.append(numpy_helper.from_array(array, f"w{number}"))
+        nodes.append(helper.make_node("MatMul", [value, f"w{number}"], [f"product{number}"]))
+        value = f"layer{number}"
+        nodes.append(helper.make_node("Tanh", [f"product{number}"], [value]))
+    return _build_model(nodes, value, weights)
 
 
 def build_training_graph(node_count):

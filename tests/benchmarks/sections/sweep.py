@@ -1,0 +1,74 @@
+"""Every command on a model, and on one with ten times the nodes, weights or functions."""
+
+from pathlib import Path
+
+import onnx
+import synthetic
+from command_lines import COMMAND_LINES, Subject
+from harness import (
+    SCRATCH,
+    expect,
+    extreme_model,
+    measure_process,
+    options,
+    print_row,
+    run_python,
+    start_table,
+)
+
+_MOST_GROWTH = 12
+_FINDINGS = 0, 1  # the exit statuses of a command that did its work
+
+
+def _heavy_model(megabytes):
+    path = Path(SCRATCH.name, f"heavy{megabytes}", "model.onnx")
+    path.parent.mkdir()
+    onnx.save(synthetic.build_heavy(megabytes), path)
+    return path
+
+
+# What is counted, how to make a model with so many, and how many the smaller one has.
+_FAMILIES = (
+    ("nodes", lambda count: extreme_model("chain", count), 1000),
+    ("MB of weights", _heavy_model, 10),
+    ("functions", lambda count: extreme_model("functions", count), 200),
+)
+
+
+def _run_command(words):
+    run_python("-m", "onnxgraft.cli", *words)
+
+
+def _measure(subject, line):
+    return measure_process("-m", "onnxgraft.cli", *subject.spell(line), statuses=_FINDINGS)
+
+
+def _describe(line):
+    """Return a command line without its files, but with the name of each that is not the plain model."""
+    words = line.partition(" -o {out}")[0].replace("{folder}/", "").replace(" {model}", "")
+    return f"`{words.replace('{', '').replace('}', '')}`"
+
+
+def report_sweep():
+    """Each is run once. Processor time counts that of the workers, and varies less than the clock's."""
+    pairs, headings = {}, []
+    for unit, make_model, count in _FAMILIES:
+        counts = count * options.sweep_scale, 10 * count * options.sweep_scale
+        pairs[unit] = [Subject(make_model(number), _run_command) for number in counts]
+        headings.append(f"{counts[0]:,} to {counts[1]:,} {unit}")
+    start_table("Processor time on the larger, and growth of time and memory", *headings)
+    for line in COMMAND_LINES:
+        cells = []
+        for unit, subjects in pairs.items():
+            small, large = (_measure(subject, line) for subject in subjects)
+            time, memory = (
+                large.processor_seconds / small.processor_seconds,
+                large.megabytes / small.megabytes,
+            )
+            cells.append(f"{large.processor_seconds:.1f} s, {time:.1f}×, {memory:.1f}×")
+            target = f"{_describe(line)}: at most {_MOST_GROWTH} times the cost at 10 times the {unit}"
+            expect(max(time, memory) <= _MOST_GROWTH, target)
+        print_row(_describe(line), *cells)
+
+
+SECTIONS = {"sweep": report_sweep}
