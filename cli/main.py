@@ -8,13 +8,14 @@ import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import TextIO
+from contextlib import suppress
+from typing import NoReturn, TextIO
 
 from onnxgraft.cli.parser import parse
 from onnxgraft.cli.terminal import ProgressLine, escaped_output, print_message, warn
 from onnxgraft.cli.verifying import ResultDiffersError
 from onnxgraft.model import OnnxgraftError
-from onnxgraft.model.graph.gc import collect_rarely, skip_collection_at_exit
+from onnxgraft.model.graph.gc import collect_rarely
 
 DIFFERS = 1
 REFUSED = 2
@@ -23,15 +24,25 @@ REFUSED = 2
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack a letter
+    status: int | None = None
     if argv is None:  # run as a program, not called from Python
         # A signal to stop unwinds the stack like Ctrl+C, so that no temporary file is left.
         for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
             signal.signal(getattr(signal, name), signal.default_int_handler)
         collect_rarely()
-        atexit.register(skip_collection_at_exit)
+        atexit.register(lambda: status is None or _exit_at_once(status))  # the first in is the last to run
     stdout = sys.stdout
     with escaped_output() as progress_line:
-        return _run(parse(sys.argv[1:] if argv is None else list(argv)), stdout, progress_line)
+        status = _run(parse(sys.argv[1:] if argv is None else list(argv)), stdout, progress_line)
+    return status
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """End the process before the interpreter takes each module and each model apart."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
 
 
 def _run(arguments: Namespace, stdout: TextIO, progress_line: ProgressLine) -> int:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import cast
 
 from PySide6.QtCore import (
-    QBuffer,
     QEvent,
     QMessageLogContext,
     QTimer,
@@ -23,15 +22,11 @@ from onnxgraft.gui import qt_diagnostics, theme
 from onnxgraft.gui.canvas.fonts import canvas_fonts
 from onnxgraft.gui.crash_report import CrashReporter
 from onnxgraft.gui.files.recovery import Recovery
+from onnxgraft.gui.import_hook import remove_import_hook
 from onnxgraft.gui.settings import state_folder
 from onnxgraft.gui.window import Window
 from onnxgraft.gui.workspace.pass_badge import PassBadge
-from onnxgraft.model import FileError
-from onnxgraft.model.files.atomic import atomic_write
 
-_MAX_NODES_TO_WAIT_FOR = 1000  # a screenshot of a larger model does not wait for its shapes
-_WAIT_FOR_SHAPES = 250  # ms after the graph is drawn; enough for an everyday model
-_LAYOUT_ROUNDS = 4  # a widget that has grown asks its parent for room, and that one its own in turn
 _WAIT_FOR_TASKS = 3  # seconds
 _EXIT_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
@@ -57,6 +52,7 @@ def get_application(*, headless: bool = False) -> Application:
             )
             os._exit(2)
 
+    remove_import_hook()
     if not headless:  # an exception from a handler would be swallowed by the event loop
         for number in _EXIT_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
@@ -111,46 +107,3 @@ def run(paths: list[Path], *, flat: bool = False) -> None:
     window.show()
     recovery.offer()
     app.exec()
-
-
-def screenshot(paths: list[Path], target: Path, *, flat: bool = False) -> None:
-    """Open the window, save a picture of it as soon as the last model is drawn, and close it."""
-    app = get_application()
-    window = Window(remembers_files=False, flat=flat)
-    failures: list[BaseException] = []
-
-    def fail(error: BaseException) -> None:
-        failures.append(error)
-        app.exit()
-
-    def drawn() -> None:
-        is_small = len(tabs[-1].document.model.graph.nodes) < _MAX_NODES_TO_WAIT_FOR
-        QTimer.singleShot(_WAIT_FOR_SHAPES if is_small else 1, finish)
-
-    def finish() -> None:
-        if tabs[-1].outline.is_busy:
-            QTimer.singleShot(5, finish)
-        else:
-            tabs[-1].document.analysis.stop()
-            app.exit()
-
-    window.files.failed.connect(lambda message: fail(FileError(message)))
-    sys.excepthook = lambda _, error, __: fail(error)  # nobody is there to close the window
-    tabs = [window.files.open(path) for path in paths]
-    if tabs:
-        tabs[-1].document.analysis.types_changed.connect(lambda: app.exit())
-        tabs[-1].canvas.painted.connect(drawn)
-    else:
-        QTimer.singleShot(0, app.exit)
-    window.show()
-    app.exec()
-    if failures:
-        raise failures[0]
-    if tabs:
-        tabs[-1].inspector.update_now()
-    for _ in range(_LAYOUT_ROUNDS):
-        app.sendPostedEvents(None, QEvent.Type.LayoutRequest)
-    buffer = QBuffer()
-    window.grab().save(buffer, "PNG", 70)  # light compression, for speed
-    with atomic_write(target) as file:
-        file.write(buffer.data().data())

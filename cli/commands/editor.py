@@ -6,7 +6,7 @@ from pathlib import Path
 from onnxgraft.cli.commands.registry import Parser, protect_inputs
 from onnxgraft.cli.commands.render import add_flat_flag, importing_qt
 from onnxgraft.model import FileError
-from onnxgraft.model.graph.gc import collect_only_on_request, skip_collection_at_exit
+from onnxgraft.model.graph.gc import collect_only_on_request, exempt_from_collection
 
 
 def declare(parser: Parser) -> None:
@@ -25,8 +25,10 @@ def _open_editor(arguments: Namespace) -> None:
     collect_only_on_request()
     with importing_qt():
         from onnxgraft.gui import app
+    exempt_from_collection()
     if arguments.out:
-        app.screenshot(arguments.models, arguments.out, flat=arguments.flat)
+        from onnxgraft.gui.screenshot import take_screenshot
+
+        take_screenshot(arguments.models, arguments.out, flat=arguments.flat)
     else:
         app.run(arguments.models, flat=arguments.flat)
-    skip_collection_at_exit()

@@ -1,20 +1,20 @@
 """The command that draws a graph. Qt is imported late, so that other commands start without it."""
 
-import builtins
+from __future__ import annotations
+
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxgraft import model as api
 from onnxgraft.cli.commands.registry import Commands, Parser
 from onnxgraft.cli.terminal import warn
-from onnxgraft.model import FileError, Model, OnnxgraftError
+from onnxgraft.gui.import_hook import remove_import_hook
+from onnxgraft.model import FileError, OnnxgraftError
 from onnxgraft.model.graph.formatting import make_printable
-from onnxgraft.model.graph.lookup import find_site
 
 if TYPE_CHECKING:
     from onnxgraft.model.analysis.node_numbers.numbers import NodeNumbers
@@ -47,11 +47,8 @@ def add_flat_flag(parser: Parser) -> None:
 @contextmanager
 def importing_qt() -> Iterator[None]:
     """Import Qt ahead of the block, and turn a failure into a message that says what to install."""
-    plain_import = builtins.__import__
     try:
-        import_module("PySide6.QtCore")
-        # PySide hooks each later import to read the module's source, for a `__feature__` that we never use.
-        builtins.__import__ = plain_import
+        remove_import_hook()
         yield
     except ImportError as error:
         from onnxgraft.gui import qt_diagnostics
@@ -66,7 +63,7 @@ def _is_model(path: Path) -> bool:
         return False
 
 
-def _read_numbers(arguments: Namespace, model: Model) -> "NodeNumbers | None":
+def _read_numbers(arguments: Namespace, model: api.Model) -> NodeNumbers | None:
     if not arguments.numbers:
         if arguments.column or arguments.combine:
             raise OnnxgraftError("--column and --combine need a file of numbers. Give it with --numbers.")
@@ -81,6 +78,7 @@ def _read_numbers(arguments: Namespace, model: Model) -> "NodeNumbers | None":
 
 
 def _render(arguments: Namespace) -> None:
+    from onnxgraft.model.graph.lookup import find_site
     from onnxgraft.model.inference.infer import infer_types
     from onnxgraft.model.inference.types import Types
 

@@ -47,6 +47,6 @@ def collect_all() -> None:
     gc.collect()
 
 
-def skip_collection_at_exit() -> None:
-    """Keep the interpreter from searching whole models for garbage while it shuts down."""
+def exempt_from_collection() -> None:
+    """Keep every later collection from looking at what exists now, such as all that has been imported."""
     gc.freeze()
