@@ -87,7 +87,7 @@ def _encode_png(image: QImage) -> bytes:
     scanlines = np.hstack([np.zeros((height, 1), np.uint8), rows])  # each begins with its filter
     header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)  # 8-bit RGB
     chunks = b"IHDR" + header, b"IDAT" + zlib.compress(scanlines.data, 1), b"IEND"
-    framed = (
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    parts = [b"\x89PNG\r\n\x1a\n"]
+    for chunk in chunks:
+        parts += (len(chunk) - 4).to_bytes(4), chunk, zlib.crc32(chunk).to_bytes(4)
+    return b"".join(parts)

@@ -7,7 +7,7 @@ them again and again, frees nothing, and can triple the time of any work. So:
 - The command line owns its process, and calls `collect_rarely`.
 - The window calls `collect_only_on_request`, because a collection that starts on a background thread would
   destroy widgets from the wrong thread. It then calls `collect_young` on a timer, and `collect_all` when a
-  tab has closed.
+  tab has closed. What it has imported by its start is `exempt_from_collection`.
 """
 
 import gc
