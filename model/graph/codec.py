@@ -14,8 +14,8 @@ from itertools import compress
 from typing import Any, TypeVar
 
 from onnxgraft.model.graph import wire
-from onnxgraft.model.graph.long_lists import ItemFormat, LongList, Run, split_into_runs
-from onnxgraft.model.graph.message_specs import TEXT, FieldSpec, MessageSpec, fields_leading_to, message_spec
+from onnxgraft.model.graph.long_lists import ItemFormat, LongList, Run, join_pieces, split_into_runs
+from onnxgraft.model.graph.message_specs import FieldSpec, MessageSpec, fields_leading_to, message_spec
 from onnxgraft.model.graph.progress import cancellable
 from onnxgraft.model.graph.record_class import Record
 from onnxgraft.model.graph.wire import SHORT_TAGS, Field, Message, WireError, encode_varint, read_head
@@ -46,7 +46,11 @@ class Decoder:
             return known
         if depth > MAX_DEPTH:
             raise WireError(f"it nests more than {MAX_DEPTH} messages deep")
-        arguments = self._read_arguments(spec, message, depth + 1)
+        arguments = spec.defaults.copy()  # for the record's constructor
+        if type(message) is bytes and len(message) <= _SHORT_MESSAGE:
+            self._read_fields(spec, message, arguments, depth + 1)
+        else:
+            self._read_long_message(spec, message, arguments, depth + 1)
         arguments[-1] = message
         arguments[-2] = tuple(arguments)
         record = spec.construct(cls, *arguments)
@@ -56,75 +60,69 @@ class Decoder:
             self._shared[cls, message] = record
         return record
 
-    def _read_arguments(self, spec: MessageSpec, message: Message, depth: int) -> list[Any]:
-        """The arguments for the record's constructor. Opening a large graph spends its time in this loop."""
-        arguments, by_tag = spec.defaults.copy(), spec.by_tag
-        growing: list[int] = []  # the positions of the lists that still have to become tuples
-        body: Any
+    def _read_long_message(
+        self, spec: MessageSpec, message: Message, arguments: list[Any], depth: int
+    ) -> None:
+        for position in spec.list_positions:  # adding to a tuple copies it, which only a short one can afford
+            arguments[position] = []
+        part: Any
         for part in _parts_of(spec, message):
-            is_plain = type(part) is bytes
-            offset, size = 0, len(part)
-            while offset < size:
-                if is_plain:
-                    tag, start = part[offset], offset + 2
-                    if tag in SHORT_TAGS and start <= size and (length := part[offset + 1]) < 0x80:
-                        offset = start + length
-                    else:
-                        tag, start, offset = read_head(part, offset)
-                    if offset > size:
-                        raise WireError(wire.TOO_LONG)
-                    body = part[start:offset]
+            if type(part) is bytes:
+                self._read_fields(spec, part, arguments, depth)
+                continue
+            tag, head, body = part
+            if head and not isinstance(body, Run):
+                self._read_field(spec, tag, body, arguments, depth)
+            else:
+                items = [LongList(body)] if isinstance(body, Run) else ItemFormat.after_tag(tag).read(body)
+                arguments[spec.by_tag[tag].position] += items
+        for position in spec.list_positions:
+            arguments[position] = join_pieces(arguments[position])
+
+    def _read_fields(self, spec: MessageSpec, data: bytes, arguments: list[Any], depth: int) -> None:
+        """Opening a large graph spends its time here. Most fields are short names, and need no call."""
+        text_fields = spec.text_fields
+        end, size = 0, len(data)
+        while end < size:
+            tag, start = data[end], end + 2
+            if tag in SHORT_TAGS and start <= size and (length := data[end + 1]) < 0x80:
+                end = start + length
+            else:
+                tag, start, end = read_head(data, end)
+            if end > size:
+                raise WireError(wire.TOO_LONG)
+            if tag in text_fields:
+                position, repeated = text_fields[tag]
+                text = data[start:end].decode("utf-8", "surrogateescape")
+                if repeated:
+                    arguments[position] += (text,)
                 else:
-                    (tag, head, body), offset = part, size
-                    if not head or isinstance(body, Run):
-                        _extend_list(arguments, by_tag[tag].position, _read_run(tag, body), growing)
-                        continue
-                if tag not in by_tag:
-                    continue
-                position, repeated, read, nested, is_packed = by_tag[tag]
-                if read is TEXT.read:
-                    value = body.decode("utf-8", "surrogateescape")
-                elif nested:
-                    if not repeated and (earlier := arguments[position]) is not spec.defaults[position]:
-                        body = _merge(earlier, body)
-                    value = self._decode(nested, body, depth)
-                elif is_packed:
-                    _extend_list(arguments, position, read(body), growing)
-                    continue
-                else:
-                    value = read(body)
-                if not repeated:
-                    arguments[position] = value
-                elif position in growing:
-                    arguments[position].append(value)
-                else:
-                    arguments[position] = [*arguments[position], value]
-                    growing.append(position)
-        for position in growing:
-            arguments[position] = tuple(arguments[position])
-        return arguments
+                    arguments[position] = text
+            else:
+                self._read_field(spec, tag, data[start:end], arguments, depth)
+
+    def _read_field(self, spec: MessageSpec, tag: int, body: Any, arguments: list[Any], depth: int) -> None:
+        field = spec.by_tag.get(tag)
+        if field is None:
+            return
+        position = field.position
+        if not field.nested:
+            value = field.read(body)
+        elif field.repeated or arguments[position] is spec.defaults[position]:
+            value = self._decode(field.nested, body, depth)
+        else:
+            value = self._decode(field.nested, _merge(arguments[position], body), depth)
+        if field.repeated:
+            arguments[position] += tuple(value) if field.is_packed else (value,)
+        else:
+            arguments[position] = value
 
 
-def _parts_of(spec: MessageSpec, message: Message) -> Iterable[Any]:
+def _parts_of(spec: MessageSpec, message: Message) -> Iterable[bytes | Field]:
     """The message as plain bytes and single fields, of which some may be runs."""
-    if spec.list_tags and wire.size_of(message) > _SHORT_MESSAGE:
+    if spec.list_tags:
         return split_into_runs(message, spec.list_tags)
-    return (message,) if type(message) is bytes else message
-
-
-def _read_run(tag: int, run: bytes | Run) -> Iterable[Any]:
-    return LongList(run) if isinstance(run, Run) else ItemFormat.after_tag(tag).read(run)
-
-
-def _extend_list(arguments: list[Any], position: int, items: Iterable[Any], growing: list[int]) -> None:
-    """Add items to a list. A long list stays on disk, unless the file has the list in several pieces."""
-    if position in growing:
-        arguments[position] += items
-    elif isinstance(items, LongList) and not arguments[position]:
-        arguments[position] = items
-    else:
-        arguments[position] = [*arguments[position], *items]
-        growing.append(position)
+    return (message,) if isinstance(message, bytes) else message
 
 
 def _merge(earlier: Record, later: Message) -> Message:
@@ -143,47 +141,46 @@ def encode(record: Record) -> Message:
         return message
     spec = message_spec(type(record))
     origin = record._origin or spec.defaults
-    values = spec.get_values(record)
-    is_touched = map(operator.is_not, values, spec.pick_values(origin))
-    touched = list(compress(zip(spec.fields, values, strict=True), is_touched))
+    is_touched = map(operator.is_not, spec.get_values(record), spec.pick_values(origin))
+    touched = list(compress(spec.fields, is_touched))
     message = origin[-1] or b""
     if touched:
-        message = _patch_message(spec, message, touched)
+        message = _patch_message(spec, message, record, touched)
     if type(message) is bytes and len(message) < _SHORT_MESSAGE:
         object.__setattr__(record, "_message", message)  # checks, runs and saves all encode the same nodes
     return message
 
 
-def _patch_message(spec: MessageSpec, message: Message, touched: list[tuple[FieldSpec, Any]]) -> Message:
+def _patch_message(spec: MessageSpec, message: Message, record: Record, touched: list[FieldSpec]) -> Message:
     """The message, with the touched fields written anew where their numbers put them."""
     pieces: list[bytes | Field] = []
-    touched_numbers = {field.number for field, _ in touched}
     pending = touched[::-1]
-    has_runs = spec.list_tags and wire.size_of(message) > _SHORT_MESSAGE
-    for original in split_into_runs(message, spec.list_tags) if has_runs else wire.split(message):
+    outdated_tags: tuple[int, ...] = ()
+    is_long = spec.list_tags and wire.size_of(message) > _SHORT_MESSAGE
+    for original in split_into_runs(message, spec.list_tags) if is_long else wire.split(message):
         tag, head, body = original
-        number = tag >> 3
-        while pending and pending[-1][0].number <= number:
-            _write_field(pieces, *pending.pop())
-        if number not in touched_numbers or tag not in spec.by_tag:
+        while pending and pending[-1].number <= tag >> 3:
+            field = pending.pop()
+            outdated_tags += field.tags
+            _write_field(pieces, field, getattr(record, field.name))
+        if tag not in outdated_tags:
             pieces += (head, body) if type(body) is bytes else (original,)
-    while pending:
-        _write_field(pieces, *pending.pop())
+    for field in reversed(pending):
+        _write_field(pieces, field, getattr(record, field.name))
     return wire.concatenate(pieces)
 
 
 def _write_field(pieces: list[bytes | Field], field: FieldSpec, value: Any) -> None:
     if not field.repeated and value == field.default:
         return
-    write = field.scalar.write if field.scalar else encode
-    bodies: Iterable[Any] = map(write, cancellable(value) if field.repeated else (value,))
-    tag = encode_varint(field.tag)
-    if field.tag & 7 != wire.LENGTH_DELIMITED:
-        pieces += map(tag.__add__, bodies)
-        return
-    for body in bodies:
-        if type(body) is bytes:
-            pieces += tag + encode_varint(len(body)), body
+    write: Callable[[Any], Any] = field.scalar.write if field.scalar else encode
+    tag, has_length = field.written_tag, field.tags[0] & 7 == wire.LENGTH_DELIMITED
+    for item in cancellable(value) if field.repeated else (value,):
+        body = write(item)
+        if not has_length:
+            pieces += tag, body
+        elif type(body) is bytes:
+            pieces += tag, encode_varint(len(body)), body
         else:
             pieces.append(wire.make_field(field.number, wire.LENGTH_DELIMITED, body))
 

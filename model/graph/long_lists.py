@@ -167,6 +167,14 @@ class LongList(Sequence[T]):
         return repr(tuple(self))
 
 
+def join_pieces(pieces: list[Any]) -> Sequence[Any]:
+    """Join single items and long lists. A long list stays on disk only if the file has it in one piece."""
+    if LongList not in map(type, pieces):
+        return tuple(pieces)
+    lists = [piece if isinstance(piece, LongList) else (piece,) for piece in pieces]
+    return lists[0] if len(lists) == 1 else tuple(chain.from_iterable(lists))
+
+
 def split_into_runs(message: wire.Message, list_tags: Sequence[int]) -> Iterator[wire.Field]:
     """Like `wire.split`, but each run of fields with one of the tags is one field without a head."""
     for part in (message,) if isinstance(message, bytes) else message:

@@ -59,14 +59,16 @@ class FieldSpec:
 
     name: str
     number: int
-    tag: int
+    tags: tuple[int, ...]  # the one that is written, and for a list of numbers that of its packed form
+    written_tag: bytes
     default: Any
     repeated: bool
     scalar: ScalarCodec | None
     record: type[Record] | None
 
 
-class FieldReader(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class FieldReader:
     """What the decoder does with the body of a field that has a certain tag."""
 
     position: int  # among the arguments of the record's constructor
@@ -85,6 +87,13 @@ class MessageSpec:
         origin, message, *own_fields = dataclasses.fields(cls)
         self.defaults = [default_argument(field) for field in (*own_fields, origin, message)]
         self.fields = _field_specs(cls)
+        self.list_positions = [cls.POSITIONS[field.name] for field in self.fields if field.repeated]
+        # For the tag of each field of text: its position, and whether it is a list.
+        self.text_fields = {
+            field.tags[0]: (cls.POSITIONS[field.name], field.repeated)
+            for field in self.fields
+            if field.scalar is TEXT
+        }
         # Both of these give the values of `fields`: from a record, and from its constructor's arguments.
         names = [field.name for field in self.fields]
         self.get_values = _tuple_getter(operator.attrgetter, names)
@@ -96,11 +105,11 @@ class MessageSpec:
         readers = {}
         for field in self.fields:
             position, scalar = self.cls.POSITIONS[field.name], field.scalar
-            if scalar and scalar.read_packed and field.repeated:
-                packed_tag = field.number << 3 | wire.LENGTH_DELIMITED
-                readers[packed_tag] = FieldReader(position, True, scalar.read_packed, None, True)
             nested = message_spec(field.record) if field.record else None
-            readers[field.tag] = FieldReader(position, field.repeated, scalar and scalar.read, nested, False)
+            tag, *packed_tags = field.tags
+            readers[tag] = FieldReader(position, field.repeated, scalar and scalar.read, nested, False)
+            for packed_tag in packed_tags:
+                readers[packed_tag] = FieldReader(position, True, scalar and scalar.read_packed, None, True)
         return readers
 
 
@@ -133,7 +142,12 @@ def _field_spec(field: dataclasses.Field[Any], hint: Any) -> FieldSpec:
     number = field.metadata["number"]
     tag = number << 3 | (scalar.wire_type if scalar else wire.LENGTH_DELIMITED)
     repeated = typing.get_origin(hint) in (tuple, Sequence)
-    return FieldSpec(field.name, number, tag, field.default, repeated, scalar, None if scalar else item_type)
+    can_be_packed = repeated and scalar and scalar.read_packed
+    tags = (tag, number << 3 | wire.LENGTH_DELIMITED) if can_be_packed else (tag,)
+    record = None if scalar else item_type
+    return FieldSpec(
+        field.name, number, tags, wire.encode_varint(tag), field.default, repeated, scalar, record
+    )
 
 
 @_per_class

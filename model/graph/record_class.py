@@ -13,9 +13,11 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
+# `Record` has the methods that this leaves out. Generating them for each class would slow down the launch.
+_bare_dataclass = dataclasses.dataclass(slots=True, init=False, repr=False, eq=False)
 
 
-@dataclasses.dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
+@_bare_dataclass
 class _Bytes:
     """What a record remembers of its bytes. `codec.py` is the only reader of these."""
 
@@ -33,12 +35,19 @@ class Record(_Bytes):
     LIST_TAGS: ClassVar[tuple[int, ...]] = ()  # of lists of scalars that can be long; see `long_lists.py`
     SHARED_BELOW: ClassVar[int] = 0  # bytes; equal messages that are shorter may decode to one record
     # These are set by `record_class`. The arguments are those of the constructor, and end with `_origin`.
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     POSITIONS: ClassVar[dict[str, int]]  # of each argument
     get_arguments: ClassVar[Callable[[Any], tuple[Any, ...]]]
 
     def is_shareable(self) -> bool:
         """Whether this one object may stand for equal messages, which is safe if it has no identity."""
         return True
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __delattr__(self, name: str) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot delete field {name!r}")
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), type(self).get_arguments(self)
@@ -60,7 +69,7 @@ def proto_field(number: int, default: T, *, bare_name: bool = False) -> T:
 def record_class(cls: type[R]) -> type[R]:
     """Make a subclass of `Record` a dataclass. Each of its fields must have a default."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # `dataclass` is slow to make one up
-    cls = dataclasses.dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)(cls)
+    cls = _bare_dataclass(cls)
     origin, message, *fields = dataclasses.fields(cls)
     names = [field.name for field in (*fields, origin)]
     cls.POSITIONS = {name: position for position, name in enumerate(names)}
