@@ -40,6 +40,8 @@ def changes_between(old: Nodes, new: Nodes) -> NodeChanges:
     """Compare two versions of a graph's nodes by identity."""
     if old is new:
         return NodeChanges(frozenset(), [])
+    if not old:
+        return NodeChanges(frozenset(), sorted(new, key=get_node_id))
     shorter = min(len(old), len(new))
     prefix = _first_difference(old, new, shorter)
     suffix = min(shorter - prefix, _first_difference(reversed(old), reversed(new), shorter))

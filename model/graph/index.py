@@ -11,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary, ref
 
@@ -109,10 +111,11 @@ def captures(node: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for _, body in node.bodies() for name in index_of(body).free_names))
 
 
-def reads(node: Node) -> Iterable[str]:
+def reads(node: Node) -> tuple[str, ...]:
     """The values that the node reads, each once: its inputs and its captures, without omitted slots."""
-    names = dict.fromkeys(node.inputs + captures(node) if node.attributes else node.inputs)
-    names.pop("", None)
+    names = node.inputs + captures(node) if node.attributes else node.inputs
+    if "" in names or (len(names) > 1 and len(set(names)) < len(names)):
+        return tuple(dict.fromkeys(filter(None, names)))
     return names
 
 
@@ -157,8 +160,13 @@ class Index:
         """Pass the `changes` since `earlier` and the `positions` of the new nodes if they are known."""
         self.graph = graph
         changes = changes or changes_between(earlier.graph.nodes if earlier else (), graph.nodes)
-        self.producers = _patch_table(earlier.producers if earlier else {}, changes, writes)
-        self.readers = _patch_table(earlier.readers if earlier else {}, changes, reads)
+        if earlier and changes.size <= max(_SMALL_CHANGE, len(graph.nodes) // 2):
+            self.producers = _patch_table(earlier.producers, changes, writes)
+            self.readers = _patch_table(earlier.readers, changes, reads)
+        else:
+            nodes = sorted(graph.nodes, key=get_node_id)
+            self.producers = _build_table(nodes, attrgetter("outputs"))
+            self.readers = _build_table(nodes, reads)
         self.positions = NodePositions(graph.nodes, earlier.positions if earlier else None, positions)
         # Earlier versions, the closest first, each with what has changed since.
         self._ancestors: list[tuple[ref[Index], NodeChanges]] = []
@@ -249,13 +257,12 @@ class Index:
     @cached_property
     def is_sorted(self) -> bool:
         """Whether the nodes are in topological order."""
-        positions, readers = self.positions, self.readers
-        return all(
-            positions[producer.id] < positions[reader.id]
-            for name, producers in self.producers.items()
-            for reader in readers.get(name, ())
-            for producer in producers
-        )
+        read_so_far: set[str] = set()
+        for node in self.graph.nodes:
+            read_so_far.update(reads(node))
+            if not read_so_far.isdisjoint(node.outputs):
+                return False
+        return True
 
     @cached_property
     def inputs(self) -> dict[str, ValueInfo]:
@@ -291,7 +298,7 @@ class Index:
     @cached_property
     def nodes_with_bodies(self) -> Nodes:
         """The nodes that hold bodies, in the graph's order."""
-        return tuple(filter(_has_bodies, self.graph.nodes))
+        return tuple(filter(_has_bodies, filter(attrgetter("attributes"), self.graph.nodes)))
 
     @cached_property
     def gradients(self) -> Nodes:
@@ -301,8 +308,8 @@ class Index:
     @cached_property
     def free_names(self) -> tuple[str, ...]:
         """The values that are read but not defined here: a body's captures, or else missing values."""
-        needed = self.readers.keys() | self.outputs.keys()
-        return tuple(sorted(needed - self.producers.keys() - self.inputs.keys() - self.weights.keys() - {""}))
+        unproduced = filterfalse(self.producers.__contains__, (*self.readers, *self.outputs))
+        return tuple(sorted(set(unproduced).difference(self.inputs, self.weights, [""])))
 
     def defines(self, name: str) -> bool:
         """Whether the value is a node's output, an input or an initializer of this graph."""
@@ -339,6 +346,7 @@ def _build_table(nodes: list[Node], names_of: Callable[[Node], Iterable[str]]) -
                 table[name] = alone
     for name, further in further_nodes.items():
         table[name] += tuple(further)
+    table.pop("", None)
     return table
 
 
@@ -349,8 +357,6 @@ def _patch_table(
     removed, added, _ = changes
     if not changes.size:
         return table
-    if not table:
-        return _build_table(added, names_of)
     # Each name that the changes touch, with the nodes to add under it.
     touched: dict[str, list[Node]] = {name: [] for node in removed for name in names_of(node)}
     for node in added:
