@@ -7,7 +7,9 @@ of one signature are checked once, in the worker.
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxgraft.model import worker
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
 _Faults = Iterator[tuple[ProblemKind, str]]  # each with the rest of a sentence that starts with the node
+_name_and_kind = attrgetter("name", "kind")
 
 
 class _Signature(NamedTuple):
@@ -40,24 +43,43 @@ class _Signature(NamedTuple):
 
 def schema_problems(model: Model) -> Iterator[Problem]:
     functions = {function.key: function for function in model.functions}
-    places: dict[_Signature, list[tuple[Site, Node]]] = {}
+    places: dict[_Signature, list[tuple[Site, list[Node]]]] = {}
     for site in all_sites(model):
-        versions = {domain: site.opset(domain) for domain in ONNX_DOMAINS}
-        for node in progress.cancellable(site.graph.nodes):
-            domain = domain_key(node.domain)
-            if functions and node.key in functions:
-                for kind, text in _call_faults(node, functions[node.key]):
-                    yield kind.report(as_sentence(f"{node} {text}"), site, [node])
-            elif (version := versions.get(domain)) is not None:
-                inputs, outputs = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
-                attributes = tuple([(attribute.name, attribute.kind) for attribute in node.attributes])
-                signature = _Signature(domain, node.op_type, version, inputs, outputs, attributes)
-                places.setdefault(signature, []).append((site, node))
+        bad_calls: list[Problem] = []
+        for nodes in _group_alike(site.graph.nodes):
+            first = nodes[0]
+            domain = domain_key(first.domain)
+            if first.key in functions:
+                bad_calls += _report(_call_faults(first, functions[first.key]), site, nodes)
+            elif domain in ONNX_DOMAINS and (version := site.opset(domain)) is not None:
+                inputs, outputs = tuple(map(bool, first.inputs)), tuple(map(bool, first.outputs))
+                attributes = tuple(map(_name_and_kind, first.attributes))
+                signature = _Signature(domain, first.op_type, version, inputs, outputs, attributes)
+                places.setdefault(signature, []).append((site, nodes))
+        yield from sorted(bad_calls, key=lambda problem: site.index.positions[problem.nodes[0].id])
     answers = worker.call(_check_signatures, list(places)) if places else []
     for found, faults in zip(places.values(), answers, strict=True):
-        for site, node in found if faults else ():
-            for kind, text in faults:
-                yield kind.report(as_sentence(f"{node} {text}"), site, [node])
+        for site, nodes in found:
+            yield from _report(faults, site, nodes)
+
+
+def _group_alike(nodes: Sequence[Node]) -> Iterable[list[Node]]:
+    """The nodes in groups that have one operator, and the same slots and kinds of attribute."""
+    groups: defaultdict[Hashable, list[Node]] = defaultdict(list)
+    for node in progress.cancellable(nodes):
+        inputs, outputs = node.inputs, node.outputs
+        filled = tuple(map(bool, inputs + outputs)) if "" in inputs or "" in outputs else None
+        attributes = tuple(map(_name_and_kind, node.attributes)) if node.attributes else ()
+        key = node.op_type, node.domain, node.overload, len(inputs), len(outputs), filled, attributes
+        groups[key].append(node)
+    return groups.values()
+
+
+def _report(faults: Iterable[tuple[ProblemKind, str]], site: Site, nodes: list[Node]) -> Iterator[Problem]:
+    faults = list(faults)
+    for node in nodes if faults else ():
+        for kind, text in faults:
+            yield kind.report(as_sentence(f"{node} {text}"), site, [node])
 
 
 def _call_faults(node: Node, function: Function) -> _Faults:

@@ -38,9 +38,10 @@ def obstacles_to_order(site: Site) -> Iterator[Problem]:
     """What leaves a graph without a topological order: two producers, missing values and cycles."""
     index, graph = site.index, site.graph
     inputs, weights = Counter(graph.input_names), Counter(weight.name for weight in graph.weights)
-    for name in cancellable(index.defined_names()):
+    suspects = [name for name, nodes in index.producers.items() if len(nodes) > 1]
+    for name in cancellable(dict.fromkeys(filter(None, (*inputs, *weights, *suspects)))):
         nodes = index.producers.get(name, ())
-        if len(nodes) + max(inputs[name], weights[name]) > 1:
+        if len(nodes) + max(inputs.get(name, 0), weights.get(name, 0)) > 1:
             makers = ["an input"] * inputs[name] + ["a weight"] * weights[name] + list(map(str, nodes))
             message = f"{name!r} has {len(makers)} producers: {join_words(makers)}."
             is_listed_twice = not nodes and inputs[name] < 2
@@ -145,7 +146,8 @@ def _missing_imports(root: Site) -> Iterator[Problem]:
     users: dict[str, tuple[Site, Node]] = {}
     for site in root.inward():
         for node in site.graph.nodes:
-            users.setdefault(domain_key(node.domain), (site, node))
+            if node.domain not in users:
+                users.setdefault(domain_key(node.domain), (site, node))
     for domain, (site, node) in users.items():
         if root.opset(domain) is None and root.model.ir_version >= 3:
             message = as_sentence(f"{node} is from the domain {domain or 'ai.onnx'!r}, which is not imported")
@@ -155,7 +157,8 @@ def _missing_imports(root: Site) -> Iterator[Problem]:
 
 
 def _interface(site: Site) -> Iterator[Problem]:
-    unlisted = [weight.name for weight in site.graph.initializers if weight.name not in site.index.inputs]
+    inputs = site.index.inputs
+    unlisted = [weight.name for weight in site.graph.initializers if weight.name not in inputs]
     if unlisted and site.model.lists_weights_as_inputs:
         message = (
             f"IR {site.model.ir_version} needs weights to be listed as inputs too: {quote_list(unlisted)}."
