@@ -42,7 +42,7 @@ def infer_outputs(
         if name:
             content = value.content if _can_steer(operation, value) else None
             operands.append(Operand(name, _map_dims(value.type, hide), content))
-    answer = _ask(node_queries.infer_outputs, operation, tuple(operands), 0)
+    answer = _ask_for_types(operation, tuple(operands))
     sizes = {name: size for size, name in placeholders.items()}
     # Careless inference functions read a symbolic size as 0, so a 0 counts only if it has another source.
     has_source = any(operand.content is not None or 0 in (operand.type.dims or ()) for operand in operands)
@@ -61,7 +61,7 @@ def evaluate(
     given = zip(operation.inputs, inputs, strict=True)
     operands = tuple(Operand(name, value.type, value.content) for name, value in given if name)
     try:
-        results = _ask(node_queries.evaluate_node, operation, operands, 8 * element_count)
+        results = _ask(node_queries.evaluate_node, operation.model_bytes, operands, 8 * element_count)
     except worker.TimeLimitError:
         raise
     except worker.WorkerError:  # some broken nodes crash onnxruntime
@@ -105,13 +105,20 @@ def _fill_slots(operation: Operation, values: Sequence[AbstractValue]) -> list[A
     return [next(rest, AbstractValue()) if name else AbstractValue() for name in operation.outputs]
 
 
-def _ask(
-    function: Callable[..., T], operation: Operation, operands: tuple[Operand, ...], answer_bytes: int
-) -> T:
-    size = len(operation.model_bytes) + sum(len(operand.content or b"") for operand in operands)
+def _ask_for_types(operation: Operation, operands: tuple[Operand, ...]) -> Answer:
+    """A node's tables are read in full only if onnxruntime has to load it, or to word a complaint."""
+    if abridged := operation.abridged_bytes:
+        answer = _ask(node_queries.infer_by_onnx, abridged, operands, 0)
+        if answer.is_complete:
+            return answer
+    return _ask(node_queries.infer_outputs, operation.model_bytes, operands, 0)
+
+
+def _ask(function: Callable[..., T], model: bytes, operands: tuple[Operand, ...], answer_bytes: int) -> T:
+    size = len(model) + sum(len(operand.content or b"") for operand in operands)
     if max(size, answer_bytes) > _MAX_REMEMBERED_BYTES:
-        return worker.call(function, operation.model_bytes, operands)
-    return cast("T", _ask_once(function, operation.model_bytes, operands))
+        return worker.call(function, model, operands)
+    return cast("T", _ask_once(function, model, operands))
 
 
 @lru_cache(8192)

@@ -39,7 +39,8 @@ class NodeResult(NamedTuple):
     outputs: tuple[AbstractValue, ...]  # the outcome's, with a symbol for each unknown size
     outcome: Outcome
     frames: tuple[Frame, ...] = ()  # of the node's bodies, or of the function that it calls
-    is_plain: bool = False  # whether it is the same under any names and declarations, and is not special
+    is_plain: bool = False  # whether it is the same under any names, and is not special
+    is_typed: bool = False  # whether all outputs have a type, so that no declaration has to give one
 
 
 @dataclass(eq=False, slots=True)

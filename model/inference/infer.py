@@ -271,12 +271,16 @@ class _FactsTable(Mapping[int, NodeFacts]):
         self._frames: dict[int, Sequence[Frame]] = {}
         for graph_frames in frames.values():
             self._frames |= dict.fromkeys(graph_frames[0].results, graph_frames)
-        self._gathered: dict[int, NodeFacts] = {}
+        self._gathered: dict[object, NodeFacts] = {}
 
     def __getitem__(self, node_id: int) -> NodeFacts:
-        if node_id not in self._gathered:
-            self._gathered[node_id] = gather_facts(node_id, self._frames[node_id])
-        return self._gathered[node_id]
+        frames = self._frames[node_id]
+        result = frames[0].results[node_id]
+        key = (id(result),) if result.is_plain and len(frames) == 1 else node_id  # like nodes share a result
+        facts = self._gathered.get(key)
+        if facts is None:
+            facts = self._gathered[key] = gather_facts(node_id, frames)
+        return facts
 
     def __contains__(self, node_id: Any) -> bool:
         return node_id in self._frames

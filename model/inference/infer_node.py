@@ -66,7 +66,7 @@ def infer_node(op: Operation, inputs: Values) -> Outcome:
     """Infer a node that has no body and calls no function. The result depends on the arguments alone."""
     if op.name == "Identity" and len(inputs) == len(op.outputs) == 1:
         return Outcome(tuple(inputs))
-    if not all(value.is_typed for name, value in zip(op.inputs, inputs, strict=True) if name):
+    if _lacks_types(op, inputs):
         return Outcome(_without_input_types(op))
     outputs, answer = ask_worker.infer_outputs(op, inputs)
     mismatch = mismatch_in(answer)
@@ -86,11 +86,15 @@ def infer_node(op: Operation, inputs: Values) -> Outcome:
     return Outcome(tuple(outputs if op.domain else _follow_elements(op, inputs, outputs)), mismatch)
 
 
-def drop_idle_elements(op: Operation, inputs: tuple[AbstractValue, ...]) -> tuple[AbstractValue, ...]:
-    """The inputs without the elements that `infer_node` does not look at, unless it finds a mismatch.
+def drop_idle_details(op: Operation, inputs: tuple[AbstractValue, ...]) -> tuple[AbstractValue, ...]:
+    """The inputs without what `infer_node` does not look at, unless it finds a mismatch.
 
     Layers that differ only in their biases and scales are then one question.
     """
+    if op.name == "Identity":
+        return inputs
+    if _lacks_types(op, inputs):
+        return (UNKNOWN,) * len(inputs)
     if op.name in _READING_ALL_ELEMENTS:
         return inputs
     kept_types = () if op.name in _READING_NO_ELEMENTS else INTEGERS
@@ -111,6 +115,13 @@ def mismatch_in(answer: Answer) -> Mismatch | None:
     if not answer.complaint:
         return None
     return Mismatch(Severity.TYPES if answer.is_refused else Severity.OFF_STANDARD, answer.complaint)
+
+
+def _lacks_types(op: Operation, inputs: Values) -> bool:
+    for slot, value in enumerate(inputs):  # noqa: SIM110 - this is hot, and a generator is slow
+        if not value.element and not value.other and op.inputs[slot]:
+            return True
+    return False
 
 
 def _without_input_types(op: Operation) -> tuple[AbstractValue, ...]:

@@ -12,12 +12,10 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import constant_of
-from onnxgraft.model.graph.function_calls import bind_attributes
 from onnxgraft.model.graph.index import Index, index_of
 from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, Opset, domain_key
 from onnxgraft.model.graph.topological_sort import sort_topologically
@@ -25,16 +23,17 @@ from onnxgraft.model.graph.types import Dim, Type, fixed_size, symbol_of
 from onnxgraft.model.inference.abstract_value import UNKNOWN, AbstractValue, from_type, from_weight
 from onnxgraft.model.inference.control_flow import infer_control_flow
 from onnxgraft.model.inference.frames import Context, Frame, NodeResult, Reach
-from onnxgraft.model.inference.infer_node import Outcome, drop_idle_elements, infer_node
+from onnxgraft.model.inference.infer_node import Outcome, drop_idle_details
 from onnxgraft.model.inference.invented_symbols import has_gaps, name_gaps
-from onnxgraft.model.inference.operation import Operation, OperationTable, Opsets
+from onnxgraft.model.inference.operation import Operation, Opsets
+from onnxgraft.model.inference.operation_table import OperationTable, bind_arguments
+from onnxgraft.model.inference.renaming import RenamingMemo
 from onnxgraft.model.inference.symbolic_dims import Origin, Size, symbol
 from onnxgraft.model.inference.type_conversion import to_plain_type
-from onnxgraft.model.operators import traits
 
 Values = tuple[AbstractValue, ...]
 _UNKNOWNS = itertools.repeat(UNKNOWN)
-_PATCHED_SHARE, _ALWAYS_PATCHED = 16, 500  # a frame is patched for one node in 16, or for this many
+_PATCHED_SHARE, _ALWAYS_PATCHED = 32, 500  # a frame is patched for one node in 32, or for this many
 
 
 class Baseline(NamedTuple):
@@ -55,6 +54,7 @@ class ShapeInterpreter:
         self._trust_declarations = trust_declarations
         self._operations = OperationTable()
         self._results: dict[tuple[Operation, Values], NodeResult] = {}
+        self._renaming = RenamingMemo()
         # Whether the special nodes of an earlier frame have to be visited even if their inputs are the same.
         self._revisits_special = False
 
@@ -110,7 +110,8 @@ class ShapeInterpreter:
             inputs = tuple(map(values.get, node.inputs, _UNKNOWNS))
             result = kept.get(node.id)
             if result is None or result.inputs != inputs:
-                result = self.visit(node, inputs, frame, earlier)
+                op = result.operation if result else self._operations.find(node, frame.context)
+                result = self.visit(node, op, inputs, frame, earlier)
             results[node.id] = result
             outputs = result.outputs
             for slot, name in enumerate(node.outputs):
@@ -151,7 +152,8 @@ class ShapeInterpreter:
             node = index.graph.nodes[position]
             frame.special.discard(node.id)
             inputs = tuple(map(values.get, node.inputs, _UNKNOWNS))
-            result = frame.results[node.id] = self.visit(node, inputs, frame, earlier)
+            op = self._operations.find(node, frame.context)
+            result = frame.results[node.id] = self.visit(node, op, inputs, frame, earlier)
             for name, value in zip(node.outputs, result.outputs, strict=True):
                 if not name or values.get(name) == value:
                     continue
@@ -162,22 +164,26 @@ class ShapeInterpreter:
                         heapq.heappush(queue, index.positions[reader.id])
         return not queue
 
-    def visit(self, node: Node, inputs: Values, frame: Frame, earlier: Frame | None) -> NodeResult:
+    def visit(
+        self, node: Node, op: Operation, inputs: Values, frame: Frame, earlier: Frame | None
+    ) -> NodeResult:
         """Infer one node. If it is special, that is noted in the frame."""
-        context = frame.context
-        if context.path:
-            node = _bind_arguments(node, context)
-        op = self._operations.find(node, context.opsets)
         result = self._results.get((op, inputs)) or self._infer(node, op, inputs, frame, earlier)
-        return result if result.is_plain else self._complete(node, result, frame)
+        if result.is_plain and (
+            result.is_typed or frame.index.declared_types.keys().isdisjoint(node.outputs)
+        ):
+            return result
+        return self._complete(node, result, frame)
 
     def infer_node(self, op: Operation, inputs: Values) -> Outcome:
-        return infer_node(op, inputs)
+        return self._renaming.infer_node(op, inputs)
 
     def _infer(
         self, node: Node, op: Operation, inputs: Values, frame: Frame, earlier: Frame | None
     ) -> NodeResult:
         """The result of a node whose like has not been seen, before its gaps are filled."""
+        if frame.context.path:
+            node = bind_arguments(node, frame.context.arguments)
         if self._functions and (function := self._functions.get(node.key)):
             outcome, frames = self._infer_call(node, function, inputs, frame, _inner_frames(node, earlier))
             return NodeResult(op, inputs, outcome.outputs, outcome, frames)
@@ -186,25 +192,28 @@ class ShapeInterpreter:
             return NodeResult(op, inputs, outcome.outputs, outcome, frames)
         if not inputs and (weight := constant_of(node)):
             return self._remember(op, inputs, Outcome((from_weight(weight),)))
-        needed = drop_idle_elements(op, inputs)
-        like = self._results.get((op, needed)) or self._remember(op, needed, self.infer_node(op, needed))
-        if like.outcome.mismatch and needed != inputs:
+        needed = drop_idle_details(op, inputs)
+        if needed == inputs:
             return self._remember(op, inputs, self.infer_node(op, inputs))
-        result = self._results[op, inputs] = NodeResult(
-            op, inputs, like.outputs, like.outcome, (), like.is_plain
-        )
+        like = self._results.get((op, needed)) or self._remember(op, needed, self.infer_node(op, needed))
+        if like.outcome.mismatch:
+            return self._remember(op, inputs, self.infer_node(op, inputs))
+        result = self._results[op, inputs] = NodeResult._make((op, inputs, *like[2:]))
         return result
 
     def _remember(self, op: Operation, inputs: Values, outcome: Outcome) -> NodeResult:
-        is_plain = not outcome.mismatch
+        is_plain, is_typed = not outcome.mismatch, True
         for value in outcome.outputs:
-            is_plain = is_plain and not has_gaps(value) and not _needs_declaration(op, value)
-        result = self._results[op, inputs] = NodeResult(op, inputs, outcome.outputs, outcome, (), is_plain)
+            is_typed = is_typed and value.is_typed
+            if has_gaps(value) or (value.dims is None and not value.other and op.is_opaque):
+                is_plain = False
+        result = NodeResult(op, inputs, outcome.outputs, outcome, (), is_plain, is_typed)
+        self._results[op, inputs] = result
         return result
 
     def _complete(self, node: Node, result: NodeResult, frame: Frame) -> NodeResult:
         op = result.operation
-        is_opaque = not result.frames and _is_opaque(op)
+        is_opaque = not result.frames and op.is_opaque
         if result.frames or result.outcome.mismatch or is_opaque:
             frame.special.add(node.id)
         outputs = list(result.outputs)
@@ -292,20 +301,6 @@ def _reset_source(frame: Frame, earlier: Frame, name: str) -> bool:
     return frame.values.get(name) != earlier.values.get(name)
 
 
-def _bind_arguments(node: Node, context: Context) -> Node:
-    """The node with the call's attributes in place of its references. Its bodies are bound when entered."""
-    if not any(attribute.reference for attribute in node.attributes):
-        return node
-    arguments = {attribute.name: attribute for attribute in context.arguments}
-    references = [attribute for attribute in node.attributes if attribute.reference]
-    others = tuple(attribute for attribute in node.attributes if not attribute.reference)
-    bound = bind_attributes(
-        Node(attributes=tuple(references)),
-        {held.reference: arguments.get(held.reference) for held in references},
-    )
-    return replace(node, attributes=others + bound.attributes)
-
-
 def _name_of(node: Node) -> str:
     return next(filter(None, node.outputs), "")
 
@@ -317,15 +312,6 @@ def _inner_frames(node: Node, outer: Frame | None) -> dict[GraphId, Frame]:
 
 def _outputs_of(frame: Frame) -> list[AbstractValue]:
     return [frame.values.get(info.name, UNKNOWN) for info in frame.index.graph.outputs]
-
-
-def _is_opaque(op: Operation) -> bool:
-    """Whether only the file can say more about the outputs, since the operator is not standard."""
-    return op.domain not in traits.ONNX_DOMAINS or op in traits.RUNTIME_ONLY
-
-
-def _needs_declaration(op: Operation, value: AbstractValue) -> bool:
-    return not value.is_typed or (value.dims is None and not value.other and _is_opaque(op))
 
 
 def _declared_size(dim: Dim) -> Size | None:

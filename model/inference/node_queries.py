@@ -26,20 +26,17 @@ class Answer(NamedTuple):
     complaint: str = ""  # what onnx objects to
     is_refused: bool = False  # whether onnxruntime objects too
 
+    @property
+    def is_complete(self) -> bool:
+        return not self.complaint and all(type_.element or type_.containers for type_ in self.types)
+
 
 def infer_outputs(node_model: bytes, operands: Sequence[Operand]) -> Answer:
     """The output types by onnx, or else by onnxruntime, which knows its own operators too."""
-    import onnx
-
-    model = _with_operands(node_model, operands)
-    complaint = ""
-    try:
-        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        types = tuple(_plain_type(output.type) for output in inferred.graph.output)
-        if all(type_.element or type_.containers for type_ in types):
-            return Answer(types)
-    except Exception as error:  # C++ errors arrive as anything
-        types, complaint = (), describe_error(error)
+    answer = infer_by_onnx(node_model, operands)
+    if answer.is_complete:
+        return answer
+    model, types, complaint = _with_operands(node_model, operands), answer.types, answer.complaint
     try:
         outputs = _open_session(model.SerializeToString()).get_outputs()
     except Exception as error:  # onnxruntime's errors share no base class
@@ -49,6 +46,17 @@ def infer_outputs(node_model: bytes, operands: Sequence[Operand]) -> Answer:
         return Answer((), complaint, not lacks_means)
     # If onnx is stricter than onnxruntime, neither is sure of the shape.
     return Answer(tuple(_runtime_type(output, with_shape=not complaint) for output in outputs), complaint)
+
+
+def infer_by_onnx(node_model: bytes, operands: Sequence[Operand]) -> Answer:
+    import onnx
+
+    model = _with_operands(node_model, operands)
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        return Answer(tuple(_plain_type(output.type) for output in inferred.graph.output))
+    except Exception as error:  # C++ errors arrive as anything
+        return Answer((), describe_error(error))
 
 
 def evaluate_node(node_model: bytes, operands: Sequence[Operand]) -> tuple[Operand, ...] | None:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from onnxgraft.model.files.skeleton import encode_skeleton
 from onnxgraft.model.graph.attributes import attribute_items, attribute_kind, is_list_kind
-from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.nodes import operator_name
 from onnxgraft.model.graph.records import Attribute, Graph, Model, Node, Opset, ValueInfo, domain_key
+from onnxgraft.model.operators import traits
 
 Opsets: TypeAlias = tuple[tuple[str, int], ...]  # each domain with its version
 _IR_VERSION = 10
+_HOLDING_TABLES = traits.Operators(
+    "ai.onnx.ml::CategoryMapper ai.onnx.ml::LabelEncoder",
+    "ai.onnx.ml::TreeEnsembleClassifier ai.onnx.ml::TreeEnsembleRegressor",
+)
 
 
 class Operation:
@@ -20,15 +25,18 @@ class Operation:
         self.op_type, self.domain = node.op_type, domain_key(node.domain)
         self.name = operator_name(node)  # with its domain, unless that is the standard one
         self.opsets = opsets
-        self.inputs, self.outputs = (
-            _name_slots("i", _slots(node.inputs)),
-            _name_slots("o", _slots(node.outputs)),
-        )
+        self.inputs = _name_slots("i", tuple(map(bool, node.inputs)))
+        self.outputs = _name_slots("o", tuple(map(bool, node.outputs)))
         self._attributes = node.attributes
 
     @property
     def version(self) -> int:
         return dict(self.opsets).get(self.domain, 0)
+
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether only the file can say more about the outputs, since the operator is not standard."""
+        return self.domain not in traits.ONNX_DOMAINS or self in traits.RUNTIME_ONLY
 
     def has_input(self, slot: int) -> bool:
         return slot < len(self.inputs) and bool(self.inputs[slot])
@@ -44,47 +52,36 @@ class Operation:
     @cached_property
     def model_bytes(self) -> bytes:
         """A model of this one node, for the worker, which adds the inputs."""
-        node = Node(self.op_type, self.inputs, self.outputs, attributes=self._attributes, domain=self.domain)
+        return self._encode_model(self._attributes)
+
+    @cached_property
+    def abridged_bytes(self) -> bytes | None:
+        """That model with a few items of each table, if onnx only asks which of them have equal lengths."""
+        if self not in _HOLDING_TABLES or any(attribute.t for attribute in self._attributes):
+            return None
+        tables = [
+            attribute
+            for attribute in self._attributes
+            if _list_length(attribute) and not attribute.name.startswith("classlabels")
+        ]
+        lengths = sorted(set(map(_list_length, tables)))
+        cut = {table: _cut_list(table, lengths.index(_list_length(table)) + 1) for table in tables}
+        return self._encode_model(tuple(cut.get(attribute, attribute) for attribute in self._attributes))
+
+    def _encode_model(self, attributes: tuple[Attribute, ...]) -> bytes:
+        node = Node(self.op_type, self.inputs, self.outputs, attributes=attributes, domain=self.domain)
         graph = Graph("node", (node,), outputs=tuple(ValueInfo(name) for name in self.outputs if name))
         versions = {self.domain: 1} | dict(self.opsets) if self.domain else dict(self.opsets)
         return encode_skeleton(Model(graph, _IR_VERSION, tuple(Opset(*pair) for pair in versions.items())))
 
 
-class OperationTable:
-    """Finds each node's operation."""
-
-    def __init__(self) -> None:
-        self._by_records: dict[object, Operation] = {}
-        self._by_contents: dict[object, Operation] = {}
-
-    def find(self, node: Node, opsets: Opsets) -> Operation:
-        """Equal attributes from a file are one record. Those that edits make are compared by their bytes."""
-        inputs, outputs = node.inputs, node.outputs
-        if "" in inputs or "" in outputs:
-            slots: object = _slots(inputs), _slots(outputs)
-        else:
-            slots = len(inputs), len(outputs)
-        key = node.op_type, node.domain, node.overload, node.attributes, slots
-        op = self._by_records.get(key)
-        if op is None or op.opsets != opsets:
-            contents = node.key, tuple(map(_contents, node.attributes)), slots, opsets
-            op = self._by_contents.get(contents)
-            if op is None:
-                op = self._by_contents[contents] = Operation(node, opsets)
-            self._by_records[key] = op
-        return op
+def _list_length(attribute: Attribute) -> int:
+    return len(attribute.ints or attribute.floats or attribute.strings)
 
 
-def _contents(attribute: Attribute) -> object:
-    """The attribute's bytes, or the attribute itself where encoding it could take long."""
-    if attribute.t or attribute.g or attribute.graphs:
-        return attribute
-    message = encode(attribute)
-    return message if isinstance(message, bytes) else attribute
-
-
-def _slots(names: tuple[str, ...]) -> tuple[bool, ...]:
-    return tuple(map(bool, names))
+def _cut_list(attribute: Attribute, length: int) -> Attribute:
+    ints, floats, strings = attribute.ints[:length], attribute.floats[:length], attribute.strings[:length]
+    return replace(attribute, ints=ints, floats=floats, strings=strings)
 
 
 @lru_cache(256)

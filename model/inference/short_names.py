@@ -17,6 +17,7 @@ from onnxgraft.model.inference.symbolic_dims import (
     Size,
     SymbolicDim,
     apply_function,
+    atom_of,
     denominator_of,
     exact_divide,
     from_atom,
@@ -51,7 +52,7 @@ def shorten_sizes(sizes: Sequence[SymbolicDim]) -> dict[SymbolicDim, str]:
 
 
 def _symbols_in(size: Size) -> Iterator[Atom]:
-    for monomial in terms_of(size):
+    for monomial, _ in size.terms if isinstance(size, SymbolicDim) else ():
         for atom in monomial:
             if not atom.function:
                 yield atom
@@ -91,6 +92,10 @@ def _abbreviate(name: str) -> str:
 
 def _approximate(size: Size) -> Size:
     """The size without its rounding, and without clamps that hardly ever apply."""
+    if isinstance(size, int):
+        return size
+    if atom := atom_of(size):
+        return _approximate_atom(atom) if atom.function else size
     result: Size = 0
     for monomial, coefficient in terms_of(size).items():
         result += product(map(_approximate_atom, monomial)) * from_terms({(): coefficient})
@@ -111,11 +116,17 @@ def _approximate_atom(atom: Atom) -> Size:
     if isinstance(last, int) and (last in (0, 1) if atom.function == "max" else last >= _NO_LIMIT):
         operands.pop()
     distinct = list(dict.fromkeys(operands))
-    return distinct[0] if len(distinct) == 1 else apply_function(atom.function, distinct)
+    if len(distinct) == 1:
+        return distinct[0]
+    return from_atom(atom) if tuple(distinct) == atom.operands else apply_function(atom.function, distinct)
 
 
 def _format(size: Size, symbols: dict[str, str]) -> str:
     """Beside a fraction of a symbol, a constant is taken for padding and left out."""
+    if lone := atom_of(size):
+        return _format_atom(lone, symbols)
+    if isinstance(size, int):
+        return str(size).replace("-", "−")
     terms = terms_of(size)
     if denominator_of(size) > 1 and len(terms) > 1:
         terms.pop((), None)
@@ -126,7 +137,7 @@ def _format(size: Size, symbols: dict[str, str]) -> str:
             factors.insert(0, str(abs(coefficient.numerator)))
         text += "−" if coefficient < 0 else "+" if text else ""
         text += "·".join(factors) + (f"/{coefficient.denominator}" if coefficient.denominator > 1 else "")
-    return text or "0"
+    return text
 
 
 def _format_atom(atom: Atom, symbols: dict[str, str]) -> str:

@@ -18,6 +18,7 @@ from typing import TypeAlias
 
 # Past these, an expression helps nobody, and a symbol takes its place.
 _MAX_TERMS, _MAX_TEXT = 12, 120
+DIGEST_LENGTH = 8  # hexadecimal digits at the end of an invented symbol
 _remembered = lru_cache(4096, typed=True)  # layer after layer does the same arithmetic
 
 
@@ -203,14 +204,33 @@ def from_terms(sums: Mapping[Monomial, Coefficient]) -> Size:
 
 def apply_function(function: str, operands: Sequence[Size]) -> SymbolicDim:
     """The function as an atom, just as it is given."""
-    if function == "//":
-        text = f"{_bracket(operands[0], allows_product=True)}//{_bracket(operands[1])}"
-    else:
-        text = f"{function}({', '.join(_operand_text(operand) for operand in operands)})"
+    text = _function_text(function, operands)
     signs = [_looks_signed(operand) for operand in operands]
     is_signed = function != "broadcast" and (all(signs) if function == "max" else any(signs))
     size = from_atom(Atom(function, tuple(operands), text, max(map(origin_of, operands)), is_signed))
     return opaque_function("size", size, is_signed=True) if len(text) > _MAX_TEXT else size
+
+
+def rename_symbols(sizes: Sequence[Size], names: Mapping[Atom, Atom]) -> tuple[Size, ...]:
+    """The sizes with other invented symbols, which have the same origins and sort in the same order."""
+    renamed = list(sizes)
+    for place, size in enumerate(sizes):
+        if isinstance(size, SymbolicDim) and size.origin >= Origin.INVENTED:
+            terms = [(_rename_atoms(monomial, names), coefficient) for monomial, coefficient in size.terms]
+            renamed[place] = SymbolicDim(tuple(terms), _sum_text(terms), size.origin)
+    return tuple(renamed)
+
+
+def _rename_atoms(monomial: Monomial, names: Mapping[Atom, Atom]) -> Monomial:
+    atoms = []
+    for atom in monomial:
+        if atom.function:
+            operands = rename_symbols(atom.operands, names)
+            text = _function_text(atom.function, operands)
+            atoms.append(Atom(atom.function, operands, text, atom.origin, atom.is_signed))
+        else:
+            atoms.append(names.get(atom, atom))
+    return tuple(atoms)
 
 
 @_remembered
@@ -311,6 +331,12 @@ def _sum_text(terms: Sequence[tuple[Monomial, Coefficient]]) -> str:
     if denominator == 1:
         return text
     return f"({text})/{denominator}" if len(terms) > 1 else f"{text}/{denominator}"
+
+
+def _function_text(function: str, operands: Sequence[Size]) -> str:
+    if function == "//":
+        return f"{_bracket(operands[0], allows_product=True)}//{_bracket(operands[1])}"
+    return f"{function}({', '.join(map(_operand_text, operands))})"
 
 
 def _factor_text(atom: Atom, is_alone: bool) -> str:

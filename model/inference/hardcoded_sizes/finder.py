@@ -72,7 +72,9 @@ class _HardcodedSizeFinder(ShapeInterpreter):
         outcome = super().infer_node(op, inputs)
         return outcome._replace(outputs=tuple(map(_with_monomials, outcome.outputs)))
 
-    def visit(self, node: Node, inputs: Values, frame: Frame, earlier: Frame | None) -> NodeResult:
+    def visit(
+        self, node: Node, op: Operation, inputs: Values, frame: Frame, earlier: Frame | None
+    ) -> NodeResult:
         path = frame.context.path
         self._frames[path] = frame
         old = self._old_frames[path].results.get(node.id)
@@ -82,12 +84,12 @@ class _HardcodedSizeFinder(ShapeInterpreter):
         for fix, fixed_input in proposals:
             if fix.slot is not None and fixed_input:
                 inputs = (*inputs[: fix.slot], fixed_input, *inputs[fix.slot + 1 :])
-        return super().visit(node, inputs, frame, earlier)
+        return super().visit(node, op, inputs, frame, earlier)
 
     def _inspect(self, node: Node, inputs: Values, old: NodeResult, context: Context) -> list[Proposal]:
         """The node's fixes. There are none if a node that was like it at both sizes had none."""
-        likeness = id(old.outcome), id(old.outputs), context.reach, *map(_without_floats, inputs)
-        if likeness in self._sound:
+        likeness = id(old.outcome), id(old.outputs), context.reach
+        if (likeness, inputs) in self._sound or (likeness, _without_floats(inputs)) in self._sound:
             return []
         self._learn_numbers(inputs, old.inputs)
         proposals = []
@@ -95,7 +97,7 @@ class _HardcodedSizeFinder(ShapeInterpreter):
             visible_values = partial(self._visible_values, context.path)
             proposals = detect(Suspect(node, old.operation, inputs, old, self._sizes, visible_values))
         if not proposals:
-            self._sound.add(likeness)
+            self._sound.add((likeness, _without_floats(inputs)))
         return proposals
 
     def _learn_numbers(self, inputs: Values, old_inputs: Values) -> None:
@@ -116,9 +118,12 @@ class _HardcodedSizeFinder(ShapeInterpreter):
         yield from frame.values.items()
 
 
-def _without_floats(value: AbstractValue) -> AbstractValue:
+def _without_floats(values: Values) -> Values:
     """Only integers bear on whether a node hard-codes a size."""
-    return value if value.content is None or value.element in INTEGERS else value.without_elements()
+    return tuple(
+        value if value.content is None or value.element in INTEGERS else value.without_elements()
+        for value in values
+    )
 
 
 def _with_monomials(value: AbstractValue) -> AbstractValue:

@@ -122,8 +122,8 @@ def _slice(op: Operation, data: AbstractValue, *bounds: AbstractValue) -> Output
 def _span(size: Size, start: Size, start_from_front: bool, end: Size, end_from_front: bool) -> Size | None:
     """How many places lie between a Slice's bounds; None if it is open which end one counts from."""
     # Counting `n` places from the end takes all if `n` is 0, which is the same only if there are none.
-    counts_back = is_at_least(-1, start) or is_at_least(-start, minimum(size, 1))
-    if not (start_from_front or counts_back) or not (end_from_front or is_at_least(-1, end)):
+    is_start_clear = start_from_front or is_at_least(-1, start) or is_at_least(-start, minimum(size, 1))
+    if not is_start_clear or not (end_from_front or is_at_least(-1, end)):
         return None
     if isinstance(start, int) and start <= -_OPEN_END:
         start, start_from_front = 0, True
