@@ -151,6 +151,13 @@ class _Resize:
             if node_id not in old
         }
 
+    def _takes_any_batch_unrepaired(self) -> bool:
+        inputs = main_site(self.after).index.inputs
+        batches = [(dims_of(inputs[name].type) or ())[axis:] for name, axis in self.change.batch_axes.items()]
+        return (
+            not self.fixes and not self.change.reaches_past_batch and all(dims[0].symbol for dims in batches)
+        )
+
     def try_running(self) -> Mapping[int, str] | None:
         """Find unfit nodes by runs, since shapes cannot show all that counts on a size.
 
@@ -159,12 +166,15 @@ class _Resize:
         from onnxgraft.model.edits.passes.size_trials import try_batch, try_sizes
 
         axes, unfit = self.change.batch_axes, None
-        if self._old_batch and axes:
+        if self._old_batch and axes and self._takes_any_batch_unrepaired():
+            # Only declarations have changed, so one load of the result serves for both sides.
+            unfit = try_batch(self.after, self.after, axes, self._old_batch)
+        elif self._old_batch and axes:
             single = declare_input_shapes(
                 self._before, shapes_with_batch(self._before, axes, Dim(self._old_batch))
             )
             double = _Resize(single, shapes_with_batch(single, axes, Dim(2 * self._old_batch)), self._repair)
-            unfit = try_batch(single, double.after, axes)
+            unfit = try_batch(single, double.after, axes, self._old_batch)
         if not unfit and self.change.reaches_past_batch:
             unfit = try_sizes(self._before, self.after)
         if not unfit:
@@ -177,7 +187,8 @@ class _Resize:
 
 def _mismatches(inference: Inference) -> dict[int, str]:
     """By node id, how a node does not fit the shapes of its inputs."""
-    return {node_id: facts.mismatch for node_id, facts in inference.node_facts.items() if facts.mismatch}
+    reasons = {found.node.id: inference.node_facts[found.node.id].mismatch for found in inference.problems}
+    return {node_id: reason for node_id, reason in reasons.items() if reason}
 
 
 def _describe_repairs(model: Model, fixes: SizeFixes) -> list[str]:

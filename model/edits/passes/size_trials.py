@@ -109,24 +109,31 @@ def _blame(model: Model, error: RunError, what: str) -> BlamedNodes:
     return {node.id: f"{what}: {error.reason}"}
 
 
-def try_batch(single: Model, double: Model, axes: Mapping[str, int]) -> BlamedNodes | None:
-    """Try whether `double` gives for two batches what `single` gives for each. Inputs join along `axes`."""
+def try_batch(single: Model, double: Model, axes: Mapping[str, int], size: int) -> BlamedNodes | None:
+    """Try whether `double` gives for two batches what `single` gives for each. Inputs join along `axes`.
+
+    A batch has this size. The two models may be one, if it has a symbol for that.
+    """
     import numpy as np
 
     summary = summarize(single)
     if summary.weight_bytes > _MAX_WEIGHT_BYTES or not double.graph.nodes:
         return None
-    single, double = _end_before_added_nms(single), _end_before_added_nms(double)
+    trimmed = {model: _end_before_added_nms(model) for model in (single, double)}
+    single, double = trimmed[single], trimmed[double]
+    inputs = main_site(single).index.inputs
+    batches = (sizes_or_symbols(inputs[name])[axis] for name, axis in axes.items())
+    dims = {batch: size for batch in batches if isinstance(batch, str)}
     with open_runner(RunSettings(time_limit=_TIME_LIMIT)) as runner:
         try:
-            one, first = run_on_best_inputs(runner, single, RunSettings(), keep_loaded=True)
+            one, first = run_on_best_inputs(runner, single, RunSettings(dims=dims), keep_loaded=True)
             shared = {name: value for name, value in one.items() if name not in axes}
             masks = {
                 name: pad_last_sample(one[name])
                 for name in axes
                 if name_matches(name, "mask") and one[name].ndim > 1
             }
-            settings = RunSettings(feeds=shared | masks, seed=1)
+            settings = RunSettings(feeds=shared | masks, dims=dims, seed=1)
             other, second = run_on_best_inputs(runner, single, settings)
             both = {name: np.concatenate([one[name], other[name]], axis) for name, axis in axes.items()}
         except (RunError, FileError, ValueError):
