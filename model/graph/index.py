@@ -47,11 +47,12 @@ _living: WeakValueDictionary[int, Index] = WeakValueDictionary()
 
 
 def index_of(graph: Graph) -> Index:
-    """The graph's index. A new one is patched from that of the version that was last asked for."""
+    """The graph's index. A new one is patched from one with the same nodes, or the last one asked for."""
     recent: tuple[Index, ...] = graph.id.indexes
     if recent and recent[0].graph is graph:
         return recent[0]
-    return _remember(_living.get(id(graph)) or Index(graph, recent[0] if recent else None))
+    closest = min(recent, key=lambda index: index.graph.nodes is not graph.nodes, default=None)
+    return _remember(_living.get(id(graph)) or Index(graph, closest))
 
 
 def _remember(index: Index) -> Index:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import filterfalse
 from typing import Protocol
 
 from onnxgraft.model.graph.index import Index, reads, writes
@@ -59,7 +60,7 @@ def unused_nodes(index: Index, pinned: Iterable[str]) -> list[Node]:
 
 def _dead_ends(index: Index, needed: set[str]) -> set[Node]:
     """The nodes that lead only to values which nothing reads. It visits no others, and so misses a cycle."""
-    todo = list(set(index.producers).difference(index.readers, needed))
+    todo = [name for name in filterfalse(index.readers.__contains__, index.producers) if name not in needed]
     unread, lost_readers = set(todo), Counter[str]()
     found: set[Node] = set()
     while todo:

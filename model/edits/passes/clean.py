@@ -79,7 +79,7 @@ def merge_duplicate_weights(site: Site, may_change: NodeFilter = any_node) -> Mo
 
 def describe_savings(before: Model, after: Model) -> list[str]:
     """A line on how the counts and the size changed, and which operators went; none if nothing changed."""
-    old, new = summarize(before), summarize(after)
+    new, old = summarize(after), summarize(before)  # an index is patched from the one last asked for
     figures = (
         ("nodes", f"{old.operators.total():,}", f"{new.operators.total():,}"),
         ("weights", f"{old.tensors:,}", f"{new.tensors:,}"),

@@ -23,6 +23,7 @@ from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.function_calls import attribute_references, called_functions
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.names import fixed_names
+from onnxgraft.model.graph.reachability import unused_nodes
 from onnxgraft.model.graph.records import (
     Graph,
     Model,
@@ -76,6 +77,7 @@ class ConstantFolder:
         nodes, index = sort_topologically(site.graph).nodes, site.index
         draft = Draft(site, "folded", names=self._driver.names)
         freed_bytes, fixed = cache(partial(_bytes_freed_by, site, nodes)), fixed_names(site)
+        was_unused = set(unused_nodes(index, fixed))
         lost_readers: Counter[str] = Counter()
 
         def release(names: Iterable[str]) -> None:
@@ -91,8 +93,8 @@ class ConstantFolder:
                 if name in fixed or len(index.readers.get(name, ())) > lost_readers[name]
             ]
             if not outputs:
-                # A node that was unused before stays, and so must what it reads.
-                if any(map(index.is_read, writes(node))):
+                if node not in was_unused:  # one that was unused before stays, and so must what it reads
+                    draft.remove(node)
                     release(reads(node))
                 continue
             is_constant = inference.abstract(site.graph.id, outputs[0]).is_constant

@@ -77,6 +77,8 @@ class PassDriver:
         self._originals: dict[int, Node] = {}  # by the id of a node that was rewritten or copied
         self.is_at_fixpoint = False  # whether the last of the `rounds` changed nothing
         self._first = model
+        # A pass ends by comparing with the first model, which would by then have to be indexed again.
+        self._first_indexes = [site.index for site in all_sites(model)]
         self._options = {"use_shapes": use_shapes, "trust_symbols": trust_symbols}
         self.restart(model)
 
@@ -262,7 +264,7 @@ class PassDriver:
             return site.model
         model = remove_newly_unused(site, draft.close()) if leaves_unused else draft.close()
         after = site.find_in(model)
-        applied += self._note_changes(site.index, after.index if after else None, changes)
+        applied += self._note_changes(sweep.index, after.index if after else None, changes)
         return model
 
     def _try_rules(

@@ -90,10 +90,15 @@ class NodeView:
 
     def readers(self, name: str, *operators: str) -> list[NodeView]:
         """The nodes of this graph that read a value, in order, and filtered as producers are."""
-        index = self._sweep.index
-        nodes = sorted(index.readers.get(name, ()), key=lambda node: index.positions[node.id])
-        wanted = (node for node in nodes if not operators or operator_name(node) in operators)
-        return list(map(self._view, filter(self._sweep.is_available, wanted)))
+        sweep = self._sweep
+        nodes = [
+            node
+            for node in sweep.index.readers.get(name, ())
+            if (not operators or operator_name(node) in operators) and sweep.is_available(node)
+        ]
+        if len(nodes) > 1:
+            nodes.sort(key=lambda node: sweep.index.positions[node.id])
+        return list(map(self._view, nodes))
 
     def _view(self, node: Node) -> NodeView:
         self._sweep.seen.append(node)

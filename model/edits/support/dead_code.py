@@ -1,6 +1,7 @@
 """Removing nodes, weights, functions and imports that nothing uses."""
 
 from collections.abc import Collection, Iterable
+from itertools import filterfalse
 
 from onnxgraft.model.edits.support.draft import Draft
 from onnxgraft.model.graph.codec import filter_shared, find_all, replace_if_changed
@@ -16,7 +17,7 @@ from onnxgraft.model.graph.sites import Site
 def remove_unread_constants(site: Site, candidates: Iterable[str]) -> Model:
     """Remove the candidates that are unread initializers or Constants, in this graph or one around it."""
     index, candidates = site.index, set(candidates)
-    unread = candidates.difference(index.readers, index.outputs)
+    unread = set(filterfalse(index.is_read, candidates))
     if unread:
         unread = {
             name
@@ -67,13 +68,14 @@ def remove_newly_unused(before: Site, model: Model) -> Model:
         model: The model after the edit.
     """
     site = before.in_model(model)
-    was_unused = {node.id for node in unused_nodes(before.index, externally_used_names(before))}
-    staying = filter(None, map(site.index.nodes.get, was_unused))
-    unused = unused_nodes(site.index, externally_used_names(site).union(*map(reads, staying)))
-    unused = [node for node in unused if node.id not in was_unused and node.id in before.index.nodes]
+    new, old = site.index, before.index  # in this order, the new one is patched from its closest version
+    was_unused = {node.id for node in unused_nodes(old, externally_used_names(before))}
+    staying = [new.nodes[node_id] for node_id in was_unused if node_id in new.nodes]
+    unused = unused_nodes(new, externally_used_names(site).union(*map(reads, staying)))
+    unused = [node for node in unused if node.id not in was_unused and node.id in old.nodes]
     if unused:
         site = remove_nodes(site, unused)
-    was_unread = set(before.index.weights).difference(before.index.readers, before.index.outputs)
+    was_unread = {name for name in old.weights if not old.is_read(name)}
     model = remove_unread_constants(site, site.index.weights.keys() - was_unread)
     if before.parent and _reads_less_from_outside(before, site.in_model(model)):
         return remove_newly_unused(before.parent, model)

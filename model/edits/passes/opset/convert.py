@@ -14,7 +14,7 @@ from onnxgraft.model.edits.rewrite.rule import Rule, RuleSet
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import decode, encode, map_shared, replace_if_changed
 from onnxgraft.model.graph.errors import EditError
-from onnxgraft.model.graph.records import Function, GraphId, Model, Node, Opset, ValueInfo, domain_key
+from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, Opset, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site, main_site, root_sites
 from onnxgraft.model.operators.schemas import Schema, catalogue
 from onnxgraft.model.operators.traits import ONNX_DOMAINS
@@ -126,10 +126,10 @@ class _Conversion:
 
     def _import_unknown_version(self) -> Model:
         """Change the imports to a version whose schemas are not known. No node may be of the domain."""
-        model = self._driver.model
-        for root in self._chosen_roots():
-            if root.opset(self._domain) in (None, self._version):
-                continue
+        roots = [
+            root for root in self._chosen_roots() if root.opset(self._domain) not in (None, self._version)
+        ]
+        for root in roots:
             for site in root.inward():
                 for node in site.graph.nodes:
                     if domain_key(node.domain) != self._domain:
@@ -137,8 +137,7 @@ class _Conversion:
                     if self._domain in ONNX_DOMAINS:
                         raise self._refusal(site, node, "the installed onnx does not know both")
                     raise self._refusal(site, node, f"nothing is known of the domain {self._domain!r}")
-            model = _with_import(root.in_model(model), self._domain, self._version)
-        return model
+        return _with_import(self._driver.model, {root.graph for root in roots}, self._domain, self._version)
 
     def _cross(self, source: int, target: int) -> None:
         """Take the graphs that are at opset `source` to the one next to it."""
@@ -156,12 +155,9 @@ class _Conversion:
         if changed:
             rules = RuleSet(Rule(convert_node, changed))
             self._driver.require_rules(rules, is_at_source, may_copy_functions=self._may_copy_functions)
-        model = self._driver.model
-        has_new_nodes = model is not before
-        for root in self._chosen_roots():
-            if root.opset(self._domain) == source:
-                model = _with_import(root.in_model(model), self._domain, target)
-        self._driver.model = model
+        has_new_nodes = self._driver.model is not before
+        roots = {root.graph for root in self._chosen_roots() if root.opset(self._domain) == source}
+        self._driver.model = model = _with_import(self._driver.model, roots, self._domain, target)
         if has_new_nodes:  # they can be inferred only once the imports fit them
             self._driver.known.model = model
 
@@ -227,13 +223,15 @@ class _Conversion:
         )
 
 
-def _with_import(root: Site, domain: str, version: int) -> Model:
-    """The model in which the main graph or a function imports another version of the domain."""
+def _with_import(model: Model, roots: Collection[Graph], domain: str, version: int) -> Model:
+    """The model in which these graphs, of the main one and the functions, import another version."""
 
     def move(opset: Opset) -> Opset:
         return replace(opset, version=version) if domain_key(opset.domain) == domain else opset
 
-    opsets = map_shared(root.opsets, move)
-    if isinstance(root.graph, Function):
-        return root.with_graph(replace_if_changed(root.graph, opsets=opsets))
-    return replace_if_changed(root.model, opsets=opsets)
+    def move_in(function: Function) -> Function:
+        opsets = map_shared(function.opsets, move) if function in roots else function.opsets
+        return replace_if_changed(function, opsets=opsets)
+
+    opsets = map_shared(model.opsets, move) if model.graph in roots else model.opsets
+    return replace_if_changed(model, opsets=opsets, functions=map_shared(model.functions, move_in))

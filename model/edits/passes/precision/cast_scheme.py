@@ -6,7 +6,7 @@ from onnxgraft.model.edits.passes.precision.constant_ranges import held_tensor
 from onnxgraft.model.edits.passes.precision.converters import ConversionScheme
 from onnxgraft.model.edits.passes.precision.float16_operators import TYPED_BY_ATTRIBUTE
 from onnxgraft.model.edits.support.make_attribute import make_attribute
-from onnxgraft.model.graph.codec import map_shared
+from onnxgraft.model.graph.codec import map_shared, replace_if_changed
 from onnxgraft.model.graph.constants import make_constant_node
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.records import Node
@@ -34,4 +34,4 @@ class CastScheme(ConversionScheme[int]):
             return replace(node, attributes=attributes)
         tensor = held_tensor(node)
         converted = tensor and self.convert_constant((site.graph.id, node.outputs[0]), tensor, type_)
-        return replace(node, attributes=make_constant_node(converted).attributes) if converted else None
+        return converted and replace_if_changed(node, attributes=make_constant_node(converted).attributes)

@@ -1,7 +1,7 @@
 """Carrying out a float16 plan: converters are Casts, and weights are converted only as they are saved."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from onnxgraft.model.edits.passes.precision.cast_scheme import CastScheme
 from onnxgraft.model.edits.passes.precision.constant_ranges import MASK, float_chunks
@@ -10,6 +10,7 @@ from onnxgraft.model.edits.passes.precision.float16_plan import Float16Plan
 from onnxgraft.model.files.arrays import raw_elements
 from onnxgraft.model.files.storage_plan import with_data
 from onnxgraft.model.graph import wire
+from onnxgraft.model.graph.codec import replace_if_changed
 from onnxgraft.model.graph.records import Tensor
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.operators.element_types import FLOAT, FLOAT16
@@ -34,7 +35,7 @@ class Float16Casts(CastScheme):
 
     def convert_constant(self, value: Value, tensor: Tensor, type_: int) -> Tensor:
         data = _Float16Data(raw_elements(tensor), tensor.byte_size // 2, value in self._plan.masks)
-        return with_data(replace(tensor, element=FLOAT16), data)
+        return replace_if_changed(with_data(tensor, data), element=FLOAT16)
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,6 +45,8 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 _REDUCTIONS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 _RESHAPING = ("Reshape", "Unsqueeze")
 _OPERATORS = (*_ELEMENTWISE, *_REDUCTIONS, *_RESHAPING)
+# The way from a source to a root leads through no other activation.
+_BEFORE_A_ROOT = tuple(name for name in _OPERATORS if name not in ("Erf", "Sigmoid", "Tanh"))
 _MAX_NODES = 48  # of a formula, and of the search for its source
 
 
@@ -192,7 +194,7 @@ def find_sources(root: NodeView) -> Iterator[str]:
         return
     queue, cast = [root.input(0)], set()
     for name in queue:
-        producer = root.producer_of(name, *_OPERATORS)
+        producer = root.producer_of(name, *_BEFORE_A_ROOT)
         readers = root.readers(name, *_OPERATORS)
         if name in cast or len(readers) > 1:
             yield name
