@@ -20,10 +20,11 @@ from onnxgraft.gui.layout import Box
 from onnxgraft.model.analysis.modules.name_scopes import ModulePath
 from onnxgraft.model.analysis.modules.tree import Module, weight_count
 from onnxgraft.model.analysis.precision import Quantized
+from onnxgraft.model.graph.codec import encode
 from onnxgraft.model.graph.constants import constant_of, find_constant
 from onnxgraft.model.graph.formatting import count_text, pluralize
 from onnxgraft.model.graph.index import captures
-from onnxgraft.model.graph.records import Node, ValueInfo, Weight
+from onnxgraft.model.graph.records import FunctionKey, Node, ValueInfo, Weight
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.graph.types import element_info, shape_text
 from onnxgraft.model.operators.value_text import attribute_text, contents_text
@@ -43,6 +44,7 @@ _MAX_TYPE_WIDTH = 260
 _MAX_CELL_WIDTH = 140
 _MAX_ONE_LINE_PILL_WIDTH = 190
 _MIN_PORT_PITCH = 8
+_MAX_LISTED = 6  # elements; a row gives the shape of a larger weight
 _MAX_PEERS = 32  # on each side
 
 NO_SLOT = -1  # the slot of a capture, or of a value that goes into a group
@@ -135,8 +137,8 @@ class CardFactory:
         self.outdated: set[int] | None = None
         self._fonts = fonts
         self._index = index = site.index
-        self._rows: dict[tuple[str, str, int], CardRow] = {}
-        self._widths: dict[tuple[str, tuple[CardRow, ...]], float] = {}
+        self._labels: dict[tuple[FunctionKey, int], list[str]] = {}  # by operator and number of inputs
+        self._weight_cells: dict[Hashable, str] = {}
         self._nodes: dict[Node, SizedCard] = {}
         self._earlier_nodes: dict[Node, SizedCard] = {}
         self._groups: dict[Module, _GroupText] = {}
@@ -278,12 +280,21 @@ class CardFactory:
         return _GroupText(title, detail, text_width + CHEVRON_WIDTH + 2 * PADDING)
 
     def _make_node_card(self, node: Node) -> SizedCard:
-        constants, captured = self.constants, captures(node)
-        wires = [self.wire(name, slot) for slot, name in enumerate(node.inputs) if name not in constants]
-        wires += [self.wire(name, is_capture=True) for name in captured if name not in constants]
-        outputs = tuple(filter(None, node.outputs))
-        interiors = self.site.enterable_sites(node) if node.attributes or self.site.model.functions else []
-        rows = self._node_rows(node, captured, interiors)
+        constants, pairs = self.constants, self.quantizers.values
+        may_be_entered = node in self._holders or self.site.model.functions
+        interiors = self.site.enterable_sites(node) if may_be_entered else []
+        wires, lines = [], self._interior_rows(interiors) if interiors else []
+        for slot, name in enumerate(node.inputs):
+            if name in constants:
+                lines.append(self._weight_row(self._input_labels(node)[slot], name, slot))
+            else:
+                wires.append(Wire(name, slot, False, 0, pairs.get(name)))
+        if interiors and (captured := captures(node)):
+            wires += [self.wire(name, is_capture=True) for name in captured if name not in constants]
+            lines += self._capture_rows([name for name in captured if name in constants])
+        if node.op_type == "Constant" and (own_value := constant_of(node)):
+            lines.append(CardRow("value", self._weight_cell(own_value)))
+        rows, outputs = _first_rows(lines), tuple(filter(None, node.outputs))
         if self._details.names and node.name:
             rows = CardRow(node.name, ""), *rows
         if self._details.attributes and not node.is_op("Constant"):  # whose attribute is its value's row
@@ -298,27 +309,26 @@ class CardFactory:
         card = Card(CardKind.NODE, node.id, title, "", category, rows, tuple(wires), outputs)
         return card, Box(node.id, width, height, len(wires), len(outputs))
 
-    def _node_rows(self, node: Node, captured: tuple[str, ...], interiors: list[Site]) -> tuple[CardRow, ...]:
-        """A row for each body or function, each constant input and capture, and a Constant's own value."""
-        constants, rows = self.constants, []
+    @cached_property
+    def _holders(self) -> set[Node]:
+        return set(self._index.nodes_with_bodies)
+
+    def _input_labels(self, node: Node) -> list[str]:
+        key = node.key, len(node.inputs)
+        if key not in self._labels:
+            self._labels[key] = list(map(self._fit_cell, slot_names(self.site, node)[0]))
+        return self._labels[key]
+
+    def _interior_rows(self, interiors: list[Site]) -> list[CardRow]:
+        """A row for each body or function."""
+        rows = []
         for interior, inner in enumerate(interiors):
-            size = pluralize(len(inner.graph.nodes), "node")
-            rows.append(
-                CardRow(self._fit_cell(inner.attribute or "function"), f"{size} ›", interior=interior)
-            )
-        if not constants.keys().isdisjoint(node.inputs):
-            labels, _ = slot_names(self.site, node)
-            for slot, name in enumerate(node.inputs):
-                if name in constants:
-                    rows.append(self._weight_row(labels[slot], name, slot))
-        weights = [name for name in captured if name in constants]
-        rows += [
-            self._weight_row(self._fit_cell(name, weights[:_MAX_ROWS]), name, NO_SLOT) for name in weights
-        ]
-        own_value = constant_of(node) if node.op_type == "Constant" else None
-        if own_value:
-            rows.append(CardRow("value", self._fit_cell(_weight_text(own_value))))
-        return _first_rows(rows)
+            label, size = inner.attribute or "function", pluralize(len(inner.graph.nodes), "node")
+            rows.append(CardRow(self._fit_cell(label), f"{size} ›", interior=interior))
+        return rows
+
+    def _capture_rows(self, names: list[str]) -> list[CardRow]:
+        return [self._weight_row(self._fit_cell(name, names[:_MAX_ROWS]), name, NO_SLOT) for name in names]
 
     def _attribute_rows(self, node: Node) -> tuple[CardRow, ...]:
         rows = []
@@ -332,16 +342,18 @@ class CardFactory:
         return _first_rows(rows)
 
     def _weight_row(self, label: str, name: str, slot: int) -> CardRow:
-        key = label, name, slot
-        if key not in self._rows:
-            weight, quantized = self.constants[name], self.quantizers.values.get(name)
-            if quantized:  # its stored numbers would mean nothing without their scale
-                text = f"{element_info(quantized.element).name}[{shape_text(weight.dims)}]"
-            else:
-                text = _weight_text(weight)
-            stored = self.quantizers.origin(name)
-            self._rows[key] = CardRow(self._fit_cell(label), self._fit_cell(text), stored, slot=slot)
-        return self._rows[key]
+        weight, quantized = self.constants[name], self.quantizers.values.get(name)
+        if quantized:  # its stored numbers would mean nothing without their scale
+            text = f"{element_info(quantized.element).name}[{shape_text(weight.dims)}]"
+            return CardRow(label, self._fit_cell(text), quantized.source, None, slot)
+        return CardRow(label, self._weight_cell(weight), name, None, slot)
+
+    def _weight_cell(self, weight: Weight) -> str:
+        """What a row says of a weight. Layers repeat the same shapes and small constants."""
+        key = encode(weight) if weight.count <= _MAX_LISTED else weight.dims
+        if key not in self._weight_cells:
+            self._weight_cells[key] = self._fit_cell(_weight_text(weight))
+        return self._weight_cells[key]
 
     def _fit_cell(self, text: str, peers: Iterable[str] = ()) -> str:
         if len(text) < 12 and text.isprintable():  # it fits without being measured
@@ -350,17 +362,11 @@ class CardFactory:
 
     def _text_width(self, title: str, rows: tuple[CardRow, ...]) -> float:
         """The width of a card that has room for this title and these rows."""
-        key = title, rows
-        if key not in self._widths:
-            font = self._fonts.detail
-            row_widths = [
-                font.width(row.label) + 14 + font.width(row.text)
-                if row.text
-                else min(font.width(row.label), _MAX_TITLE_WIDTH)
-                for row in rows
-            ]
-            self._widths[key] = _round_width(max([self._fonts.title.width(title), *row_widths]) + 2 * PADDING)
-        return self._widths[key]
+        widest, measure = self._fonts.title.width(title), self._fonts.detail.width
+        for row in rows:
+            label = measure(row.label)
+            widest = max(widest, label + 14 + measure(row.text) if row.text else min(label, _MAX_TITLE_WIDTH))
+        return _round_width(widest + 2 * PADDING)
 
 
 def _first_rows(rows: list[CardRow]) -> tuple[CardRow, ...]:
@@ -371,7 +377,7 @@ def _first_rows(rows: list[CardRow]) -> tuple[CardRow, ...]:
 
 def _weight_text(weight: Weight) -> str:
     """A weight's shape, or its few numbers after an equals sign, so that they are not taken for a shape."""
-    contents = contents_text(weight, limit=6, digits=4)
+    contents = contents_text(weight, limit=_MAX_LISTED, digits=4)
     if contents is None:
         return shape_text(weight.dims)
     return "= " + contents.replace(str(2**63 - 1), "max").replace(str(-(2**63)), "-max")  # Slice's open ends

@@ -8,7 +8,7 @@ from PySide6.QtGui import QFontMetricsF
 from onnxgraft.gui import theme
 from onnxgraft.gui.eliding import elide
 
-_MEASURED = "".join(map(chr, range(32, 256))) + "…›−•"  # any other letter counts as a wide one
+_MEASURED = "".join(filter(str.isprintable, map(chr, range(256)))) + "…›−•"  # other letters count as wide
 
 
 class MeasuredFont:
