@@ -1,6 +1,5 @@
 """Small widgets that show users' text as text. Left alone, Qt would render a name like <b> as markup."""
 
-import html
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -38,6 +37,7 @@ from onnxgraft.gui import theme
 from onnxgraft.gui.eliding import elide
 from onnxgraft.model.graph.formatting import make_printable
 
+_MARKUP = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})  # `html` is slow to import
 _MAX_SHOWN = 2000  # characters
 _ARROW_EXTRA = QSize(6, 0)  # the style sheet's arrow is wider than the one that Qt leaves room for
 _PEER_ROWS = 12  # above and below a row of a list
@@ -45,7 +45,7 @@ _LINE_SEPARATOR = "\u2028"  # which Qt puts in place of an item's line breaks
 
 
 def tooltip(*lines: str) -> str:
-    body = "<br>".join(html.escape(make_printable(line[:_MAX_SHOWN])) for line in lines)
+    body = "<br>".join(make_printable(line[:_MAX_SHOWN]).translate(_MARKUP) for line in lines)
     return f"<p style='white-space: pre-wrap'>{body}</p>"
 
 

@@ -1,5 +1,6 @@
 """What runs when no command is named: the editor."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -21,6 +22,8 @@ def _open_editor(arguments: Namespace) -> None:
 
     if arguments.out and arguments.out.suffix.lower() != ".png":
         raise FileError(f"Cannot write {arguments.out}: a screenshot's name must end in .png.")
+    # Or else numpy's threads spin for long after its import, here and in the worker, on cores that both need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     worker.warm_up()
     collect_only_on_request()
     with importing_qt():

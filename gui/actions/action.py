@@ -17,10 +17,10 @@ from onnxgraft.gui.panels.search import Search
 from onnxgraft.gui.settings import Settings
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.gui.workspace.workspace import Workspace
-from onnxgraft.model import Edit
 
 if TYPE_CHECKING:
     from onnxgraft.gui.dialogs.base import TrialDialog
+    from onnxgraft.model import Edit
 
 
 @dataclass(frozen=True)

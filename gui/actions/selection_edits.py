@@ -4,16 +4,21 @@ Every change of the selection asks each action whether it applies. An edit that 
 therefore has a quick test beside it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Set
+from typing import TYPE_CHECKING
 
 from onnxgraft import model as api  # an edit is imported on first use, and not at start-up
 from onnxgraft.gui.document.selected import Selected
-from onnxgraft.model import Edit
 from onnxgraft.model.analysis.subgraphs import convex_closure
 from onnxgraft.model.graph.constants import constant_of, feedable_names, find_constant
 from onnxgraft.model.graph.index import reads
 from onnxgraft.model.graph.reachability import downstream, upstream
 from onnxgraft.model.graph.records import Node
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
 
 
 def can_delete(selected: Selected) -> bool:

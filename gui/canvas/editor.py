@@ -22,13 +22,14 @@ from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.document.selected import Selected
 from onnxgraft.gui.layout import Pin
 from onnxgraft.gui.tasks import LatestTask
-from onnxgraft.model import Batch, Edit, Model
+from onnxgraft.model import Model
 from onnxgraft.model.graph.constants import find_constant, required_inputs
 from onnxgraft.model.graph.formatting import join_words
 from onnxgraft.model.graph.names import FreshNames
 
 if TYPE_CHECKING:
     from onnxgraft.gui.canvas.operator_palette import OperatorPalette
+    from onnxgraft.model import Edit
     from onnxgraft.model.inference.types import Types
     from onnxgraft.model.operators.search import OperatorChoice
 
@@ -248,7 +249,7 @@ class CanvasEditor:
         site = self._document.site
         if all(isinstance(reader, str) or reader in site.index.nodes for reader, _ in edge.ends):
             connects = (connect_edit(site, reader, slot, output) for reader, slot in edge.ends)
-            self._document.apply(Batch([add, *connects], add.describe()), new_at=[])
+            self._document.apply(api.Batch([add, *connects], add.describe()), new_at=[])
 
     def _on_palette_dragged(self, choice: OperatorChoice, event: QMouseEvent) -> None:
         canvas = self._canvas
@@ -321,6 +322,6 @@ class CanvasEditor:
 
         def make_edit() -> Edit:
             edit = api.Paste(_copy(None, types, None, selected).part, scope=selected.site.scope)
-            return Batch([edit], edit.describe().replace("Paste", "Duplicate"))
+            return api.Batch([edit], edit.describe().replace("Paste", "Duplicate"))
 
         self._document.apply_made(make_edit, new_at=[])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoStack
@@ -24,15 +24,19 @@ from onnxgraft.gui.document.target_check import TargetCheck
 from onnxgraft.gui.document.undo import HistoryStep, SnapshotCommand
 from onnxgraft.gui.layout import Pin, Pins
 from onnxgraft.gui.tasks import EDIT_PAUSE, Task, call_on_main_thread, pause_background, yield_to_ui
-from onnxgraft.model import Edit, Model, Problem, load
+from onnxgraft.model import Model, Problem
 from onnxgraft.model.analysis.modules.tree import module_tree
-from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.support.preview import previewed_by
 from onnxgraft.model.files.external_data import canonical_model_path, external_file_stamps
+from onnxgraft.model.files.load import load
 from onnxgraft.model.files.sources import FileStamp, stamp_of
 from onnxgraft.model.graph.formatting import pluralize
 from onnxgraft.model.graph.records import GraphId
 from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
+    from onnxgraft.model.edits.edit import Result
 
 T = TypeVar("T")
 _MAX_UNPREVIEWED = 200  # nodes; an edit of so small a model is drawn only once its types are inferred

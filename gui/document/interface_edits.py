@@ -1,10 +1,13 @@
 """Makes edits of types, dimensions and opsets from typed text, for the inspector and for dialogs."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from onnxgraft import model as api  # an edit is imported on first use, and not at start-up
 from onnxgraft.gui.document.document import Document
-from onnxgraft.model import Edit, EditError
+from onnxgraft.model import EditError
 from onnxgraft.model.graph.constants import FLOAT
 from onnxgraft.model.graph.records import Function, ValueInfo, domain_key
 from onnxgraft.model.graph.sites import Site
@@ -18,6 +21,9 @@ from onnxgraft.model.graph.types import (
     split_list,
 )
 from onnxgraft.model.operators import traits
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
 
 
 def takes_inputs(site: Site) -> bool:

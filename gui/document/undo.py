@@ -1,12 +1,17 @@
 """What the undo stack holds: whole versions of a document."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtGui import QUndoCommand
 
 from onnxgraft.gui.document.snapshot import Snapshot
-from onnxgraft.model import Edit, Model
+from onnxgraft.model import Model
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
 
 
 class HistoryStep(NamedTuple):

@@ -15,8 +15,9 @@ from onnxgraft.gui.settings import Settings
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.gui.workspace.workspace import Workspace
-from onnxgraft.model import Model, Problem, load
+from onnxgraft.model import Model, Problem
 from onnxgraft.model.files.external_data import canonical_model_path, external_payloads
+from onnxgraft.model.files.load import load
 from onnxgraft.model.graph.formatting import join_words, pluralize
 from onnxgraft.model.graph.records import Graph, Opset
 

@@ -3,10 +3,12 @@
 The edits are replayed in a new tab, and the old tab is closed only when that has worked.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
@@ -16,13 +18,16 @@ from onnxgraft.gui.tasks import LatestTask
 from onnxgraft.gui.widgets import message_box
 from onnxgraft.gui.workspace.tab import Tab
 from onnxgraft.gui.workspace.workspace import Workspace
-from onnxgraft.model import Edit, EditError, FileError, Model
-from onnxgraft.model.edits.edit import Result
+from onnxgraft.model import EditError, FileError, Model
 from onnxgraft.model.files.external_data import external_data_errors, list_external_data, relocated_files
 from onnxgraft.model.files.sources import stamp_of
 from onnxgraft.model.files.version_check import newer_version_warning
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.formatting import pluralize
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
+    from onnxgraft.model.edits.edit import Result
 
 # Files are polled: Qt's watcher loses a file that is replaced, and hears nothing on network drives.
 _POLL_INTERVAL = 700  # milliseconds

@@ -1,12 +1,16 @@
 """What a pass's declaration holds."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any, Literal, NamedTuple
+from __future__ import annotations
 
-from onnxgraft.model.edits.edit import Edit, Result
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import Site
 from onnxgraft.model.pass_declarations.parameters import Parameter
+
+if TYPE_CHECKING:
+    from onnxgraft.model.edits.edit import Edit, Result
 
 
 class Command(NamedTuple):

@@ -1,13 +1,18 @@
 """The declaration of every whole-model pass, in the order of `--help` and of each group of the Model menu."""
 
+from __future__ import annotations
+
 from collections.abc import Set
+from typing import TYPE_CHECKING
 
 from onnxgraft import model as api
-from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.graph.sites import Site, main_site
 from onnxgraft.model.pass_declarations import previews, processing, tables
 from onnxgraft.model.pass_declarations.declaration import Command, Form, MenuRow, PassDeclaration
 from onnxgraft.model.pass_declarations.parameters import Names, Nodes, Pairs, Switch, Value, Version
+
+if TYPE_CHECKING:
+    from onnxgraft.model.edits.edit import Result
 
 
 def _has_input(site: Site, nodes: Set[int], values: Set[str]) -> bool:

@@ -1,7 +1,10 @@
 """One line that turns what was typed into an edit, and shows a refusal in place."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QModelIndex, QObject, QSignalBlocker, Qt, QTimer, Signal
 from PySide6.QtGui import QIcon, QKeyEvent, QKeySequence
@@ -13,8 +16,10 @@ from onnxgraft.gui.completer import NameCompleter
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.long_pastes import LongPastes, ValueLine
 from onnxgraft.gui.widgets import Text, best_match, tooltip
-from onnxgraft.model import Edit
 from onnxgraft.model.graph.formatting import make_printable
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
 
 
 class Field(QWidget):
@@ -80,7 +85,7 @@ class Field(QWidget):
         """While the user types, show under the field what `explain` makes of the text."""
         self._explain = explain
 
-    def add_arrow(self) -> "Field":
+    def add_arrow(self) -> Field:
         arrow = QIcon(str(theme.ICONS / "opened.svg"))
         action = self.line.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition)
         action.triggered.connect(self._drop_down)

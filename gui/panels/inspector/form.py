@@ -23,11 +23,11 @@ from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.panels.inspector.field import Field
 from onnxgraft.gui.panels.page import RunAction
 from onnxgraft.gui.widgets import Link, Surface, Text, tooltip
-from onnxgraft.model import Edit
 from onnxgraft.model.graph.formatting import make_printable
 
 if TYPE_CHECKING:
     from onnxgraft.gui.dialogs.base import EditDialog
+    from onnxgraft.model import Edit
 
 T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)

@@ -1,6 +1,9 @@
 """The inspector's page for the model, and that for a function or a body."""
 
+from __future__ import annotations
+
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from onnxgraft import model as api
 from onnxgraft.gui.dialogs.on_demand import (
@@ -13,13 +16,15 @@ from onnxgraft.gui.document import interface_edits
 from onnxgraft.gui.document.metadata_owner import metadata_of_graph, metadata_of_model
 from onnxgraft.gui.panels.inspector import rows
 from onnxgraft.gui.panels.inspector.form import Form
-from onnxgraft.model import Edit
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import required_inputs
 from onnxgraft.model.graph.records import Function, ValueInfo
 from onnxgraft.model.graph.sites import Site, calls_of
 from onnxgraft.model.graph.types import Dim, dims_of
 from onnxgraft.model.operators.value_text import attribute_text
+
+if TYPE_CHECKING:
+    from onnxgraft.model import Edit
 
 
 def fill_for_model(form: Form) -> None:
