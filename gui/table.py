@@ -289,7 +289,7 @@ class Table(QTableView, Generic[R]):
 
     def _prepare_rows(self) -> None:
         """Give the rows in view their links, and their heights to all that one key can scroll to."""
-        if not self.isVisible():
+        if not self.isVisible() or not self.contents.rowCount():
             return
         count, first = self.contents.rowCount(), max(0, self.rowAt(0))
         screenful = self.viewport().height() // self.verticalHeader().defaultSectionSize() + 2

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import QSize, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QShowEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget
 
 from onnxgraft.gui import theme
@@ -56,7 +56,7 @@ class Window(QMainWindow):
         workspace.tab_bar.tabCloseRequested.connect(self._close_tab_at)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
         self.setAcceptDrops(True)
-        self._on_tab_switched()
+        self._update()
 
     def choose_theme(self, choice: str) -> None:
         self.settings.theme = choice
@@ -117,6 +117,10 @@ class Window(QMainWindow):
         self.search.setEnabled(self.workspace.document is not None)
         self.menus.refresh()
         self.status.refresh()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not self.workspace.tab and not self.welcome:  # a launch with a model never needs the welcome page
+            self._on_tab_switched()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

@@ -189,10 +189,6 @@ def inline_same_kind(selected: Selected) -> Edit | None:
     return api.InlineOperators(operators=sorted(defined)) if defined else None
 
 
-def inline_all(selected: Selected) -> Edit | None:
-    return api.InlineFunctions() if selected.site.model.functions else None
-
-
 def keep_branch(selected: Selected, branch: str) -> Edit | None:
     site, node = selected.site, selected.only_node
     return (

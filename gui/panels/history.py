@@ -17,7 +17,10 @@ class History(QUndoView):
         self.setUniformItemSizes(True)  # or every edit would measure every step
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        document.stack.indexChanged.connect(self.viewport().update)
+        document.stack.indexChanged.connect(self._repaint_steps)
+
+    def _repaint_steps(self) -> None:
+        self.viewport().update()  # not asked for earlier: the first call makes PySide load every widget class
 
 
 class _UndoneStepDelegate(ElidingDelegate):

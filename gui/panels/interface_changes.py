@@ -6,7 +6,7 @@ from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.panels.problems import severity_icon
 from onnxgraft.gui.table import Cell, Column, Table
-from onnxgraft.model import InterfaceChange, interface_changes
+from onnxgraft.model.analysis.interface_changes import InterfaceChange, interface_changes
 from onnxgraft.model.graph.formatting import pluralize
 from onnxgraft.model.graph.sites import main_site
 
