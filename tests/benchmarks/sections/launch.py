@@ -1,27 +1,84 @@
 """From launch to the drawn graph, and the layout that is drawn."""
 
+import json
+import os
+import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import synthetic
-from harness import SCRATCH, expect, measure_in_turns, median_seconds, print_row, run_python, start_table
+from harness import (
+    RUNS,
+    SCRATCH,
+    expect,
+    measure_in_turns,
+    median_seconds,
+    print_row,
+    run_python,
+    start_table,
+)
 
+from support import first_frame
 from support.geometry import crossings, edges_through_boxes, overlapping_boxes
 from support.shared import REAL, real_model, shared
+
+BARE_WINDOW = """
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication, QMainWindow
+
+class Window(QMainWindow):
+    def paintEvent(self, event):
+        QTimer.singleShot(0, application.exit)
+
+application, window = QApplication([]), Window()
+window.resize(1500, 940)
+window.show()
+application.exec()
+"""
 
 
 def time_netron(path):
     return float(run_python(shared("tools/netron_time.py"), path))
 
 
+def time_first_frame(path):
+    """Return the seconds from starting a plain launch until its graph is on the screen."""
+    start = time.monotonic()
+    return json.loads(run_python("-P", first_frame.__file__, path, "--flat"))["time"] - start
+
+
+def quantize(path):
+    quantized = Path(SCRATCH.name, f"quantized_{path.name}")
+    run_python("-m", "onnxgraft.cli", "quantize", path, "--mode", "dynamic", "--force", "-o", quantized)
+    return quantized
+
+
 def report_launch():
-    start_table("Launch to drawn graph", "onnxgraft", "Netron", "Ratio")
-    for name, least_ratio in (("minilm", 1.5), ("kokoro", 5), ("piper", 8)):
-        path, picture = real_model(name), Path(SCRATCH.name, "shot.png")
+    os.environ["XDG_STATE_HOME"] = SCRATCH.name  # a plain launch looks there for unsaved work
+    picture = Path(SCRATCH.name, "shot.png")
+    models = (
+        ("minilm", real_model("minilm"), 3),
+        ("kokoro", real_model("kokoro"), 9),
+        ("kokoro, quantized", quantize(real_model("kokoro")), 9),
+        ("piper", real_model("piper"), 14),
+    )
+    start_table(
+        "Launch to drawn graph", "Netron", "Whole process", "Ratio", "First frame", "Ratio", "Bare Qt window"
+    )
+    for name, path, least_ratio in models:
         launch = partial(run_python, "-m", "onnxgraft.cli", path, "--screenshot", picture, "--flat")
-        ours, netron = measure_in_turns(partial(median_seconds, launch), partial(time_netron, path))
-        print_row(name, f"{ours:.2f} s", f"{netron:.2f} s", f"{netron / ours:.1f}×")
-        expect(netron / ours >= least_ratio, f"{name} is drawn {least_ratio} times as fast as in Netron")
+        netron, whole, frame, bare = measure_in_turns(
+            partial(time_netron, path),
+            partial(median_seconds, launch),
+            lambda path=path: median(time_first_frame(path) for _ in range(RUNS)),
+            partial(median_seconds, partial(run_python, "-c", BARE_WINDOW)),
+        )
+        ours = (
+            cell for seconds in (whole, frame) for cell in (f"{seconds:.2f} s", f"{netron / seconds:.1f}×")
+        )
+        print_row(name, f"{netron:.2f} s", *ours, f"{bare:.2f} s")
+        expect(netron / whole >= least_ratio, f"{name} is drawn {least_ratio} times as fast as in Netron")
 
 
 def report_layout_of(name, model):
