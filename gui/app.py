@@ -23,6 +23,7 @@ from onnxgraft.gui.canvas.fonts import canvas_fonts
 from onnxgraft.gui.crash_report import CrashReporter
 from onnxgraft.gui.files.recovery import Recovery
 from onnxgraft.gui.import_hook import remove_import_hook
+from onnxgraft.gui.preloading import Preloader
 from onnxgraft.gui.settings import state_folder
 from onnxgraft.gui.window import Window
 from onnxgraft.gui.workspace.pass_badge import PassBadge
@@ -99,6 +100,7 @@ def run(paths: list[Path], *, flat: bool = False) -> None:
     CrashReporter(window, state_folder() / "onnxgraft.log").install()
     recovery = Recovery(window.workspace, window.reloader, state_folder() / "recovery")
     window.status.addPermanentWidget(PassBadge(window.workspace))
+    Preloader(window.workspace)
     for number in _EXIT_SIGNALS:
         signal.signal(number, lambda number, _: _exit_on_signal(window, number))
     app.file_opened.connect(window.files.open)
