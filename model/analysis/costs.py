@@ -58,7 +58,7 @@ def _count_calls(model: Model) -> Counter[Graph]:
     total: Counter[Graph] = Counter()
     level = Counter({model.graph: 1})
     for _ in range(len(functions) + 1):  # only recursion goes deeper
-        total += level
+        total.update(level)
         callers, level = level, Counter()
         for caller, count in callers.items():
             for node in find_all(caller, Node):
