@@ -26,6 +26,7 @@ from onnxgraft.model.analysis.modules.tree import module_tree
 from onnxgraft.model.graph.records import GraphId
 
 _MAX_SMALL_FOCUS = 12  # nodes
+_MAX_MARKED_AT_ONCE = 20_000  # problems and coloured nodes; more are placed in the background
 _MAX_RECENT_SCENES, _MAX_RECENT_CARDS = 8, 250_000
 
 
@@ -59,7 +60,7 @@ class SceneController(QObject):
     def __init__(self, document: Document, canvas: Canvas) -> None:
         super().__init__(canvas)
         self._document, self._canvas = document, canvas
-        self.drawing = LatestTask(self)
+        self.drawing, self.marking = LatestTask(self), LatestTask(self)
         self._scene_phase = DrawPhase.SHOWN  # of the scene that the canvas has
         self._transition = _Transition()
         self._recent: list[Scene] = []  # newest last, so that undo is instant and puts every box back
@@ -321,7 +322,13 @@ class SceneController(QObject):
     def _update_marks(self) -> None:
         if scene := self._canvas.scene:
             marked = [*self._document.problems, *self._document.analysis.remarks]
-            self._canvas.set_marks(build_marks(scene, marked, self._document.overlay))
+            overlay = self._document.overlay
+            count = len(marked) + (len(scene.site.graph.nodes) if overlay else 0)
+            self.marking.answer(
+                lambda: build_marks(scene, marked, overlay),
+                self._canvas.set_marks,
+                is_slow=count > _MAX_MARKED_AT_ONCE,
+            )
 
     def _update_selection(self) -> None:
         if self.phase is not DrawPhase.LAYING_OUT and self._canvas.selection != self._document.selection:

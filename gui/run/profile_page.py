@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from onnxgraft.gui.eliding import elide
 from onnxgraft.gui.panels.page import PageContext
 from onnxgraft.gui.run.page import RunResultPage
 from onnxgraft.gui.table import Cell, Column, Table
+from onnxgraft.gui.tasks import LatestTask
 from onnxgraft.gui.tensors.plots import Plot
 from onnxgraft.gui.widgets import Dropdown
 from onnxgraft.model.graph.formatting import bytes_text, count_text
@@ -24,6 +26,7 @@ from onnxgraft.model.verification.profile import Profile, ProfileRow, estimate, 
 
 _AXIS_WIDTH = 140  # pixels
 _MAX_BARS = 8
+_MAX_SUMMED_AT_ONCE = 20_000  # rows; more are summed in the background
 _OUT_OF_DATE = " (out of date)"
 
 
@@ -109,7 +112,7 @@ class ProfilePage(RunResultPage):
     def __init__(self, context: PageContext) -> None:
         super().__init__(context)
         self._profile = Profile([])
-        self._runs = True
+        self._runs, self._summing = True, LatestTask(self)
         self.measure = Dropdown()
         self.measure.addItems([measure.heading for measure in _MEASURES])
         self.measure.activated.connect(lambda: self._show_profile())
@@ -141,7 +144,7 @@ class ProfilePage(RunResultPage):
             assert self.model
             self._profile = result
             self.table.setColumnHidden(_column_of(_TIME), not runs)
-            untimed = _MULTIPLY_ADDS if result.by_operator(_MULTIPLY_ADDS.field) else _WEIGHTS
+            untimed = _MULTIPLY_ADDS if any(map(_MULTIPLY_ADDS.amount, result.rows)) else _WEIGHTS
             self.measure.setCurrentIndex(_MEASURES.index(_TIME if runs else untimed))
             if result.seen:
                 self.document.analysis.show_observed(self.model, result.seen)
@@ -154,15 +157,16 @@ class ProfilePage(RunResultPage):
         measure = _MEASURES[self.measure.currentIndex()]
         self.table.set_rows(self._profile.rows)
         self.table.sortByColumn(_column_of(measure), Qt.SortOrder.DescendingOrder)
-        sums = self._profile.by_operator(measure.field)
-        total = sum(amount for _, amount in sums)
-        bars = [
-            _Bar(operator, amount / total, f"{measure.format(amount)}  {amount / total:.0%}")
-            for operator, amount in sums[:_MAX_BARS]
-        ]
+        is_slow = len(self._profile.rows) > _MAX_SUMMED_AT_ONCE
+        self._summing.answer(
+            partial(_find_shares, self._profile, measure), self._show_shares, is_slow=is_slow
+        )
+
+    def _show_shares(self, shares: tuple[list[_Bar], Overlay | None]) -> None:
+        bars, overlay = shares
         self.chart.show_bars(bars)
         self.hide_overlay()
-        self.overlay = _make_overlay(self._profile.rows, measure, total)
+        self.overlay = overlay
         self._mark_overlay()
         self.show_overlay()
 
@@ -181,6 +185,17 @@ def _column_of(measure: _Measure) -> int:
 
 def _make_cells(row: ProfileRow) -> list[Cell]:
     return [Cell(row.name), Cell(row.op_type), *(measure.cell(row) for measure in _MEASURES)]
+
+
+def _find_shares(costs: Profile, measure: _Measure) -> tuple[list[_Bar], Overlay | None]:
+    """The share of each operator, and that of each node."""
+    sums = costs.by_operator(measure.field)
+    total = sum(amount for _, amount in sums)
+    bars = [
+        _Bar(operator, amount / total, f"{measure.format(amount)}  {amount / total:.0%}")
+        for operator, amount in sums[:_MAX_BARS]
+    ]
+    return bars, _make_overlay(costs.rows, measure, total)
 
 
 def _make_overlay(rows: list[ProfileRow], measure: _Measure, total: float) -> Overlay | None:
