@@ -82,8 +82,7 @@ def _make_function(tab: Tab) -> None:
     from onnxgraft.gui.panels.find_replace import FindReplacePage
 
     page = tab.page(FindReplacePage)
-    page.start()
-    page.make_function()
+    page.start(then=page.make_function)
 
 
 MENU = MenuSpec(

@@ -72,7 +72,7 @@ class _PaletteDrag(DragGesture):
         )
 
 
-def _picked_values(selected: Selected) -> Iterator[str]:
+def _iter_picked_values(selected: Selected) -> Iterator[str]:
     """The values that the selection stands for, in the order in which they were picked.
 
     A node stands for its first output. A selection with a whole group stands for the values that leave it.
@@ -110,7 +110,7 @@ class CanvasEditor:
 
     def __init__(self, document: Document, canvas: Canvas) -> None:
         self._document, self._canvas = document, canvas
-        self._fetching = LatestTask(canvas)
+        self._fetching, self.picking = LatestTask(canvas), LatestTask(canvas)
         canvas.edit_gesture_at = self._gesture_at
         document.analysis.problems_changed.connect(self._fetch_schemas)
 
@@ -176,8 +176,15 @@ class CanvasEditor:
         It goes in after the one selected thing, unless it `branches` off there, and reads several. With no
         selection, it goes into the edge under the pointer, or else where the pointer is.
         """
+        selected = self._document.selected
+        self.picking.answer(
+            lambda: list(islice(_iter_picked_values(selected), _MAX_READ_VALUES)),
+            partial(self._offer_adding, branches=branches),
+            is_slow=selected.is_large,
+        )
+
+    def _offer_adding(self, values: list[str], *, branches: bool) -> None:
         site, pointer = self._document.site, self._pointer
-        values = list(islice(_picked_values(self._document.selected), _MAX_READ_VALUES))
         if len(values) == 1 and site.index.is_read(values[0]) and not branches:
             purpose = f"Insert a node after {values[0]}"
             add = partial(self._add, values, self._pin_under(values[0]), splice=True)

@@ -163,7 +163,7 @@ class EditDialog(TrialDialog[tuple[Edit, Result]]):
         given, model = self.edit(), self.model
 
         def try_edit() -> tuple[Edit, Result]:
-            edit = given() if callable(given) else given
+            edit = made_edit(given)
             return edit, edit.run(model)
 
         return try_edit
@@ -208,6 +208,10 @@ class FormDialog(EditDialog):
 
     def edit(self) -> Edit | MakeEdit:
         return self._edit()
+
+
+def made_edit(given: Edit | MakeEdit) -> Edit:
+    return given() if callable(given) else given
 
 
 def required_text(field: QLineEdit) -> str:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtWidgets import QAbstractItemView, QHBoxLayout, QPushButton, QTreeWidgetItem, QWidget
 
 from onnxgraft.gui.dialogs.base import EditDialog, table_widget
@@ -21,7 +21,7 @@ class ArrangeInputsDialog(EditDialog):
     def __init__(self, parent: QWidget, document: Document) -> None:
         super().__init__(parent, document, "Remove and reorder inputs", "Apply")
         self._site = site = document.site
-        self._names, self._unread = list_feedable_inputs(site), unread_inputs(site)
+        self._names, self._unread = list_feedable_inputs(site), set(unread_inputs(site))
         self.setMinimumWidth(640)
         self.table = table_widget(["Input", "Read by", "Type"], [220, 90])
         self.table.setDragDropMode(QAbstractItemView.DragDropMode.InternalMove)
@@ -67,9 +67,11 @@ class ArrangeInputsDialog(EditDialog):
             self.table.setCurrentItem(row)
 
     def _untick_unused(self) -> None:
-        for name, row in self._rows():
-            if name in self._unread:
-                row.setCheckState(0, Qt.CheckState.Unchecked)
+        with QSignalBlocker(self.table):
+            for name, row in self._rows():
+                if name in self._unread:
+                    row.setCheckState(0, Qt.CheckState.Unchecked)
+        self.changed()
 
     def edit(self) -> Edit:
         kept = [name for name, row in self._rows() if row.checkState(0) is Qt.CheckState.Checked]

@@ -17,7 +17,8 @@ def module_picker(document: Document) -> QLineEdit:
     field = value_picker(map(_path_of, list(root.walk())[1:]), "such as layers.10, layers.11")
     selected: list[Module] = []
     for module in root.modules_containing(document.selection.nodes):
-        if module.ids <= document.selection.nodes and not any(module.ids <= outer.ids for outer in selected):
+        is_inside_last = selected and module.path[: len(selected[-1].path)] == selected[-1].path
+        if not is_inside_last and module.ids <= document.selection.nodes:
             selected.append(module)
     field.setText(", ".join(map(_path_of, selected)))
     return field

@@ -4,10 +4,10 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QGridLayout, QLineEdit, QScrollArea, QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QGridLayout, QLineEdit, QSpinBox, QWidget
 
 from onnxgraft.gui.dialogs.base import name_label, scroll_area
-from onnxgraft.gui.dialogs.row_pager import add_paged_rows
+from onnxgraft.gui.dialogs.row_pager import PAGE_ROWS, add_paged_rows
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.widgets import Dropdown, Link, NameLine, Text
 from onnxgraft.model import EditError, Model
@@ -95,25 +95,33 @@ class NodesField(Dropdown):
     def __init__(self, parameter: Nodes, document: Document, on_change: OnChange) -> None:
         super().__init__()
         self.parameter, self.label = parameter, parameter.label
-        site, nodes = document.site, document.selected.nodes
-        selected = pluralize(len(nodes), "selected node")
-        self._choices: dict[str, EditFields] = {}
-        if nodes:
-            references = list(map(site.reference, nodes))
-            self._choices[f"The {selected}"] = {parameter.name: references, "scope": site.scope}
-        self._choices[_WHOLE_MODEL] = {}
-        if nodes and parameter.excluding:
-            self._choices[f"All but the {selected}"] = {parameter.excluding: list(map(label_of, nodes))}
+        self._selected, count = document.selected, len(document.selection.nodes)
+        selected = pluralize(count, "selected node")
+        self._choices: dict[str, Callable[[], EditFields]] = {}
+        if count:
+            self._choices[f"The {selected}"] = self._only_selected
+        self._choices[_WHOLE_MODEL] = dict
+        if count and parameter.excluding:
+            self._choices[f"All but the {selected}"] = self._all_but_selected
         self.addItems(list(self._choices))
         self.currentIndexChanged.connect(lambda: on_change())
 
     @property
     def is_limited(self) -> bool:
         """Whether the pass is limited to the selected nodes."""
-        return self.parameter.name in self._choices[self.currentText()]
+        return self.make_fields == self._only_selected
 
-    def add_to(self, fields: EditFields) -> None:
-        fields.update(self._choices[self.currentText()])
+    @property
+    def make_fields(self) -> Callable[[], EditFields]:
+        """Gives the fields for the present choice. A task may call it, since the nodes can be many."""
+        return self._choices[self.currentText()]
+
+    def _only_selected(self) -> EditFields:
+        site = self._selected.site
+        return {self.parameter.name: list(map(site.reference, self._selected.nodes)), "scope": site.scope}
+
+    def _all_but_selected(self) -> EditFields:
+        return {self.parameter.excluding: list(map(label_of, self._selected.nodes))}
 
 
 class LineCell(NameLine):
@@ -146,19 +154,26 @@ class ChoiceCell(Dropdown):
 class CellTable:
     """Headed rows, each a name and its cells. `cells` has those of the pages that have been shown."""
 
-    def __init__(self, rows: Iterable[TableRow], on_change: OnChange, selected: Container[str]) -> None:
-        """Each section opens at the page with its first `selected` name."""
+    def __init__(self, on_change: OnChange) -> None:
         self.cells: dict[tuple[str, str | None], LineCell | ChoiceCell] = {}
         self._on_change = on_change
         self._implied: Mapping[tuple[str, str], str] = {}
         self._grid = QGridLayout()
         self._grid.setColumnStretch(1, 1)
         self._grid.setHorizontalSpacing(12)
+
+    def show_in(self, form: QFormLayout, rows: Iterable[TableRow], selected: Container[str]) -> None:
+        """Add the rows to a form. Each section opens at the page with its first `selected` name."""
+        area = scroll_area(self._grid)
+        form.addRow(area)  # first, since each new parent has Qt style a widget again
         for heading, grouped in groupby(rows, key=lambda row: row.heading):
             section = list(grouped)
             shown = next((position for position, row in enumerate(section) if row.name in selected), 0)
             self._grid.addWidget(Text(heading.upper(), "heading"), self._grid.rowCount(), 0, 1, 2)
-            add_paged_rows(self._grid, section, self._add_row, shown=shown)
+            size = PAGE_ROWS // len(section[0].cells)
+            add_paged_rows(self._grid, section, self._add_row, shown=shown, size=size)
+        area.setMinimumWidth(self._grid.minimumSize().width() + 16)  # with its scroll bar
+        area.setMinimumHeight(min(self._grid.sizeHint().height() + 8, _MAX_TABLE_HEIGHT))
 
     def _add_row(self, row: TableRow, line: int) -> None:
         widgets: list[QWidget] = [name_label(row.name)]
@@ -173,12 +188,6 @@ class CellTable:
             widgets.append(field)
         for column, widget in enumerate(widgets):
             self._grid.addWidget(widget, line, column)
-
-    def make_scroll_area(self) -> QScrollArea:
-        area = scroll_area(self._grid)
-        area.setMinimumWidth(self._grid.minimumSize().width() + 16)  # with its scroll bar
-        area.setMinimumHeight(min(self._grid.sizeHint().height() + 8, _MAX_TABLE_HEIGHT))
-        return area
 
     def show_implied(self, texts: Mapping[tuple[str, str], str]) -> None:
         """Put these texts in their cells, except where the user has typed."""

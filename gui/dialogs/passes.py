@@ -1,13 +1,13 @@
 """The dialog of a whole-model pass, made from its declaration. It previews the result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import assert_never
 
 from PySide6.QtWidgets import QWidget
 
-from onnxgraft.gui.dialogs.base import EditDialog
+from onnxgraft.gui.dialogs.base import EditDialog, MakeEdit, made_edit
 from onnxgraft.gui.dialogs.pass_fields import (
     CellTable,
     ChoiceField,
@@ -55,11 +55,9 @@ class PassDialog(EditDialog):
 
         if declaration.form.note:
             self.form.addRow(Text(declaration.form.note, "muted"))
-        self.table = CellTable(
-            declaration.form.table(self.model), self._cell_changed, document.selection.values
-        )
-        if self.table.cells:
-            self.form.addRow(self.table.make_scroll_area())
+        self.table = CellTable(self._cell_changed)
+        if rows := list(declaration.form.table(self.model)):
+            self.table.show_in(self.form, rows, document.selection.values)
         self.fields: dict[str, Field] = {}
         self._add_fields()
         self._focus_first_field()
@@ -107,17 +105,28 @@ class PassDialog(EditDialog):
         if widgets:
             widgets[0].setFocus()
 
-    def edit(self) -> Edit:
+    def edit(self) -> Edit | MakeEdit:
         edit_fields: EditFields = {}
+        make_node_fields: Callable[[], EditFields] = dict
         self.table.add_to(edit_fields)
         for field in self.fields.values():
-            field.add_to(edit_fields)
-        return self._declaration.make_edit(**edit_fields)
+            if isinstance(field, NodesField):
+                make_node_fields = field.make_fields
+            else:
+                field.add_to(edit_fields)
+
+        def make_edit() -> Edit:
+            node_fields = make_node_fields()
+            shared = node_fields.keys() & edit_fields.keys()  # nodes that are both selected and typed
+            joined = {name: [*edit_fields[name], *node_fields[name]] for name in shared}
+            return self._declaration.make_edit(**(edit_fields | node_fields | joined))
+
+        return make_edit
 
     def _cell_changed(self) -> None:
         if self._declared_form.implied:
             with suppress(EditError):  # trying the edit will show why
-                self.table.show_implied(self._declared_form.implied(self.edit(), self.model))
+                self.table.show_implied(self._declared_form.implied(made_edit(self.edit()), self.model))
         self.changed()
 
     def changed(self) -> None:
@@ -132,8 +141,10 @@ class PassDialog(EditDialog):
     def on_refusal(self) -> None:
         self._show_outcome(())
 
-    def on_result(self, result: Result) -> None:
-        warnings = [*result.warnings, *self.edit().version_warnings(self.model, result.model)]
+    def show_outcome(self, outcome: tuple[Edit, Result]) -> None:
+        super().show_outcome(outcome)
+        edit, result = outcome
+        warnings = [*result.warnings, *edit.version_warnings(self.model, result.model)]
         self.describing.request(
             lambda: [*self._declared_form.preview(self.model, result.model), *result.summary],
             partial(self._show_outcome, warnings=warnings, objections=result.objections),

@@ -14,7 +14,13 @@ PAGE_ROWS = 20
 
 
 def add_paged_rows(
-    grid: QGridLayout, rows: Sequence[T], add_row: Callable[[T, int], None], *, lines: int = 1, shown: int = 0
+    grid: QGridLayout,
+    rows: Sequence[T],
+    add_row: Callable[[T, int], None],
+    *,
+    lines: int = 1,
+    shown: int = 0,
+    size: int = PAGE_ROWS,
 ) -> None:
     """Add rows at the end of a grid, under a choice of pages if they are many.
 
@@ -23,33 +29,32 @@ def add_paged_rows(
             first shown. The widgets then stay, with what the user has typed.
         lines: How many lines of the grid a row takes.
         shown: The position of a row that is to be on the first page shown.
+        size: How many rows a page has.
     """
     first_line = grid.rowCount() + 1
 
     def add_page(page: int) -> None:
-        for place, row in enumerate(rows[page * PAGE_ROWS : (page + 1) * PAGE_ROWS]):
+        for place, row in enumerate(rows[page * size : (page + 1) * size]):
             add_row(row, first_line + place * lines)
 
-    if len(rows) <= PAGE_ROWS:
+    if len(rows) <= size:
         add_page(0)
         return
-    pager = RowPager(grid, len(rows), add_page, shown // PAGE_ROWS)
+    pager = RowPager(grid, range(0, len(rows), size), add_page, shown // size)
     grid.addWidget(pager, first_line - 1, 1, Qt.AlignmentFlag.AlignLeft)
-    grid.setRowMinimumHeight(first_line + PAGE_ROWS * lines - 1, 0)  # so that later rows go below a full page
+    grid.setRowMinimumHeight(first_line + size * lines - 1, 0)  # so that later rows go below a full page
 
 
 class RowPager(Dropdown):
     """Chooses which page's widgets are visible. All pages share the same lines of the grid."""
 
-    def __init__(self, grid: QGridLayout, count: int, add_page: Callable[[int], None], page: int) -> None:
+    def __init__(self, grid: QGridLayout, starts: range, add_page: Callable[[int], None], page: int) -> None:
         super().__init__(accessibleName="Rows shown")
         self._grid, self._add_page = grid, add_page
         self._pages: dict[int, list[QWidget]] = {}
         self._shown = self._widgets_of(page)
-        starts = range(0, count, PAGE_ROWS)
-        self.addItems(
-            [f"{start + 1:,} to {min(start + PAGE_ROWS, count):,} of {count:,}" for start in starts]
-        )
+        count, size = starts.stop, starts.step
+        self.addItems([f"{start + 1:,} to {min(start + size, count):,} of {count:,}" for start in starts])
         self.setCurrentIndex(page)
         self.currentIndexChanged.connect(self._turn_to)
 

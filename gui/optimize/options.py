@@ -1,16 +1,37 @@
 """The line of fields that say where the page optimizes, and to which operators."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QSpinBox, QWidget
 
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.widgets import tooltip
-from onnxgraft.model import Optimize
+from onnxgraft.model import Model, Optimize
 from onnxgraft.model.graph.formatting import pluralize
-from onnxgraft.model.graph.sites import main_site
+from onnxgraft.model.graph.sites import Site, main_site
 
 _MAX_OPSET = 999
 _ONLY_SELECTION = "Only the selection"
+
+
+class Choice(NamedTuple):
+    """What the fields say. A task makes the edit from it, since the nodes can be many."""
+
+    opset: int | None
+    contrib: bool
+    skip: list[str]
+    modules: list[str]
+    limit: tuple[Site, frozenset[int]] | None  # the ids of nodes, in any version of their graph
+
+    def make_edit(self, model: Model) -> Optimize:
+        edit = Optimize(opset=self.opset, contrib=self.contrib, skip=self.skip, modules=self.modules)
+        if not self.limit:
+            return edit
+        site, ids = self.limit[0].in_model(model), self.limit[1]
+        nodes = [site.reference(node) for node in site.graph.nodes if node.id in ids]
+        return replace(edit, nodes=nodes, scope=site.scope)
 
 
 class Options(QWidget):
@@ -48,17 +69,13 @@ class Options(QWidget):
         self.modules.editingFinished.connect(self.changed)
         document.selection_changed.connect(self._enable_selection)
 
-    def make_edit(self, skip: list[str]) -> Optimize:
-        site = self._site.in_model(self._document.model) if self.selection.isChecked() else None
-        return Optimize(
-            opset=None if self.opset.value() == self._own_opset else self.opset.value(),
-            contrib=self.contrib.isChecked(),
-            skip=skip,
-            nodes=[site.reference(node) for node in site.graph.nodes if node.id in self._chosen]
-            if site
-            else (),
-            modules=[text.strip() for text in self.modules.text().split(",") if text.strip()],
-            scope=site.scope if site else None,
+    def read(self, skip: list[str]) -> Choice:
+        return Choice(
+            None if self.opset.value() == self._own_opset else self.opset.value(),
+            self.contrib.isChecked(),
+            skip,
+            [text.strip() for text in self.modules.text().split(",") if text.strip()],
+            (self._site, self._chosen) if self.selection.isChecked() else None,
         )
 
     def limit_to_selection(self, is_limited: bool) -> None:

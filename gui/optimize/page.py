@@ -6,13 +6,13 @@ from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout
 
 from onnxgraft.gui.document.selection import Selection
-from onnxgraft.gui.optimize.options import Options
+from onnxgraft.gui.optimize.options import Choice, Options
 from onnxgraft.gui.optimize.trial import RuleRow, Trial, Version, make_overlay, nodes_of, skip_text
 from onnxgraft.gui.panels.page import Page, PageContext
 from onnxgraft.gui.table import Cell, Column, Table
 from onnxgraft.gui.tasks import LatestTask
 from onnxgraft.gui.widgets import Text, tooltip
-from onnxgraft.model import Model, Optimize
+from onnxgraft.model import Model
 from onnxgraft.model.edits.passes.optimize.report import NearMiss, Place
 from onnxgraft.model.graph.errors import result_or_message
 from onnxgraft.model.graph.formatting import as_sentence, make_printable, pluralize
@@ -28,7 +28,8 @@ class OptimizePage(Page):
         super().__init__(context)
         self.trying = LatestTask(self)
         self.trial: Trial | None = None  # the latest that succeeded on the model, or that led to it
-        self._asked: tuple[Model, Optimize] | None = None  # what the page shows, or is trying
+        self._asked: tuple[Model, Choice] | None = None  # what the page shows, or is trying
+        self._answered: tuple[Model, Choice] | None = None  # what `trial` is for
         self._is_confirmed = False  # Optimize was pressed, and the page waits for the trial
         self._skipped_rules: set[str] = set()
         self._skipped_places: dict[str, Place] = {}  # by `skip_text`
@@ -113,7 +114,7 @@ class OptimizePage(Page):
         self.trying.cancel()
         self._is_confirmed = False
         if self.trial and self._version:
-            self._asked = self.trial.before.model, self.trial.edit
+            self._asked = self._answered
             self._show_trial()
         else:
             self._show_message("")
@@ -125,20 +126,24 @@ class OptimizePage(Page):
         unticked = self._skipped_places
         if unticked and not (self.trial and self.trial.before.model is model):
             unticked.clear()  # they were places of another version
-        edit = self.options.make_edit([*sorted(self._skipped_rules), *unticked])
-        if self._asked == (model, edit) and (self._version or self.trying.will_answer):
+        choice = self.options.read([*sorted(self._skipped_rules), *unticked])
+        if self._asked == (model, choice) and (self._version or self.trying.will_answer):
             return
-        self._asked, self._is_confirmed = (model, edit), False
+        self._asked, self._is_confirmed = (model, choice), False
         self._set_summary("Trying the rules…", "muted")
         self.apply_button.setEnabled(True)
-        work = partial(Trial, edit, model, list(unticked.values()))
+        places = list(unticked.values())
+
+        def work() -> Trial:
+            return Trial(choice.make_edit(model), model, places)
+
         self.trying.request(partial(result_or_message, work), self._take_outcome)
 
     def _take_outcome(self, outcome: Trial | str) -> None:
         if isinstance(outcome, str):
             self._show_message(outcome)
             return
-        self.trial = outcome
+        self.trial, self._answered = outcome, self._asked
         self._show_trial()
         if self._is_confirmed:
             self._confirm()

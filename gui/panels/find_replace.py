@@ -18,6 +18,7 @@ from onnxgraft.gui.dialogs.replace import (
     save_pattern,
 )
 from onnxgraft.gui.document.overlay import Overlay
+from onnxgraft.gui.document.selected import Selected
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.panels.page import Page, PageContext
 from onnxgraft.gui.table import Cell, Column, Table
@@ -103,11 +104,16 @@ class FindReplacePage(Page):
         column.addLayout(head)
         column.addLayout(tables, 1)
 
-    def start(self) -> None:
-        """Look for the selected nodes."""
-        nodes = self.document.selected.part()
-        self._reset(SearchQuery(pattern_at(self.document.site, nodes), self.document.model, nodes[-1].id))
-        self._search_again()
+    def start(self, then: Callable[[], object] | None = None) -> None:
+        """Look for the selected nodes. `then` is called once the search has begun."""
+
+        def begin(query: SearchQuery) -> None:
+            self._reset(query)
+            self._search_again()
+            if then:
+                then()
+
+        self.document.with_selected(_query_for, begin)
 
     def start_from_edits(self) -> None:
         """Look for what the latest edits have changed, as it was before them."""
@@ -324,6 +330,11 @@ def _why_not_tickable(search: LiveSearch, match: PatternMatch) -> str:
     if match.anchor.id in search.query.unticked:
         return ""
     return "It overlaps one that is unticked." if match.obstacle == LEFT_OUT else match.obstacle
+
+
+def _query_for(selected: Selected) -> SearchQuery:
+    nodes = selected.part()
+    return SearchQuery(pattern_at(selected.site, nodes), selected.site.model, nodes[-1].id)
 
 
 def _make_overlay(search: LiveSearch) -> Overlay | None:

@@ -46,13 +46,13 @@ class ProcessingDialog(PassDialog):
 
     def add_row(self, label: str, *widgets: QWidget) -> QWidget:
         row = QWidget()
+        self.form.addRow(label, row)  # first, since each new parent has Qt style a widget again
         layout = QHBoxLayout(row)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(12)
         for widget in widgets:
             layout.addWidget(widget, int(isinstance(widget, QLineEdit | QComboBox)))
         layout.addStretch(0)
-        self.form.addRow(label, row)
         return row
 
 

@@ -150,7 +150,6 @@ class PreprocessDialog(ProcessingDialog):
         )
 
     def on_result(self, result: Result) -> None:
-        super().on_result(result)
         assert self._picture
         self.picture.show_result(result.model, self._picture)
 

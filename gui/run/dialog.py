@@ -1,6 +1,6 @@
 """The dialog for a run's inputs and onnxruntime's settings, and its base, which Verify's shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -144,10 +144,21 @@ class SettingsDialog(QDialog):
         self.trial.request(lambda: result_or_message(self._try_form, form), tried)
 
 
+def find_usual_sizes(model: Model) -> Mapping[str, int]:
+    """The size that each symbol gets in made-up inputs. This follows every input into the graph."""
+    return DimSizes(model, {}, SIZE_PRESETS[0]).sizes
+
+
 class RunDialog(SettingsDialog):
     def __init__(
-        self, parent: QWidget, model: Model, form: RunForm, chosen: Callable[[RunForm, bool], None]
+        self,
+        parent: QWidget,
+        model: Model,
+        form: RunForm,
+        chosen: Callable[[RunForm, bool], None],
+        usual_sizes: Mapping[str, int],
     ) -> None:
+        self._usual_sizes = usual_sizes
         super().__init__(parent, model, form, chosen, "Inputs and settings", "Run")
         self._listing_providers = LatestTask(self)
         self._listing_providers.request(_list_providers, self._add_providers)
@@ -176,7 +187,6 @@ class RunDialog(SettingsDialog):
             self._add_boxes(self.is_bgr, self.letterbox)
         self._add_heading("Made-up inputs")
         self.sizes: dict[str, QLineEdit] = {}
-        self._usual_sizes = DimSizes(self._model, {}, SIZE_PRESETS[0]).sizes
         add_paged_rows(self._grid, list(self._usual_sizes), self._add_size)
         self.seed = self._add_field("Seed", form.base.seed or None, "0")
 

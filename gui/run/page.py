@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from PySide6.QtCore import Qt
@@ -10,7 +11,7 @@ from PySide6.QtWidgets import QCheckBox, QDialog, QHBoxLayout, QVBoxLayout, QWid
 
 from onnxgraft.gui.document.target_check import on_target
 from onnxgraft.gui.panels.page import Page, PageContext
-from onnxgraft.gui.run.dialog import RunDialog
+from onnxgraft.gui.run.dialog import RunDialog, find_usual_sizes
 from onnxgraft.gui.run.form import RunForm, form_of, set_form
 from onnxgraft.gui.settings import TargetChoice
 from onnxgraft.gui.widgets import Link, Text, escape_mnemonics
@@ -89,7 +90,12 @@ class RunResultPage(Page):
 
     def configure(self) -> None:
         """Open the dialog for inputs and settings."""
-        self.ask_for_form(RunDialog, self.run_again)
+        document = self.document
+
+        def ask(usual_sizes: Mapping[str, int]) -> None:
+            self.ask_for_form(partial(RunDialog, usual_sizes=usual_sizes), self.run_again)
+
+        document.run("Preparing", lambda: find_usual_sizes(document.model), ask, document.failure.emit)
 
     def ask_for_form(self, make_dialog: _MakeDialog, start: Callable[[], None]) -> None:
         """Open a dialog on the tab's form after the queued edits. Its main button also calls `start`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING
 
 from onnxgraft.model.graph.constants import required_inputs
@@ -55,6 +56,11 @@ def _shape_text(dims: Iterable[Dim]) -> str:
     return ", ".join(map(dim_text, dims))
 
 
+@cache
+def _elements_starting_with(element: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((element, *_COMMON_ELEMENTS)))
+
+
 def type_and_layout_rows(model: Model) -> Iterator[TableRow]:
     """A row for each input and output, with a choice of element type and of layout."""
     listed: set[str] = set()
@@ -65,9 +71,7 @@ def type_and_layout_rows(model: Model) -> Iterator[TableRow]:
                 continue
             listed.add(info.name)
             element = element_info(tensor.element).name
-            types = Cell(
-                "types", info.name, element, choices=list(dict.fromkeys((element, *_COMMON_ELEMENTS)))
-            )
+            types = Cell("types", info.name, element, choices=_elements_starting_with(element))
             layouts = Cell(
                 "layouts",
                 info.name,

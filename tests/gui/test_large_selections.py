@@ -4,11 +4,13 @@ import threading
 
 import pytest
 
-from onnxgraft.gui.dialogs import extract
+from onnxgraft.gui.canvas import controller
+from onnxgraft.gui.dialogs import extract, rename
 from onnxgraft.gui.dialogs.row_pager import PAGE_ROWS, RowPager
 from onnxgraft.gui.document import selected
+from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.panels.inspector import several_page
-from support.driver import texts, wait_until
+from support.driver import rows, texts, wait_until
 
 COUNT = PAGE_ROWS + 4
 OUTPUTS = ", ".join(f"float[2] y{number}" for number in range(COUNT))
@@ -56,3 +58,34 @@ def test_an_extraction_renames_an_output_on_its_second_page(user):
     user.type_into(dialog.rows[f"y{COUNT - 1}"].name, "last")
     user.confirm()
     assert user.graph.output_names[-1] == "last"
+
+
+@pytest.mark.usefixtures("all_selected")
+def test_a_new_node_reads_the_selection(user):
+    user.press("Shift+A")
+    wait_until(lambda: not user.tab.editor.picking.is_busy)
+    assert len(user.add_node("Sum", key="").inputs) == COUNT
+
+
+@pytest.mark.usefixtures("all_selected")
+def test_many_values_are_renamed_with_a_preview_from_the_background(user, monkeypatch):
+    monkeypatch.setattr(rename, "_MAX_PREVIEWED_AT_ONCE", 3)
+    user.press("Ctrl+H")
+    dialog = user.enter_dialog()
+    user.type("y")
+    user.press("Tab")
+    user.type("z")
+    wait_until(lambda: not dialog.previewing.is_busy)
+    assert rows(dialog.preview, 1)[:2] == ["z0", "z1"]
+    assert f"{COUNT} names will change." in texts(dialog)
+    user.confirm()
+    assert user.graph.output_names[-1] == f"z{COUNT - 1}"
+
+
+@pytest.mark.usefixtures("all_selected")
+def test_the_colours_of_many_nodes_are_placed_in_the_background(user, monkeypatch):
+    monkeypatch.setattr(controller, "_MAX_MARKED_AT_ONCE", 3)
+    user.document.select(Selection.of(user.graph.nodes[0].id))
+    user.command("similar")
+    wait_until(lambda: user.canvas.marks.tints, 20)
+    assert (user.canvas.marks.tints.levels >= 0).sum() >= COUNT

@@ -26,29 +26,41 @@ _MAX_LINE_LENGTH = 4000  # a longer value is edited in a dialog
 _MAX_DOC_LENGTH = 90
 
 
-def distinct_nodes(nodes: list[Node]) -> list[Node]:
-    """One of each set of nodes whose operator and attributes read alike."""
-    distinct: dict[object, Node] = {}
-    for node in nodes:
-        texts = [(attribute.name, _line_text(attribute, False)) for attribute in node.attributes]
-        distinct.setdefault((node.key, *texts), node)
-    return list(distinct.values())
+class Attributes(NamedTuple):
+    """What the form shows of the attributes of any number of nodes."""
+
+    nodes: list[Node]
+    common: list[tuple[AttributeSchema, list[Attribute | None]]]  # each with samples of its values
+    takes_any: bool  # no operator has a schema
 
 
-def add_attributes(form: Form, nodes: list[Node], distinct: list[Node]) -> None:
-    """`distinct` are those of the nodes that `distinct_nodes` gives."""
-    site = form.document.site
+def survey_attributes(site: Site, nodes: list[Node]) -> Attributes:
     by_operator: dict[object, list[Node]] = {}
-    for node in distinct:
+    for node in nodes:
         by_operator.setdefault(node.key, []).append(node)
     first, *others = (_attribute_schemas(site, alike) for alike in by_operator.values())
     common = [schema for name, schema in first.items() if all(name in other for other in others)]
     operators = (alike[0] for alike in by_operator.values())
     takes_any = schemas.is_ready() and not any(schemas.schema_of(site, node) for node in operators)
-    heading = "Attributes" if len(nodes) == 1 else "Common attributes"
-    open_dialog = form.dialog(partial(attribute_dialog, nodes=nodes))
-    for schema in form.add_section(heading, common, "Add…" if takes_any else "", open_dialog):
-        _add_attribute(form, nodes, distinct, schema)
+    return Attributes(nodes, [(schema, _sample_values(nodes, schema.name)) for schema in common], takes_any)
+
+
+def _sample_values(nodes: list[Node], name: str) -> list[Attribute | None]:
+    """The first node's attribute, and enough others to show whether they differ, and what their kind is."""
+    samples: dict[str | None, Attribute | None] = {}
+    for attribute in dict.fromkeys(node.attribute(name) for node in nodes):
+        samples.setdefault(_line_text(attribute, False), attribute)
+        if len(samples) > 1:
+            break
+    return list(samples.values())
+
+
+def add_attributes(form: Form, found: Attributes) -> None:
+    heading = "Attributes" if len(found.nodes) == 1 else "Common attributes"
+    open_dialog = form.dialog(partial(attribute_dialog, nodes=found.nodes))
+    link = "Add…" if found.takes_any else ""
+    for schema, samples in form.add_section(heading, found.common, link, open_dialog):
+        _add_attribute(form, found.nodes, schema, samples)
 
 
 def _attribute_schemas(site: Site, nodes: list[Node]) -> dict[str, AttributeSchema]:
@@ -86,9 +98,10 @@ class _Row(NamedTuple):
         return f"{self.schema.name}: {self.kind or 'any kind'}{required}\n{self.doc}".rstrip()
 
 
-def _add_attribute(form: Form, nodes: list[Node], distinct: list[Node], schema: AttributeSchema) -> None:
+def _add_attribute(
+    form: Form, nodes: list[Node], schema: AttributeSchema, attributes: list[Attribute | None]
+) -> None:
     site, name, is_single = form.document.site, schema.name, len(nodes) == 1
-    attributes = list(dict.fromkeys(node.attribute(name) for node in distinct))
     first, kinds = attributes[0], (attribute_kind(attribute) for attribute in attributes if attribute)
     row = _Row(nodes, schema, kind_name(schema.kind) or next(kinds, ""))
     if row.kind.startswith("graph") and not (first and first.reference):

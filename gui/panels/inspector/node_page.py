@@ -42,7 +42,7 @@ def fill_for_node(form: Form, node: Node) -> None:
         form.add_row("Function", form.link(f"{size} ›", partial(form.document.enter, callee)))
     _add_inputs(form, site, node, schema)
     rows.add_values(form, form.add_section("Captured by its bodies", captures(node)))
-    attributes.add_attributes(form, [node], [node])
+    attributes.add_attributes(form, attributes.survey_attributes(site, [node]))
     for position, (slot, name) in form.add_section(
         "Outputs", enumerate(slots_of(site, node, schema, OUTPUTS))
     ):

@@ -4,7 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from onnxgraft.gui.document.selected import Selected
-from onnxgraft.gui.panels.inspector import attributes, rows
+from onnxgraft.gui.panels.inspector import rows
+from onnxgraft.gui.panels.inspector.attributes import Attributes, add_attributes, survey_attributes
 from onnxgraft.gui.panels.inspector.form import Form
 from onnxgraft.gui.panels.inspector.input_field import add_input_field
 from onnxgraft.gui.panels.inspector.node_page import INPUTS, slots_of
@@ -30,7 +31,7 @@ class Survey(NamedTuple):
     group: Module | None
     weights: int  # elements
     missing_inputs: list[tuple[Node, int, SlotSchema]]  # each with its position
-    attribute_samples: list[Node]
+    attributes: Attributes | None  # of the nodes, if there are any
     operators: Counter[str]
 
     def is_current_for(self, selected: Selected) -> bool:
@@ -45,7 +46,7 @@ def survey(selected: Selected) -> Survey:
         None if selected.selection.values else _module_of(site, selected.selection.nodes),
         weight_count(site, nodes),
         _missing_inputs(site, nodes) if has_schemas else [],
-        attributes.distinct_nodes(nodes),
+        survey_attributes(site, nodes) if nodes else None,
         Counter([node.op_type for node in nodes]),
     )
 
@@ -60,13 +61,13 @@ def fill_for_several(form: Form, found: Survey | None) -> None:
         return
     if group:
         form.add_row("Path", form.text(make_printable("/".join(group.path))))
-    if selection.nodes:
+    if found.attributes:
         form.add_row("Weights", count_text(found.weights))
         for action_id, text in _GROUP_ACTIONS.items():
             form.add_wide(form.link(text, form.action(action_id)))
         for node, position, slot in form.add_section("Missing inputs", found.missing_inputs):
             add_input_field(form, node, position, slot, str(node))
-        attributes.add_attributes(form, found.selected.nodes, found.attribute_samples)
+        add_attributes(form, found.attributes)
     for operator, count in form.add_section("Operators", found.operators.most_common()):
         form.add_row(f"{count:,}", make_printable(operator))
     rows.add_values(form, form.add_section("Values", sorted(selection.values)))
