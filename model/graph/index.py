@@ -206,7 +206,7 @@ class Index:
                 members = [node for node in outdated[name] if node not in removed]
                 members += filter(belongs, added)
                 cached[name] = tuple(sorted(members, key=lambda node: self.positions[node.id]))
-        if "free_names" in outdated:
+        if "free_names" in outdated and changes.size <= _SMALL_CHANGE:
             candidates = self.names_touched_since(earlier).union(outdated["free_names"])
             free = [name for name in candidates if name and self.is_read(name) and not self.defines(name)]
             cached["free_names"] = tuple(sorted(free))

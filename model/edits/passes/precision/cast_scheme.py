@@ -34,4 +34,6 @@ class CastScheme(ConversionScheme[int]):
             return replace(node, attributes=attributes)
         tensor = held_tensor(node)
         converted = tensor and self.convert_constant((site.graph.id, node.outputs[0]), tensor, type_)
-        return converted and replace_if_changed(node, attributes=make_constant_node(converted).attributes)
+        if not converted:
+            return None
+        return replace_if_changed(node, attributes=make_constant_node(converted).attributes)

@@ -6,7 +6,7 @@ Where values cross into or out of a body or a function, all the slots that must 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -86,9 +86,9 @@ class Dataflow:
             for value in dict.fromkeys(step.data):
                 self.readers[value].append(step)
 
-    def steps_of(self, operators: Container[str]) -> list[Step]:
+    def steps_of(self, operators: Iterable[str]) -> list[Step]:
         """The steps of these operators, in order."""
-        positions = (listed for op_type, listed in self._positions.items() if op_type in operators)
+        positions = (self._positions.get(op_type, ()) for op_type in set(operators))
         return [self.steps[position] for position in sorted(chain.from_iterable(positions))]
 
     def abstract(self, value: Value) -> AbstractValue:

@@ -77,8 +77,8 @@ class Float16Plan:
         self.flow = flow
         self.constants = ConstantRanges(flow)
         self.kept: dict[Step, KeepReason] = {}
-        able = {step: _float16_ports(step) for step in flow.steps}
-        for step, ports in able.items():
+        able = list(map(_float16_ports, flow.steps))
+        for step, ports in zip(flow.steps, able, strict=True):
             if step in asked:
                 self.kept[step] = KeepReason.ASKED
             elif chosen is not None and step not in chosen:
@@ -94,7 +94,9 @@ class Float16Plan:
         self._keep_followers()
         self.upcast_ports: set[Port] = set()
         self._keep_constant_sources()
-        self.float16_ports = {port for step, ports in able.items() if step not in self.kept for port in ports}
+        self.float16_ports = set().union(
+            *(ports for step, ports in zip(flow.steps, able, strict=True) if step not in self.kept)
+        )
         self.float32_io: list[str] = []
         if converts_io:
             self._convert_io()
@@ -284,6 +286,8 @@ def _float16_ports(step: Step) -> list[Port]:
         return ports
     node = step.node
     able = _float16_slots(step.op_type, step.opset, len(node.inputs), len(node.outputs))
+    if len(able) == len(node.inputs) + len(node.outputs):
+        return ports
     return [port for port in ports if (port.is_read, port.slot) in able]
 
 
