@@ -1,7 +1,9 @@
 """Comparing the contents of two tensors or attributes. Tensors are read a block at a time."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import eq
 
 from onnxgraft.model.files.arrays import Array, sparse_elements, to_array, to_native_dtype, unpack_elements
 from onnxgraft.model.files.literals import element_text
@@ -10,9 +12,12 @@ from onnxgraft.model.files.tensor_chunks import merge_patches, split_into_blocks
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.attributes import tensors_in
 from onnxgraft.model.graph.constants import STRING, data_fields
+from onnxgraft.model.graph.long_lists import LongList
 from onnxgraft.model.graph.records import Attribute, SparseTensor, Tensor, Weight
 from onnxgraft.model.graph.types import element_info
 from onnxgraft.model.operators.value_text import contents_text
+
+_HASHED_ITEMS = 1024  # from the start of an attribute's list
 
 
 def describe_contents_change(old: Weight, new: Weight) -> str:
@@ -131,7 +136,31 @@ def attribute_outline(attribute: Attribute) -> Hashable:
     """A key for everything in an attribute except its name and the contents of its tensors and bodies."""
     types = (attribute.tp, *attribute.type_protos) if attribute.tp else attribute.type_protos
     # Some writers omit a zero, and `repr` makes NaN equal itself.
-    single = (attribute.f if attribute.f is not None else 0.0, attribute.i or 0, attribute.s or b"")
-    numbers = repr((single, attribute.floats, attribute.ints))
+    single = repr((attribute.f if attribute.f is not None else 0.0, attribute.i or 0, attribute.s or b""))
+    lists = tuple(map(_list_key, (attribute.floats, attribute.ints, attribute.strings)))
     counts = len(tensors_in(attribute)), len(attribute.bodies)
-    return attribute.reference, numbers, attribute.strings, tuple(map(str, types)), counts
+    return attribute.reference, single, lists, tuple(map(str, types)), counts
+
+
+def _list_key(items: Sequence[object]) -> Hashable:
+    return repr(items) if len(items) <= _HASHED_ITEMS else _LongListKey(items)
+
+
+@dataclass(frozen=True)
+class _LongListKey:
+    """Hashes by the start of a list, and decodes the rest only if two lists are not written alike."""
+
+    items: Sequence[object]
+
+    def __hash__(self) -> int:
+        return hash((len(self.items), repr(self.items[:_HASHED_ITEMS])))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _LongListKey) or len(self.items) != len(other.items):
+            return False
+        one, two = self.items, other.items
+        if one is two or (isinstance(one, LongList) and one.has_same_bytes(two)):
+            return True
+        if isinstance(one[0], float):
+            return all(map(eq, map(repr, one), map(repr, two)))
+        return one == two
