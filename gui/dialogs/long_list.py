@@ -11,7 +11,7 @@ from onnxgraft.gui.dialogs.base import EditDialog, MakeEdit
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.long_pastes import ValueEditor
 from onnxgraft.gui.widgets import Dropdown, Text
-from onnxgraft.model import EditError, SetAttributes
+from onnxgraft.model import EditError, FileError, SetAttributes
 from onnxgraft.model.graph.attributes import ATTRIBUTE_FIELDS, attribute_items, attribute_kind
 from onnxgraft.model.graph.formatting import make_printable
 from onnxgraft.model.graph.records import Attribute, Node
@@ -65,8 +65,16 @@ class ListDialog(EditDialog):
 
     def _show_page(self) -> None:
         start = self._start
+        try:
+            text, is_unreadable = (
+                self._typed[start] if start in self._typed else self._page_text(start),
+                False,
+            )
+        except FileError as error:
+            text, is_unreadable = str(error), True
+        self.text.setReadOnly(is_unreadable)
         with QSignalBlocker(self.text):
-            self.text.setPlainText(self._typed[start] if start in self._typed else self._page_text(start))
+            self.text.setPlainText(text)
 
     def _page_text(self, start: int) -> str:
         page, lines = self._items[start : start + PAGE_ITEMS], []

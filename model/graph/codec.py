@@ -71,11 +71,12 @@ class Decoder:
                 self._read_fields(spec, part, arguments, depth)
                 continue
             tag, head, body = part
-            if head and not isinstance(body, Run):
+            if isinstance(body, Run):
+                arguments[spec.by_tag[tag].position].append(LongList(body, spec.cls.KEPT_ITEMS))
+            elif head:
                 self._read_field(spec, tag, body, arguments, depth)
             else:
-                items = [LongList(body)] if isinstance(body, Run) else ItemFormat.after_tag(tag).read(body)
-                arguments[spec.by_tag[tag].position] += items
+                arguments[spec.by_tag[tag].position] += ItemFormat.after_tag(tag).read(body)
         for position in spec.list_positions:
             arguments[position] = join_pieces(arguments[position])
 

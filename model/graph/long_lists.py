@@ -12,7 +12,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
+from operator import eq
 from typing import Any, NamedTuple, TypeVar, overload
 
 from onnxgraft.model.graph import progress, wire
@@ -20,7 +21,6 @@ from onnxgraft.model.graph.wire import FIXED32, LENGTH_DELIMITED, VARINT, Payloa
 
 T = TypeVar("T")
 PAGE_BYTES = 16384  # a list of this size stays on disk, and is read in pages of at most about this size
-KEPT_ITEMS = 32  # of a long list stay in memory for labels, unless one is larger than a page
 _GROUP_SIZES = (256, 16, 1)  # how many items are matched at once
 
 
@@ -104,18 +104,24 @@ class Run(Payload):
 
 
 class LongList(Sequence[T]):
-    """A list that is decoded as it is read. It compares, hashes and prints as the tuple of its items."""
+    """A list that is decoded as it is read. It compares, hashes and prints as the tuple of its items.
 
-    def __init__(self, run: Run) -> None:
+    Reading past the first `kept` items reads the file, and so can raise `FileError`.
+    """
+
+    def __init__(self, run: Run, kept: int) -> None:
         self._run = run
-        pages = map(run.read_page, takewhile(lambda page: page.size <= PAGE_BYTES, run.pages))
-        self._first_items: tuple[T, ...] = tuple(islice(chain.from_iterable(pages), KEPT_ITEMS))
+        self._first_items: tuple[T, ...] = tuple(
+            islice(chain.from_iterable(map(run.read_page, run.pages)), kept)
+        )
         self._last_read: tuple[int, tuple[T, ...]] = (-1, ())  # a page's number and its items
 
     def __len__(self) -> int:
         return self._run.starts[-1]
 
     def __iter__(self) -> Iterator[T]:
+        if len(self._first_items) == len(self):
+            return iter(self._first_items)
         return chain.from_iterable(map(self._page, range(len(self._run.pages))))
 
     @overload
@@ -142,7 +148,7 @@ class LongList(Sequence[T]):
             self._last_read = number, items
         return items
 
-    def _has_same_bytes(self, other: object) -> bool:
+    def has_same_bytes(self, other: object) -> bool:
         """Whether the other is a long list that is written in the very same way. Nothing is decoded."""
         if not isinstance(other, LongList):
             return False
@@ -155,7 +161,7 @@ class LongList(Sequence[T]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, LongList | tuple):
             return NotImplemented
-        return len(self) == len(other) and (self._has_same_bytes(other) or tuple(self) == tuple(other))
+        return len(self) == len(other) and (self.has_same_bytes(other) or all(map(eq, self, other)))
 
     def __hash__(self) -> int:
         return hash(tuple(self))

@@ -33,6 +33,7 @@ class Record(_Bytes):
     __slots__ = ()
 
     LIST_TAGS: ClassVar[tuple[int, ...]] = ()  # of lists of scalars that can be long; see `long_lists.py`
+    KEPT_ITEMS: ClassVar[int] = 0  # how many items at the start of a long list stay in memory
     SHARED_BELOW: ClassVar[int] = 0  # bytes; equal messages that are shorter may decode to one record
     # These are set by `record_class`. The arguments are those of the constructor, and end with `_origin`.
     __dataclass_fields__: ClassVar[dict[str, Any]]

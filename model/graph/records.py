@@ -118,6 +118,7 @@ class ValueInfo(Record):
 @record_class
 class Attribute(Record):
     LIST_TAGS = (7 << 3 | FIXED32, 8 << 3 | VARINT, 9 << 3 | LENGTH_DELIMITED)  # floats, ints and strings
+    KEPT_ITEMS = 256  # as many as the inspector shows, which never reads a file
     SHARED_BELOW = 200
 
     name: str = proto_field(1, "")

@@ -59,7 +59,10 @@ def read_varint(data: bytes, offset: int) -> tuple[int, int]:
 @lru_cache(4096)  # long lists repeat their numbers
 def read_integer(data: bytes) -> int:
     """Read the body of a varint field as an int64."""
-    return data[0] if len(data) == 1 else _signed(read_varint(data, 0)[0])
+    number = 0
+    for byte in reversed(data):
+        number = number << 7 | byte & 0x7F
+    return _signed(number) if len(data) > 9 else number
 
 
 def read_integers(data: bytes) -> Iterator[int]:

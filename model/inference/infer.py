@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from onnxgraft.model import worker
-from onnxgraft.model.graph.errors import EditError
+from onnxgraft.model.graph.errors import EditError, FileError
 from onnxgraft.model.graph.function_calls import expansion_limit_reason
 from onnxgraft.model.graph.gc import gc_paused
 from onnxgraft.model.graph.records import GraphId, Model, Node, Tensor
@@ -237,6 +237,8 @@ def run_interpreter(
         return interpreter.run(given, baseline)
     except worker.WorkerError as error:
         raise InferenceError(str(error)) from error
+    except FileError as error:  # a long list is read from the model's file
+        raise InferenceError(str(error).removesuffix(".")) from error
     except RecursionError:
         raise InferenceError("its functions call each other without end") from None
 

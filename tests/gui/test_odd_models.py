@@ -59,6 +59,21 @@ def test_a_long_list_is_edited_by_pages_and_parsed_in_the_background(user, writt
     assert threading.main_thread() not in parsed
 
 
+def test_a_long_list_in_a_rewritten_file_is_explained(user, written):
+    model = proto(CHAIN.replace("Neg", "local.Mine"))
+    model.opset_import.add(domain="local", version=1)
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("words", [b"word"] * 9000))
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("lines", [b"line" * 100] * 99))
+    path = written(model)
+    user.open(path).settle(analysis=True)
+    path.write_bytes(b"")
+    user.click("b")
+    user.push("Edit…", user.tab.inspector)
+    text = user.enter_dialog().text
+    assert text.isReadOnly()
+    assert "changed by another program" in text.toPlainText()
+
+
 def test_a_frame_of_a_wide_fan_draws_only_what_is_in_view(user, written, monkeypatch):
     open_fan(user, written, 1200)
     user.find("cat")

@@ -11,6 +11,7 @@ from onnxgraft.model.analysis.checks.structure import structural_problems
 from onnxgraft.model.analysis.checks.type_conflicts import declaration_problems, mismatch_problems
 from onnxgraft.model.analysis.checks.unfit_nodes import unfit_node_problems
 from onnxgraft.model.graph import progress
+from onnxgraft.model.graph.errors import FileError
 from onnxgraft.model.graph.gc import gc_paused
 from onnxgraft.model.graph.records import Model
 from onnxgraft.model.graph.sites import main_site
@@ -40,10 +41,9 @@ def find_problems(model: Model, ask_checker: Callable[[Model], str]) -> list[Pro
             problems.append(kinds.CHECKER.report(f"onnx's checker says: {complaint}.", main_site(model)))
         elif types.failure:
             raise worker.WorkerError(types.failure)
-    except worker.WorkerError as error:
-        problems.append(
-            kinds.CHECKER.report(f"The operators could not be checked: {error}.", main_site(model))
-        )
+    except (worker.WorkerError, FileError) as error:
+        message = f"The operators could not be checked: {str(error).removesuffix('.')}."
+        problems.append(kinds.CHECKER.report(message, main_site(model)))
     return sorted(problems, key=lambda problem: not problem.is_error)
 
 

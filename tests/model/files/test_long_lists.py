@@ -95,9 +95,9 @@ def test_a_long_list_behaves_as_its_tuple(kind, opened):
     assert items != (*expected[:-1], expected[2])
     for key in (
         0,
-        31,
-        32,
         60,
+        255,
+        256,
         -1,
         slice(20, 9000),
         slice(None, None, -700),
@@ -180,6 +180,18 @@ def test_diff_compares_the_items_however_they_are_written(opened):
         )
 
 
+def test_diff_does_not_decode_lists_that_are_written_alike(opened, pages_read):
+    old, new = opened(encoder()), opened(encoder())
+    assert not diff(old, new)
+    assert len(set(pages_read)) == 4  # the first of each list
+
+
+@pytest.mark.parametrize(("old", "new", "differ"), [(0.0, -0.0, True), (np.nan, np.nan, False)])
+def test_diff_tells_the_zeros_apart_and_takes_nan_as_equal(old, new, differ, opened):
+    in_memory = from_proto(with_lists(items=(*LISTS["floats"], new)))
+    assert bool(diff(opened(with_lists(items=(*LISTS["floats"], old))), in_memory)) == differ
+
+
 def test_a_list_outlives_a_save_over_its_file(opened, path):
     model = opened(encoder())
     edited = applied(SetAttributes(["encode"], {"keys_strings": WORDS[::-1]}), model)
@@ -198,6 +210,7 @@ def test_a_rewritten_file_is_an_error_and_never_wrong_items(new_content, opened,
         with pytest.raises(FileError, match="changed by another program"):
             job()
     assert not path.with_name("out.onnx").exists()
+    assert "changed by another program" in str(*check(model))
 
 
 def test_a_pickled_node_carries_its_lists(opened):
