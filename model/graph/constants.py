@@ -48,12 +48,26 @@ def constant_of(node: Node) -> Weight | None:
 
 
 def _number_tensor(code: int, dims: tuple[int, ...], numbers: Sequence[float]) -> Tensor:
-    data = struct.pack(f"<{len(numbers)}{_STRUCT_FORMATS[element_info(code).name]}", *numbers)
-    return Tensor(element=code, dims=dims, raw_data=data)
+    data = _PackedNumbers(numbers, _STRUCT_FORMATS[element_info(code).name])
+    return Tensor(element=code, dims=dims, raw_data=data if isinstance(numbers, LongList) else data.pack())
+
+
+class _PackedNumbers(wire.Payload):
+    """A list of numbers as raw data. A long list is decoded only when this is read."""
+
+    def __init__(self, numbers: Sequence[float], letter: str) -> None:
+        self._numbers, self._format = numbers, f"<{len(numbers)}{letter}"
+        self.size = struct.calcsize(self._format)
+
+    def pack(self) -> bytes:
+        return struct.pack(self._format, *self._numbers)
+
+    def chunks(self) -> Iterator[bytes]:
+        yield self.pack()
 
 
 def string_tensor(dims: tuple[int, ...], texts: Iterable[bytes]) -> Tensor:
-    return Tensor(element=STRING, dims=dims, strings=tuple(texts))
+    return Tensor(element=STRING, dims=dims, strings=texts if isinstance(texts, LongList) else tuple(texts))
 
 
 def make_constant_node(weight: Weight, output: str = "") -> Node:

@@ -15,7 +15,7 @@ from onnxgraft.model.analysis.summary import summarize
 from onnxgraft.model.files.arrays import to_array
 from onnxgraft.model.graph import wire
 from onnxgraft.model.graph.codec import encode
-from onnxgraft.model.graph.constants import small_elements
+from onnxgraft.model.graph.constants import constant_of, small_elements
 from onnxgraft.model.graph.long_lists import PAGE_BYTES, LongList, Run
 from onnxgraft.model.operators.value_text import attribute_text
 from support.models import CHAIN, applied, proto
@@ -227,6 +227,16 @@ def test_a_tensor_of_strings_stays_on_disk(opened):
     tensor = opened(source).graph.initializers[-1]
     assert isinstance(tensor.strings, LongList)
     assert to_array(tensor).tolist() == WORDS
+
+
+@pytest.mark.parametrize("kind", LISTS)
+def test_a_constant_is_decoded_only_for_its_elements(kind, opened, pages_read):
+    source = proto(CHAIN)
+    items = WORDS if kind == "strings" else LISTS[kind]
+    source.graph.node.append(onnx.helper.make_node("Constant", [], ["k"], **{f"value_{kind}": items}))
+    tensor = constant_of(opened(source).graph.nodes[-1])
+    assert (tensor.dims, len(pages_read)) == ((len(items),), 1)
+    assert to_array(tensor).tolist() == list(items)
 
 
 def test_a_damaged_list_is_refused_on_opening_or_read_as_protobuf_does(opened, path):
