@@ -49,7 +49,8 @@ def time_first_frame(path):
 
 
 def quantize(path):
-    quantized = Path(SCRATCH.name, f"quantized_{path.name}")
+    quantized = Path(SCRATCH.name, "quantized", path.name)  # writing a picture reads the models beside it
+    quantized.parent.mkdir()
     run_python("-m", "onnxgraft.cli", "quantize", path, "--mode", "dynamic", "--force", "-o", quantized)
     return quantized
 
