@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxgraft.gui.layout.graph import Floats, Ints
+from onnxgraft.gui.layout.graph import Floats, Ints, ints
 from onnxgraft.gui.layout.lanes import Grid
 
 LEFT, RIGHT = -1, 1
@@ -34,6 +34,11 @@ def chain_columns(size: int, upper: Ints, lower: Ints) -> Ints:
     """The column of each item, if each `lower` item joins the column of its `upper` one."""
     column = np.arange(size)
     column[lower] = upper
+    return _find_roots(column)
+
+
+def _find_roots(column: Ints) -> Ints:
+    """Follow each item's pointer until it reaches an item that points at itself."""
     while True:  # each round doubles how far up its chain an item points
         higher = column[column]
         if (higher == column).all():
@@ -73,9 +78,13 @@ class Columns:
             item = parent[item]
         return item
 
+    def of_all(self) -> Ints:
+        """The column of every item."""
+        return _find_roots(ints(self._parent))
+
     def centres(self) -> Floats:
         """The x of every item."""
-        return np.array([self.x[self.of(item)] for item in range(len(self.x))], np.float64)
+        return np.array(self.x, np.float64)[self.of_all()]
 
     def left_to_right(self) -> list[int]:
         """The columns, each after all of its left neighbours."""

@@ -73,12 +73,12 @@ def _pack(columns: Columns) -> None:
 def _relax(columns: Columns, ties: Ints) -> None:
     """Slide each column towards the median of those it is tied to, or to the middle if there are none."""
     x = columns.x
-    ends = ints([columns.of(item) for item in range(len(x))])[ties]
+    ends = columns.of_all()[ties]
     ends = ends[:, ends[0] != ends[1]]
     tied = group_members(ends[0], ends[1], len(x))
     order = columns.left_to_right()
     for column in order[::-1] + order:
-        pulls = sorted([x[other] for other in tied[column]]) or [0.0]
+        pulls = sorted(map(x.__getitem__, tied[column])) or [0.0]
         middle = len(pulls) // 2
         goal = (pulls[middle] + pulls[~middle]) / 2
         if goal != x[column]:
@@ -114,9 +114,8 @@ class _Straightener:
         self.max_x = max(map(abs, columns.x)) + MAX_OVERHANG
         self.aligned_above: set[int] = set()
         self.aligned_below: set[int] = set()
-        self.length = [0] * grid.size  # of each column, in ranks
-        for item, ranks in enumerate((grid.bottom - grid.top + 1).tolist()):
-            self.length[columns.of(item)] += ranks
+        lengths = np.bincount(columns.of_all(), grid.bottom - grid.top + 1, grid.size)
+        self.length: list[float] = lengths.tolist()  # of each column, in ranks
 
     def align(self, upper: int, lower: int) -> None:
         """Put the two ends of a step in one column, if that is cheap."""

@@ -5,6 +5,7 @@ of every layer in a heap at the top. Ranking as late as possible tears short sid
 fork. So boxes start early, and only those with much slack sink to their consumers.
 """
 
+from functools import cache
 from heapq import heappop, heappush
 from math import isqrt
 
@@ -74,16 +75,17 @@ def _lift(order: list[int], rank: list[int], producers: list[list[int]], consume
     A box without consumers goes right under its producers. Any other rises for as long as that shortens two
     of its inputs' lanes, at the cost of lengthening its own.
     """
-    last_read = [max([rank[box] for box in readers], default=0) for readers in consumers]
+    rank_before = rank.copy()
+    last_read = cache(lambda producer: max([rank_before[reader] for reader in consumers[producer]]))
     for box in order:
-        if not producers[box]:
+        if len(producers[box]) < (2 if consumers[box] else 1):
             continue
         earliest = max([rank[producer] for producer in producers[box]]) + 1
         if not consumers[box]:
             rank[box] = earliest
-        elif earliest < rank[box] and len(producers[box]) > 1:
+        elif earliest < rank[box]:
             needed_until = sorted(
-                earliest if len(consumers[producer]) == 1 else last_read[producer]
+                earliest if len(consumers[producer]) == 1 else last_read(producer)
                 for producer in producers[box]
             )
             rank[box] = max(earliest, min(rank[box], needed_until[1]))

@@ -69,7 +69,9 @@ def place_in_repeated_call(path: ModulePath, known: Collection[ModulePath]) -> M
 
 def common_prefix(paths: Collection[ModulePath]) -> ModulePath:
     """The innermost module that contains all these."""
-    first, last = min(paths, default=()), max(paths, default=())  # what these two share, all share
+    if len(paths) < 2:
+        return next(iter(paths), ())
+    first, last = min(paths), max(paths)  # what these two share, all share
     for depth, word in enumerate(first):
         if word != last[depth]:
             return first[:depth]
