@@ -1,6 +1,7 @@
 """Changing what a model states about types, without touching a node."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 
 from onnxgraft.model.edits.edit import Edit
@@ -90,9 +91,8 @@ class RenameDimension(Edit):
 
     @gc_paused()
     def apply(self, model: Model) -> Model:
-        known = dimension_symbols(model)
-        if self.old not in known:
-            raise not_found_error("dimension", self.old, known)
+        if self.old not in _iter_symbols(model):
+            raise not_found_error("dimension", self.old, dimension_symbols(model))
         if not re.search(r"[^\W\d]", self.new):
             raise EditError("A dimension's name needs a letter. To fix its size, change the input shapes.")
         if self.new == self.old:
@@ -114,7 +114,9 @@ class RenameDimension(Edit):
 
 def dimension_symbols(model: Model) -> list[str]:
     """The names of all symbolic dimensions, with those of the model's inputs and outputs first."""
-    dims = (
-        dim for record in (*model.graph.inputs, *model.graph.outputs, model) for dim in find_all(record, Dim)
-    )
-    return list(dict.fromkeys(dim.symbol for dim in dims if dim.symbol))
+    return list(dict.fromkeys(_iter_symbols(model)))
+
+
+def _iter_symbols(model: Model) -> Iterator[str]:
+    for record in (*model.graph.inputs, *model.graph.outputs, model):
+        yield from (dim.symbol for dim in find_all(record, Dim) if dim.symbol)
