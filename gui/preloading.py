@@ -14,6 +14,7 @@ FOR_SELECTING = (
     "onnxgraft.gui.panels.inspector.several_page",
     "onnxgraft.gui.panels.inspector.value_page",
     "onnxgraft.model.edits.basic.connect",
+    "onnxgraft.gui.document.autosave",
 )
 FOR_DIALOGS = (
     "onnxgraft.gui.canvas.operator_palette",

@@ -3,13 +3,13 @@
 The old results stay until the new ones are there, so that nothing flickers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
-from onnxgraft import model as api
 from onnxgraft.gui.tasks import LatestTask, call_on_main_thread
 from onnxgraft.model import Model, Problem
 from onnxgraft.model.analysis.summary import Summary, summarize
@@ -19,6 +19,7 @@ from onnxgraft.model.graph.types import Type
 from onnxgraft.model.inference.types import Types
 
 ObservedTypes = Mapping[GraphId, Mapping[str, Type]]
+_MAX_QUICKLY_CHECKED = 5000  # nodes; a larger model's problems are shown before onnx's checker answers
 _REMEMBERED = 3  # versions, so that undo and redo need no new check
 
 
@@ -58,7 +59,7 @@ class LiveAnalysis(QObject):
         self.types = Types()
         self.summary: Summary | None = None
         self.problems: list[Problem] = []
-        self.checked: Model | None = None  # the model that has those problems
+        self.checked: Model | None = None  # the model that has just those problems
         self.remarks: list[Problem] = []  # what a page has to say of nodes; cards and the inspector show it
         self._model: Model | None = None
         self._is_stopped = False
@@ -104,15 +105,33 @@ class LiveAnalysis(QObject):
             self._work.cancel()
             self._finish(known)
             return
+        self._work.request(partial(self._analyse, model), self._finish)
 
-        def work() -> _Found:
-            from onnxgraft.model.inference.infer import infer_types  # too slow for the window's thread
+    def _analyse(self, model: Model) -> _Found:
+        """Runs in the background, and hands each part to the window as soon as it is known."""
+        from onnxgraft.model.analysis.checks.check import find_problems  # too slow for the window's thread
+        from onnxgraft.model.analysis.checks.onnx_checker import checker_complaint
+        from onnxgraft.model.inference.infer import infer_types
 
-            summary, types = summarize(model), infer_types(model)
-            call_on_main_thread(lambda: self._set_types(summary, types) if self._model is model else None)
-            return _Found(model, summary, types, api.check(model))
+        def post(show: Callable[[], None]) -> None:
+            call_on_main_thread(lambda: show() if self._model is model and self._work.will_answer else None)
 
-        self._work.request(work, self._finish)
+        def ask_checker(model: Model, warnings: list[Problem]) -> str:
+            if summary.operators.total() > _MAX_QUICKLY_CHECKED:
+                post(partial(self._set_early_problems, warnings))
+            return checker_complaint(model)
+
+        summary, types = summarize(model), infer_types(model)
+        post(partial(self._set_types, summary, types))
+        return _Found(model, summary, types, find_problems(model, ask_checker))
+
+    def _set_early_problems(self, problems: list[Problem]) -> None:
+        """Show all problems but what onnx's checker may add. Its last complaint stays until then."""
+        from onnxgraft.model.analysis.checks.kinds import CHECKER
+
+        complaints = [problem for problem in self.problems if problem.kind == CHECKER.id]
+        self.checked, self.problems = None, [*complaints, *problems]
+        self.problems_changed.emit()
 
     def stop(self) -> None:
         self._model, self._is_stopped = None, True

@@ -1,5 +1,10 @@
+import threading
+
 import onnx
 
+from onnxgraft.gui.document import analysis
+from onnxgraft.model import Connect
+from onnxgraft.model.analysis.checks import onnx_checker
 from support import oracle
 from support.driver import SHIFT, rows, wait_until
 from support.models import BRANCHES, CHAIN, operators
@@ -88,3 +93,19 @@ def test_running_an_operator_last_and_showing_the_order(user, written):
     user.press("N", "Ctrl+S")
     assert user.canvas.grab().toImage() != plain
     assert [node.name for node in onnx.load(path).graph.node] == ["b", "a"]
+
+
+def test_a_large_model_s_problems_do_not_wait_for_onnx_s_checker(user, written, monkeypatch):
+    user.open(written(CHAIN)).click("b")
+    user.press("Del")
+    user.settle(analysis=True)
+    assert any(problem.is_error for problem in user.document.problems)
+    may_answer = threading.Event()
+    monkeypatch.setattr(analysis, "_MAX_QUICKLY_CHECKED", 0)
+    monkeypatch.setattr(onnx_checker, "checker_complaint", lambda _: may_answer.wait(60) and "it is odd")
+    user.document.apply(Connect("c", 0, "h"))
+    wait_until(lambda: rows(user.tab.bottom_panel.problems) == ["No problems."], 20)
+    assert user.document.analysis.checked is None
+    may_answer.set()
+    user.settle(analysis=True)
+    assert "it is odd" in str(*user.document.problems)

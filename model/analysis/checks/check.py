@@ -22,12 +22,15 @@ from onnxgraft.model.inference.types import Types
 
 def check(model: Model) -> list[Problem]:
     """The model's problems, errors first. Custom operators are not among them."""
-    return find_problems(model, checker_complaint)
+    return find_problems(model, lambda model, _: checker_complaint(model))
 
 
 @gc_paused()
-def find_problems(model: Model, ask_checker: Callable[[Model], str]) -> list[Problem]:
-    """`ask_checker` gives the complaint of onnx's checker. It is called only if nothing else is wrong."""
+def find_problems(model: Model, ask_checker: Callable[[Model, list[Problem]], str]) -> list[Problem]:
+    """`ask_checker` gets the warnings, and gives the complaint of onnx's checker.
+
+    It is called last, and only if nothing else is wrong.
+    """
     problems = list(structural_problems(model))
     progress.report(1, 3)
     try:
@@ -37,7 +40,7 @@ def find_problems(model: Model, ask_checker: Callable[[Model], str]) -> list[Pro
         faulty = {node.id for problem in faults if problem.is_error for node in problem.nodes}
         problems += (problem for problem in unfit_node_problems(model) if problem.nodes[0].id not in faulty)
         is_explained = any(p.is_error or p.kind == kinds.UNPORTABLE_OPERATOR.id for p in problems)
-        if not is_explained and (complaint := ask_checker(model)):
+        if not is_explained and (complaint := ask_checker(model, problems.copy())):
             problems.append(kinds.CHECKER.report(f"onnx's checker says: {complaint}.", main_site(model)))
         elif types.failure:
             raise worker.WorkerError(types.failure)

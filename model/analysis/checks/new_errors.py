@@ -19,7 +19,7 @@ def check_result(before: Model, after: Model) -> tuple[list[Problem], list[Probl
     """
     complaint = _full_complaint(after)
     # The full check includes the plain one.
-    problems = find_problems(after, lambda model: complaint and checker_complaint(model))
+    problems = find_problems(after, lambda model, _: complaint and checker_complaint(model))
     errors = [problem for problem in problems if problem.is_error]
     if errors:
         errors = _not_among(errors, [problem for problem in check(before) if problem.is_error])
