@@ -167,8 +167,11 @@ def _open_editor(path, view):
     return user
 
 
-def _time_action(user, action):
-    """Return the ms until the result of `action` is on the screen, and until the action is done."""
+def _time_action(user, action, *, checks=False):
+    """Return the ms until the result of `action` is on the screen, and until the action is done.
+
+    With `checks`, it is done once the window shows the new version's shapes and problems.
+    """
     from PySide6.QtCore import QEvent, QEventLoop, QObject
 
     from support.driver import spin, wait_until
@@ -188,16 +191,24 @@ def _time_action(user, action):
             return True
 
     spin(200)  # the least time between two actions of a person
-    watcher = FrameWatcher()
+    watcher, checked = FrameWatcher(), []
+
+    def note_problems():
+        if document.model is not model_before:
+            checked.append(document.model)
+
+    document.analysis.problems_changed.connect(note_problems)
     user.window.installEventFilter(watcher)
     start = time.perf_counter()
     action()
     loop.exec()
     user.window.removeEventFilter(watcher)
     wait_until(lambda: not document.task, 600)
+    wait_until(lambda: checked or not checks, 600)
     done_at = time.perf_counter()
+    document.analysis.problems_changed.disconnect(note_problems)
     # An edit is timed with the window at rest, and its undo while the edit is still being checked.
-    user.settle(analysis=not document.stack.canUndo())
+    user.settle(analysis=checks or not document.stack.canUndo())
     return 1000 * (watcher.shown_at - start), 1000 * (done_at - start)
 
 
@@ -223,7 +234,7 @@ def time_edits(path, view):
 
 
 def time_type_changing_edits(path, node_count):
-    """Return the median ms until shown and until done, for each kind of edit that may change a type."""
+    """Return the median ms until shown and until checked, for each kind of edit that may change a type."""
     from onnxgraft import model as api
 
     user = _open_editor(path, "grouped")
@@ -233,12 +244,16 @@ def time_type_changing_edits(path, node_count):
         "Set an attribute": lambda value: api.SetAttributes([value], {"perm": None}),
         "Make an output": lambda value: api.Expose([value]),
     }
+    symbol = user.graph.inputs[0].type.tensor.shape.dims[0].symbol
+    edits["Fix the batch size"] = lambda _: api.SetShapes(dims={symbol: 2})
+    edits["Rename the batch size"] = lambda _: api.RenameDimension(symbol, "rows")
     times = {name: [] for name in edits}
     transposes = [node for node in user.graph.nodes if node.op_type == "Transpose"]
     for node in random.Random(0).sample(transposes, int(node_count)):
         _show_node(user, node)
         for name, make_edit in edits.items():
-            times[name].append(_time_action(user, partial(user.document.apply, make_edit(node.outputs[0]))))
+            apply = partial(user.document.apply, make_edit(node.outputs[0]))
+            times[name].append(_time_action(user, apply, checks=True))
             _time_action(user, user.document.undo)
     return {name: list(map(statistics.median, zip(*pairs, strict=True))) for name, pairs in times.items()}
 
@@ -312,6 +327,13 @@ def measure_freezes(path, out):
     user.settle(analysis=True)
     longest = max(later - earlier for earlier, later in itertools.pairwise(ticks))
     return _read_memory(), _read_memory(worker.call(os.getpid)), 1000 * longest
+
+
+def take_freeze_tour(path, extra=""):
+    """Return the longest freeze of each step of a Tour."""
+    from freeze_tour import Tour
+
+    return Tour(_open_window()).take(path, extra)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from harness import (
     OUT,
     expect,
+    extreme_model,
     generated_model,
     measure_in_subprocess,
     measure_script,
@@ -11,6 +12,18 @@ from harness import (
 )
 
 from support.shared import REAL, real_model
+
+_ODD_MODELS = (  # a function of make_extreme.py, its size, and the tour's further steps
+    ("vocab", None, "edit_long_list"),
+    ("vocab_tensor", None, "edit_tensor"),
+    ("trees", None, ""),
+    ("fanin", None, ""),
+    ("manyio", None, ""),
+    ("functions", 5000, ""),
+    ("deep", None, ""),
+    ("chain", 100_000, ""),
+)
+_KINDS_OF_STEP = ("Open", "Select", "Pan", "Zoom", "Edit", "Search", "Select all", "Dialogs", "Pages")
 
 
 def report_frames():
@@ -28,8 +41,8 @@ def report_small_edits():
         ("piper", piper, "ungrouped", 50),
         ("piper", piper, "shape arithmetic hidden", 50),
         ("piper", piper, "all groups expanded", 50),
-        ("100,000 nodes", large, "grouped", 250),
-        ("100,000 nodes", large, "ungrouped", 250),
+        ("100,000 nodes", large, "grouped", 100),
+        ("100,000 nodes", large, "ungrouped", 100),
     )
     for row, (name, path, view, limit) in enumerate(cases):
         times = measure_in_subprocess("time_edits", path, view)
@@ -40,14 +53,16 @@ def report_small_edits():
 
 
 def report_type_changing_edits():
-    cases = (("piper", real_model("piper"), 5, 50), ("100,000 nodes", generated_model(100_000), 1, 250))
+    cases = (("piper", real_model("piper"), 5, 50), ("100,000 nodes", generated_model(100_000), 1, 100))
     for row, (name, path, node_count, limit) in enumerate(cases):
         times = measure_in_subprocess("time_type_changing_edits", path, node_count)
         if row == 0:
-            start_table("Until repainted, and until done", *times)
+            start_table("Until repainted, and until checked", *times)
         print_row(name, *(f"{shown:.0f} ms, {done / 1000:.1f} s" for shown, done in times.values()))
         slowest = max(shown for shown, _ in times.values())
         expect(slowest < limit, f"type-changing edits on {name} show within {limit} ms")
+        latest = max(checked for _, checked in times.values())
+        expect(latest < 1000, f"shapes and problems after type-changing edits on {name} show within 1 s")
 
 
 def report_editing():
@@ -78,4 +93,23 @@ def report_freezes():
         expect(freeze < 100, f"{name} freezes the window for under 100 ms")
 
 
-SECTIONS = {"frames": report_frames, "editing": report_editing, "freezes": report_freezes}
+def report_odd_models():
+    """For each kind of step, the longest freeze, and in brackets the window's own work in one."""
+    start_table("Longest freeze, in ms", *_KINDS_OF_STEP, "Worst step")
+    for kind, size, extra in _ODD_MODELS:
+        freezes = measure_in_subprocess("take_freeze_tour", extreme_model(kind, size), extra)
+        cells = []
+        for step_kind in _KINDS_OF_STEP:
+            alike = [pair for title, pair in freezes.items() if title.partition(":")[0] == step_kind]
+            cells.append("{:.0f} ({:.0f})".format(*map(max, zip(*alike, strict=True))) if alike else "")
+        name, worst = f"{kind} {size or ''}".strip(), max(freezes, key=freezes.get)
+        print_row(name, *cells, worst)
+        expect(freezes[worst][0] < 100, f"{name} freezes the window for under 100 ms")
+
+
+SECTIONS = {
+    "frames": report_frames,
+    "editing": report_editing,
+    "freezes": report_freezes,
+    "odd_models": report_odd_models,
+}
