@@ -137,7 +137,9 @@ def _write_selection(
         scores = add("Where", is_best, scores, -1.0)
     limits = [options.max_per_class or _NO_LIMIT], [float(options.iou)], [float(options.score)]
     kept = add("NonMaxSuppression", boxes, scores, *limits)  # rows of a picture, a class and a box
-    best, order = writer.add_node("TopK", [add("GatherND", scores, kept), writer.sizes(kept, 0)], 2, axis=0)
+    best, order = writer.add_node(
+        "TopK", [add("GatherND", scores, kept), writer.sizes(kept, 0)], [None, None], axis=0
+    )
     kept = add("Gather", kept, order)
     corners = add("GatherND", boxes, add("Gather", kept, [0, 2], axis=1))
     return [corners, best, add("Gather", kept, 1, axis=1), add("Gather", kept, 0, axis=1)]

@@ -252,9 +252,9 @@ class _Steps:
         if not 0 < count <= most:
             raise EditError(f"{self._output}, so k must be from 1 to {most:,}.")
         if self._writer.opset >= _K_AS_INPUT:
-            outputs = self._writer.add_node("TopK", [self._value, [count]], 2, axis=self._axis)
+            outputs = self._writer.add_node("TopK", [self._value, [count]], [None, None], axis=self._axis)
         else:
-            outputs = self._writer.add_node("TopK", [self._value], 2, axis=self._axis, k=count)
+            outputs = self._writer.add_node("TopK", [self._value], [None, None], axis=self._axis, k=count)
         self._value, self._indices = outputs
         self._dims[self._axis] = Dim(count)
 

@@ -10,15 +10,13 @@ import numpy as np
 from onnxgraft.model.edits.edit import Result
 from onnxgraft.model.edits.passes.opset.convert_opset import ConvertOpset
 from onnxgraft.model.edits.support.draft import Draft
-from onnxgraft.model.edits.support.make_attribute import make_attribute
-from onnxgraft.model.files.arrays import from_array
+from onnxgraft.model.edits.support.node_writer import NodeWriter
 from onnxgraft.model.graph.codec import replace_if_changed
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.names import FreshNames, rename_in_node, rename_values
-from onnxgraft.model.graph.records import Model, Node, ValueInfo
+from onnxgraft.model.graph.records import Model, ValueInfo
 from onnxgraft.model.graph.sites import all_sites, main_site
 from onnxgraft.model.graph.types import Dim, dims_of
-from onnxgraft.model.operators.traits import takes_axes_as_input
 
 INDEXING_OPSET = 11  # from which Resize, Pad and TopK take computed sizes, and which has Round and GatherND
 _USUAL_OPSET = 18  # for a model that imports no standard operators
@@ -38,41 +36,13 @@ def raise_opset(model: Model, version: int) -> Result:
         raise EditError(f"The new nodes need opset {version}. {error}") from error
 
 
-class StepWriter:
+class StepWriter(NodeWriter):
     """Gathers nodes, which form one `module`, and a new interface. `close` gives the model."""
 
     def __init__(self, model: Model, module: str) -> None:
-        self.model, self.opset = model, opset_of(model)
-        self._module = module
-        self._names = FreshNames(model)
-        self._nodes: list[Node] = []
-        self._constants: dict[str, Any] = {}
+        super().__init__(FreshNames(model), opset_of(model))
+        self.model, self._module = model, module
         self._final_names: dict[str, str] = {}
-
-    def add(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node, and return its output. An input is a name, or numbers: Python's floats are float32."""
-        return self.add_node(op_type, inputs, 1, **attributes)[0]
-
-    def add_node(
-        self, op_type: str, inputs: Sequence[Any], output_count: int, **attributes: Any
-    ) -> tuple[str, ...]:
-        name = self._names.take(f"/{self._module}/{op_type}")
-        read = tuple(value if isinstance(value, str) else self._add_constant(name, value) for value in inputs)
-        outputs = tuple(self._names.take(f"{name}_output_{slot}") for slot in range(output_count))
-        made = tuple(make_attribute(key, value) for key, value in attributes.items())
-        self._nodes.append(Node(op_type, read, outputs, name, made))
-        return outputs
-
-    def _add_constant(self, reader: str, numbers: Any) -> str:
-        name = self._names.take(f"{reader}_constant")
-        self._constants[name] = numbers
-        return name
-
-    def add_with_axes(self, op_type: str, value: str, axes: list[int], **attributes: Any) -> str:
-        """Add a reduction, a Squeeze or an Unsqueeze."""
-        if takes_axes_as_input(op_type, self.opset):
-            return self.add(op_type, value, axes, **attributes)
-        return self.add(op_type, value, axes=axes, **attributes)
 
     def cast(self, value: str, old_element: int, new_element: int) -> str:
         return value if old_element == new_element else self.add("Cast", value, to=new_element)
@@ -86,13 +56,13 @@ class StepWriter:
 
     def set_aside(self, name: str, suffix: str) -> str:
         """Rename one of the model's values, so that a new one can take its name. Returns the new name."""
-        inner = self._names.take(f"{name}_{suffix}")
+        inner = self.names.take(f"{name}_{suffix}")
         self.model = rename_values(self.model, {self.model.graph.id: {name: inner}})
         return inner
 
     def name_value(self, value: str, name: str) -> None:
         """Have a new value go by this name in the model."""
-        self._names.reserve([name])
+        self.names.reserve([name])
         self._final_names[value] = name
 
     def new_symbol(self, wanted: str, replaced_input: str = "") -> Dim:
@@ -116,11 +86,20 @@ class StepWriter:
         self.model = replace(self.model, graph=replace_if_changed(graph, outputs=outputs))
 
     def close(self, *, at_start: bool = False) -> Model:
-        draft = Draft(main_site(self.model), self._module, names=self._names)
+        draft = Draft(main_site(self.model), self._module, names=self.names)
         draft.require("", self.opset)
         draft.insert_at(0 if at_start else None)
-        for name, numbers in self._constants.items():
-            draft.add_weight(from_array(numbers, name))
-        for node in self._nodes:
+        for weight in self.weights:
+            draft.add_weight(weight)
+        for node in self.nodes:
             draft.add(rename_in_node(node, self._final_names, {}))
         return draft.close()
+
+    def _input_for_axes(self, axes: list[int]) -> Any:
+        return axes
+
+    def _name_node(self, op_type: str) -> str:
+        return self.names.take(f"/{self._module}/{op_type}")
+
+    def _name_output(self, node: str, slot: int) -> str:
+        return self.names.take(f"{node}_output_{slot}")

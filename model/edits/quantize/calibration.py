@@ -10,7 +10,6 @@ import numpy as np
 
 from onnxgraft.model.edits.passes.precision.probes import Probe, Probes
 from onnxgraft.model.edits.quantize.layers import Kind, Layer, read_attribute, value_key
-from onnxgraft.model.edits.quantize.node_writer import NodeWriter
 from onnxgraft.model.edits.quantize.placement import Range, find_rounded_values
 from onnxgraft.model.edits.quantize.preparation import PreparedModel
 from onnxgraft.model.execution.made_up_runs import run_on_made_up_inputs
@@ -111,7 +110,6 @@ class _LayerProbes(Probes[_Subject]):
 
     def __init__(self, model: Model, layers: Iterable[Layer], with_ranges: bool) -> None:
         super().__init__(model)
-        self._writer = NodeWriter(model)
         self._with_ranges = with_ranges
         self._layers = {layer.node.id: layer for layer in layers}
         self._sharing: dict[tuple[object, ...], list[Layer]] = {}  # layers that read one input alike
@@ -121,22 +119,16 @@ class _LayerProbes(Probes[_Subject]):
         self._ranges: dict[str, Range] = {}
         self._totals: dict[_Subject, tuple[float, Array]] = {}
 
-    def build_model(self) -> Model | None:
-        model = super().build_model()
-        return model and self._writer.hand_weights_to(model)
-
-    def add_probes(self, site: Site, node: Node, nodes: list[Node]) -> Iterator[Probe[_Subject]]:
-        self._writer.start("probe", self.names)
+    def add_probes(self, site: Site, node: Node) -> Iterator[Probe[_Subject]]:
         layer = self._layers.get(node.id)
         ranged = [name for name in node.outputs if value_key(site, name) in self._rounded]
         if layer and self._sharing[_describe_input(layer)][0] is layer:
             yield self._probe_channels(layer)
             ranged += node.inputs[:1] if self._with_ranges else ()
         for name in ranged:
-            flat = self._writer.add("Flatten", name, axis=0)
-            limits = [self._writer.add(op_type, flat) for op_type in ("ReduceMin", "ReduceMax")]
+            flat = self.writer.add("Flatten", name, axis=0)
+            limits = [self.writer.add(op_type, flat) for op_type in ("ReduceMin", "ReduceMax")]
             yield Probe(_Subject(value_key(site, name)), self._join(name, limits), 3)
-        nodes += self._writer.nodes
 
     def _probe_channels(self, layer: Layer) -> Probe[_Subject]:
         is_product, rows, width = layer.kind is Kind.PRODUCT, 1, layer.input_count
@@ -150,20 +142,20 @@ class _LayerProbes(Probes[_Subject]):
         return Probe(_Subject(layer.input_key, keys, rows), joined, 1 + rows * width)
 
     def _measure_rows(self, layer: Layer) -> list[str]:
-        writer = self._writer
+        writer = self.writer
         rows = writer.add(
             "Reshape", layer.node.inputs[0], writer.add_constant("shape", [-1, layer.input_count])
         )
         squares = writer.add("Mul", rows, rows)
-        energies = writer.add_reduction("ReduceMean", squares, [1], keepdims=1)
+        energies = writer.add_with_axes("ReduceMean", squares, [1], keepdims=1)
         shares = writer.add("Div", squares, writer.add("Max", energies, writer.add_constant("tiny", 1e-30)))
         sources = [("ReduceMean", rows), ("ReduceMean", shares)]
         sources += [("ReduceMin", rows), ("ReduceMax", rows)] if self._with_ranges else []
-        return [writer.add_reduction(op_type, source, [0], keepdims=1) for op_type, source in sources]
+        return [writer.add_with_axes(op_type, source, [0], keepdims=1) for op_type, source in sources]
 
     def _measure_maps(self, layer: Layer) -> list[str]:
         """Each channel's mean and, with padding, how often each place of the kernel is on the input."""
-        writer, node, kernel = self._writer, layer.node, layer.weight.dims[2:]
+        writer, node, kernel = self.writer, layer.node, layer.weight.dims[2:]
         maps, places = [node.inputs[0]], math.prod(kernel)
         is_padded = any(read_attribute(node, "pads", [0])) or "SAME" in read_attribute(node, "auto_pad", "")
         if is_padded and places <= _MAX_KERNEL_PLACES:
@@ -177,12 +169,12 @@ class _LayerProbes(Probes[_Subject]):
             geometry = tuple(attribute for attribute in node.attributes if attribute.name != "group")
             writer.nodes[-1] = replace(writer.nodes[-1], attributes=geometry)
         spatial = list(range(2, 2 + len(kernel)))
-        means = [writer.add_reduction("ReduceMean", one, spatial, keepdims=0) for one in maps]
-        return [writer.add_reduction("ReduceMean", rows, [0], keepdims=1) for rows in means]
+        means = [writer.add_with_axes("ReduceMean", one, spatial, keepdims=0) for one in maps]
+        return [writer.add_with_axes("ReduceMean", rows, [0], keepdims=1) for rows in means]
 
     def _join(self, name: str, parts: list[str]) -> str:
-        size = self._writer.add("Cast", self._writer.add("Size", name), to=FLOAT)
-        return self._writer.add("Concat", self._writer.add("Flatten", size, axis=0), *parts, axis=1)
+        size = self.writer.add("Cast", self.writer.add("Size", name), to=FLOAT)
+        return self.writer.add("Concat", self.writer.add("Flatten", size, axis=0), *parts, axis=1)
 
     def add_outputs(self, outputs: Mapping[str, Array]) -> None:
         """Add one run to the totals."""

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from onnxgraft.model.edits.quantize.layers import Kind, Layer
-from onnxgraft.model.edits.quantize.node_writer import NodeWriter
 from onnxgraft.model.edits.quantize.placement import Grid
 from onnxgraft.model.edits.quantize.rounding import BLOCK, spread_along
 from onnxgraft.model.edits.quantize.targets import TargetRules
 from onnxgraft.model.edits.quantize.weights import QuantizedWeight
 from onnxgraft.model.edits.rewrite.rules.dequantizing.smoothing import SMOOTHING
+from onnxgraft.model.edits.support.node_writer import NodeWriter
 from onnxgraft.model.files.arrays import Array, to_array
 from onnxgraft.model.graph.codec import filter_shared
 from onnxgraft.model.graph.records import Node, Tensor
@@ -125,7 +125,7 @@ class LayerWriter:
     def _quantize_rows(self, name: str) -> list[str]:
         """Divide each row by its peak, so that the one scale of DynamicQuantizeLinear suits them all."""
         writer = self._writer
-        peaks = writer.add_reduction("ReduceMax", writer.add("Abs", name), [-1], keepdims=1)
+        peaks = writer.add_with_axes("ReduceMax", writer.add("Abs", name), [-1], keepdims=1)
         peaks = writer.add("Max", peaks, writer.add_constant("smallest_peak", _SMALLEST_PEAK))
         outputs = [writer.take_name(suffix) for suffix in ("input", "input_scale", "input_zero_point")]
         writer.add("DynamicQuantizeLinear", writer.add("Div", name, peaks), output=outputs[0])

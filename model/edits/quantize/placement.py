@@ -13,7 +13,7 @@ import numpy as np
 from onnxgraft.model.edits.passes.precision.converters import ConversionScheme
 from onnxgraft.model.edits.passes.precision.dataflow import Port
 from onnxgraft.model.edits.quantize.layers import find_only_reader, read_attribute
-from onnxgraft.model.edits.quantize.node_writer import NodeWriter
+from onnxgraft.model.edits.support.node_writer import NodeWriter
 from onnxgraft.model.graph.constants import find_constant, small_elements
 from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.records import Node

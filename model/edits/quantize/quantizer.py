@@ -10,7 +10,6 @@ from onnxgraft.model.edits.passes.precision.dataflow import Port
 from onnxgraft.model.edits.quantize.calibration import Statistics
 from onnxgraft.model.edits.quantize.layer_writer import LayerWriter, with_input
 from onnxgraft.model.edits.quantize.layers import Kind, Layer, value_key
-from onnxgraft.model.edits.quantize.node_writer import NodeWriter
 from onnxgraft.model.edits.quantize.placement import (
     Grid,
     Range,
@@ -25,6 +24,7 @@ from onnxgraft.model.edits.quantize.sensitive_layers import find_last_layers, fi
 from onnxgraft.model.edits.quantize.targets import TargetRules
 from onnxgraft.model.edits.quantize.weights import QuantizedWeights
 from onnxgraft.model.edits.support.dead_code import remove_unused
+from onnxgraft.model.edits.support.node_writer import NodeWriter
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.formatting import join_words, pluralize, quote_list
@@ -149,7 +149,7 @@ class _Build:
         self._quantizer, self._precisions, self._kept = quantizer, precisions, kept
         self._model = quantizer.prepared.model
         self._sites = {site.graph.id: site for site in all_sites(self._model)}
-        self._writer = NodeWriter(self._model)
+        self._writer = NodeWriter.for_model(self._model)
         self._layers: dict[int, list[Layer]] = defaultdict(list)  # by node id
         for layer, precision in precisions.items():
             if precision != "float":

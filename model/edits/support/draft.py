@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from onnxgraft.model.edits.support.handover import Handover, plan_handover
 from onnxgraft.model.edits.support.preconditions import check_new_nodes
 from onnxgraft.model.edits.support.shadowed_names import rename_shadowed
 from onnxgraft.model.graph import progress
@@ -20,7 +21,6 @@ from onnxgraft.model.graph.index import index_of, reads, splice_nodes, writes
 from onnxgraft.model.graph.names import (
     FreshNames,
     drop_value_info,
-    externally_used_names,
     rename_in_graph,
     rename_in_node,
 )
@@ -215,9 +215,11 @@ class Draft:
         """
         site = self.site
         replacements = {old: self._resolve(old) for old in self._replacements}
-        handover = self._plan_handover(replacements)
-        self._check_nodes(handover.identities, replacements)
-        graph = self._build_graph(replacements, handover)
+        interface = (*self._inputs, *(info.name for info in self._outputs))
+        handover = plan_handover(site, replacements, interface, self._defines, self._take_name)
+        identities = [self._make_node("Identity", [source], [old]) for old, source in handover.copies.items()]
+        self._check_nodes(identities, replacements)
+        graph = _append(self._build_graph(replacements, handover), nodes=identities, outputs=self._outputs)
 
         def update_type(output: ValueInfo) -> ValueInfo:
             inferred = self.types.get(replacements.get(output.name, output.name))
@@ -231,6 +233,9 @@ class Draft:
             raise _cycle_error(cycles[0])
         model = _with_imports(site.in_model(site.with_graph(graph)), self._imports)
         return rename_shadowed(site.model, model, site)
+
+    def _take_name(self, wanted: str) -> str:
+        return self.names.take(wanted)
 
     def _make_node(
         self, op_type: str, inputs: Sequence[str], outputs: Sequence[str], domain: str = ""
@@ -278,30 +283,6 @@ class Draft:
             name = self._replacements[name]
         return name
 
-    def _plan_handover(self, replacements: dict[str, str]) -> _Handover:
-        """Decide how each replaced value whose name must stay passes that name to its replacement."""
-        index = self._index
-        external = externally_used_names(self.site)
-        kept = {old: replacements[old] for old in (*index.outputs, *sorted(external)) if old in replacements}
-        handover = _Handover(set(kept), {}, {}, [])
-        for old in filter(self._defines, kept):
-            if old in index.inputs:
-                raise EditError(f"Cannot replace {old!r}: it is both an input and an output.")
-            handover.displaced[old] = self.names.take(f"{old}_original")
-
-        fixed = {*self._inputs, *index.inputs, *index.outputs, *external}
-        fixed.update(info.name for info in self._outputs)
-        bodies = list(self.site.inward())[1:]
-        for old, new in kept.items():
-            source = handover.displaced.get(new, new)
-            can_be_renamed = self._defines(new) and source not in fixed and source not in handover.heirs
-            if can_be_renamed and not any(body.index.defines(old) for body in bodies):
-                handover.heirs[source] = old
-            else:
-                source = handover.heirs.get(source, source)
-                handover.identities.append(self._make_node("Identity", [source], [old]))
-        return handover
-
     def _check_nodes(self, identities: list[Node], replacements: dict[str, str]) -> None:
         """Check the new nodes against their schemas, and note the types of their outputs."""
         nodes = [node for node in self._to_check if node not in self._removed]
@@ -313,9 +294,9 @@ class Draft:
             opsets = self.site.in_model(_with_imports(self.site, self._imports)).opsets
             self.types |= check_new_nodes(self.site, nodes, self._weights, opsets)
 
-    def _build_graph(self, replacements: dict[str, str], handover: _Handover) -> Graph:
+    def _build_graph(self, replacements: dict[str, str], handover: Handover) -> Graph:
         """Make the graph with all additions, removals and replacements, not yet sorted."""
-        kept, displaced, heirs, identities = handover
+        kept, displaced, heirs, _ = handover
         # Where the replacement keeps its name, readers are redirected at once, and so change only once.
         renamed_later = {*heirs, *displaced}
         gone = {old for old in replacements if not self._defines(old)}
@@ -339,8 +320,7 @@ class Draft:
             if old in gone and old not in kept:
                 new = displaced.get(new, new)
                 renames[old] = heirs.get(new, new)
-        graph = rename_in_graph(graph, {}, {graph.id: renames})
-        return _append(graph, nodes=identities, outputs=self._outputs)
+        return rename_in_graph(graph, {}, {graph.id: renames})
 
     def _splice(self, redirects: dict[str, str]) -> Graph:
         """Add and remove nodes, add weights and inputs, and redirect the inputs of the old nodes."""
@@ -377,19 +357,6 @@ class Changes(NamedTuple):
     weights: Mapping[str, Weight]
     replacements: Mapping[str, str]
     outputs: Sequence[ValueInfo]
-
-
-class _Handover(NamedTuple):
-    """How names that must stay, such as those of outputs, pass from replaced values to their replacements."""
-
-    kept: set[str]
-    """The names that must stay, of values that are replaced."""
-    displaced: dict[str, str]
-    """A new name for each of those values that is still produced."""
-    heirs: dict[str, str]
-    """The replacements that are renamed, each with the name that it takes."""
-    identities: list[Node]
-    """An Identity for each name whose replacement cannot be renamed."""
 
 
 def _with_output_type(output: ValueInfo, inferred: Type | None, *, is_redirected: bool) -> ValueInfo:

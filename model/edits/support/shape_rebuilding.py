@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from onnxgraft.model.edits.support.make_attribute import make_attribute
+from onnxgraft.model.edits.support.node_writer import NodeWriter
 from onnxgraft.model.files.arrays import from_array
 from onnxgraft.model.graph.constants import ANY_TYPE_CONSTANT_OPSET, make_constant_node
 from onnxgraft.model.graph.names import FreshNames
@@ -67,14 +67,9 @@ class ShapeRebuilder:
         addends = [[size] if isinstance(size, int) else _find_addends(size, axes) for size in sizes]
         if not all(addends):
             return []
-        nodes: list[Node] = []
+        writer = _ShapeWriter(self._names, self._site.opset("") or 0, node.outputs[0])
+        add = writer.add
         shapes: dict[str, str] = {}
-
-        def add(op_type: str, *inputs: str, **attributes: object) -> str:
-            output = self._names.take_numbered(f"{node.outputs[0]}_{op_type}")
-            made = tuple(make_attribute(name, value) for name, value in attributes.items())
-            nodes.append(Node(op_type, inputs, (output,), output, made, metadata=node.metadata))
-            return output
 
         def add_number(number: int) -> str:
             import numpy as np
@@ -91,7 +86,18 @@ class ShapeRebuilder:
         parts = [add("Add", *map(add_size, terms)) if terms[1:] else add_size(terms[0]) for terms in addends]
         if parts[1:]:
             add("Concat", *parts, axis=0)
-        return [*nodes[:-1], replace(nodes[-1], outputs=node.outputs, name=node.name)]
+        *nodes, last = (replace(new, metadata=node.metadata) for new in writer.nodes)
+        return [*nodes, replace(last, outputs=node.outputs, name=node.name)]
+
+
+class _ShapeWriter(NodeWriter):
+    """Each node has the name of its output."""
+
+    def _name_node(self, op_type: str) -> str:
+        return self.names.take_numbered(f"{self._stem}_{op_type}")
+
+    def _name_output(self, node: str, slot: int) -> str:
+        return node
 
 
 def _find_addends(size: Size, known: Mapping[Size, _Axis]) -> list[Size]:

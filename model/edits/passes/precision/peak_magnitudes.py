@@ -92,9 +92,9 @@ class _PeakProbes(Probes[Value]):
             for value in step.makes.values()
         }
 
-    def add_probes(self, site: Site, node: Node, nodes: list[Node]) -> Iterator[Probe[Value]]:
+    def add_probes(self, site: Site, node: Node) -> Iterator[Probe[Value]]:
         """The added nodes are spelled alike in every opset."""
         for name in node.outputs:
             if (site.graph.id, name) in self._watched:
-                flat = self.add_node(nodes, "Flatten", self.add_node(nodes, "Abs", name), axis=0)
-                yield Probe((site.graph.id, name), self.add_node(nodes, "ReduceMax", flat), 1)
+                flat = self.writer.add("Flatten", self.writer.add("Abs", name), axis=0)
+                yield Probe((site.graph.id, name), self.writer.add("ReduceMax", flat), 1)

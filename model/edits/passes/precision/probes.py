@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from onnxgraft.model.edits.support.make_attribute import make_attribute
+from onnxgraft.model.edits.support.node_writer import NodeWriter
 from onnxgraft.model.files.arrays import Array
 from onnxgraft.model.graph.constants import make_constant_node
-from onnxgraft.model.graph.names import FreshNames
 from onnxgraft.model.graph.records import Function, Graph, GraphId, Model, Node, Opset, Tensor, ValueInfo
 from onnxgraft.model.graph.sites import Site, main_site
 from onnxgraft.model.graph.topological_sort import sort_topologically
@@ -47,14 +46,14 @@ class Probes(ABC, Generic[K]):
     """A subclass says what to measure at each node."""
 
     def __init__(self, model: Model) -> None:
-        self.names = FreshNames(model)
+        self.writer = NodeWriter.for_model(model)
         self._model = model
         self._functions: dict[GraphId, tuple[Function, list[_Channel[K]]]] = {}
         self._channels: list[_Channel[K]] = []
 
     @abstractmethod
-    def add_probes(self, site: Site, node: Node, nodes: list[Node]) -> Iterable[Probe[K]]:
-        """Append the nodes that measure the values around this one, and give their results."""
+    def add_probes(self, site: Site, node: Node) -> Iterable[Probe[K]]:
+        """Have `writer` add the nodes that measure the values around this one, and give their results."""
 
     def build_model(self) -> Model | None:
         """The model whose outputs are the probes, or None if there is nothing to measure."""
@@ -63,7 +62,7 @@ class Probes(ABC, Generic[K]):
             return None
         graph = replace(graph, outputs=tuple(ValueInfo(channel.name) for channel in self._channels))
         functions = [self._functions.get(old.id, [old])[0] for old in self._model.functions]
-        return replace(self._model, graph=graph, functions=tuple(functions))
+        return self.writer.hand_weights_to(replace(self._model, graph=graph, functions=tuple(functions)))
 
     def read(self, outputs: Mapping[str, Any]) -> Iterator[tuple[K, Array]]:
         """Each subject with a row for each time that it was computed. A branch not taken gives zeros."""
@@ -73,11 +72,6 @@ class Probes(ABC, Generic[K]):
                 yield probe.subject, iterations[:, start : start + probe.width]
                 start += probe.width
 
-    def add_node(self, nodes: list[Node], op_type: str, *inputs: str, **attributes: int) -> str:
-        made = tuple(make_attribute(name, value) for name, value in attributes.items())
-        nodes.append(Node(op_type, inputs, (self.names.take_numbered("probe"),), attributes=made))
-        return nodes[-1].outputs[0]
-
     def _add_to(self, site: Site) -> tuple[Graph, list[_Channel[K]]]:
         """The graph with nodes that compute its channels, and the channels. They are not outputs yet."""
         nodes: list[Node] = []
@@ -85,13 +79,14 @@ class Probes(ABC, Generic[K]):
         own: list[Probe[K]] = []
         for node in sort_topologically(site.graph).nodes:
             node, passed_up = self._pass_up_channels(site, node)
-            nodes.append(node)
             channels += passed_up
-            own += self.add_probes(site, node, nodes)
+            self.writer.start("probe")
+            own += self.add_probes(site, node)
+            nodes += (node, *self.writer.nodes)
         if own:
-            channels.append(
-                _Channel(self.add_node(nodes, "Concat", *(probe.name for probe in own), axis=1), own)
-            )
+            self.writer.start("probe")
+            channels.append(_Channel(self.writer.add("Concat", *(probe.name for probe in own), axis=1), own))
+            nodes += self.writer.nodes
         return replace(site.graph, nodes=tuple(nodes), id=GraphId()), channels
 
     def _pass_up_channels(self, site: Site, node: Node) -> tuple[Node, list[_Channel[K]]]:
@@ -112,7 +107,7 @@ class Probes(ABC, Generic[K]):
             node = replace(node, attributes=tuple(attributes))
         else:
             return node, []
-        outer = [_Channel(self.names.take_numbered("probe"), channel.probes) for channel in inner]
+        outer = [_Channel(self.writer.names.take_numbered("probe"), channel.probes) for channel in inner]
         return replace(node, outputs=(*node.outputs, *(channel.name for channel in outer))), outer
 
     def _probe_function(self, callee: Site) -> list[_Channel[K]]:
@@ -135,7 +130,7 @@ class Probes(ABC, Generic[K]):
         for channel in channels:
             name = channel.name
             if channel not in own:
-                name = self.names.take_numbered("probe")
+                name = self.writer.names.take_numbered("probe")
                 nodes.append(
                     make_constant_node(Tensor(name, FLOAT, (1, channel.width), bytes(4 * channel.width)))
                 )
