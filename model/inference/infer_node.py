@@ -111,6 +111,11 @@ def drop_idle_details(op: Operation, inputs: tuple[AbstractValue, ...]) -> tuple
     return inputs if may_be_run and op not in traits.NEVER_FOLDED else tuple(needed)
 
 
+def zeros_may_stand_in(inputs: Values) -> bool:
+    """Whether a mismatch holds without the inputs' elements. Its trial run may need indices and divisors."""
+    return all(value.content is None or "float" in element_info(value.element).name for value in inputs)
+
+
 def mismatch_in(answer: Answer) -> Mismatch | None:
     if not answer.complaint:
         return None

@@ -23,7 +23,7 @@ from onnxgraft.model.graph.types import Dim, Type, fixed_size, symbol_of
 from onnxgraft.model.inference.abstract_value import UNKNOWN, AbstractValue, from_type, from_weight
 from onnxgraft.model.inference.control_flow import infer_control_flow
 from onnxgraft.model.inference.frames import Context, Frame, NodeResult, Reach
-from onnxgraft.model.inference.infer_node import Outcome, drop_idle_details
+from onnxgraft.model.inference.infer_node import Outcome, drop_idle_details, zeros_may_stand_in
 from onnxgraft.model.inference.invented_symbols import has_gaps, name_gaps
 from onnxgraft.model.inference.operation import Operation, Opsets
 from onnxgraft.model.inference.operation_table import OperationTable, bind_arguments
@@ -196,7 +196,7 @@ class ShapeInterpreter:
         if needed == inputs:
             return self._remember(op, inputs, self.infer_node(op, inputs))
         like = self._results.get((op, needed)) or self._remember(op, needed, self.infer_node(op, needed))
-        if like.outcome.mismatch:
+        if like.outcome.mismatch and not zeros_may_stand_in(inputs):
             return self._remember(op, inputs, self.infer_node(op, inputs))
         result = self._results[op, inputs] = NodeResult._make((op, inputs, *like[2:]))
         return result

@@ -13,6 +13,7 @@ from onnxgraft.model.edits.passes.shape_change import (
     shapes_with_batch,
 )
 from onnxgraft.model.edits.passes.size_fixes import SizeFixes, confirm_size_fixes, fix_hardcoded_sizes
+from onnxgraft.model.edits.support.preview import preview
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.formatting import join_words, pluralize
 from onnxgraft.model.graph.lookup import not_found_error
@@ -53,6 +54,7 @@ class SetShapes(ModelPass):
         shapes = self.changed_shapes(model)
         if not shapes:
             return Result(model)
+        preview(lambda: declare_input_shapes(model, shapes))
         resize = _Resize(model, shapes, self.repair)
         unfit = resize.unfit or resize.try_running()
         warnings = _describe_repairs(model, resize.fixes) if self.repair else []

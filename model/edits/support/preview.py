@@ -24,6 +24,6 @@ def previewed_by(viewer: Callable[[Model], None]) -> Iterator[None]:
 
 
 def preview(draft: Callable[[], Model]) -> None:
-    """Show the model as it stands. An edit calls this before slow work that will change no node."""
+    """Show the model as it stands. An edit calls this before slow work that will change few nodes or none."""
     if viewer := _viewer.get():
         viewer(draft())

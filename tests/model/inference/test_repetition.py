@@ -16,6 +16,7 @@ LAYERS = {
     "sizes from data": """a# = NonZero(x)  b# = NonZero(x)  c# = Concat<axis = 1>(a#, b#)  d# = Add(a#, b#)
         e# = Slice(c#, zero, two, one)  s# = Shape(c#)  h# = Div(s#, two)  v# = Relu(v@)""",
     "symbols made from symbols": "a# = NonZero(x)  e# = Slice(a#, two, zero, one, back)  v# = Relu(v@)",
+    "misfit weights": "k# = Constant<value_floats = [#.5, 1.0]>()  m# = Add(x, k#)  v# = Relu(v@)",
     "mismatches": "a# = NonZero(x)  r# = Reshape(a#, three)  v# = Relu(v@)",
 }
 
@@ -36,7 +37,7 @@ def test_a_shared_result_equals_the_node_s_own(layer):
             assert (result.outcome, repr(result.outcome)) == (own, repr(own))
 
 
-@pytest.mark.parametrize("layer", ["other constants", "lost ranks", "sizes from data"])
+@pytest.mark.parametrize("layer", ["other constants", "lost ranks", "sizes from data", "misfit weights"])
 def test_more_layers_are_not_more_work(layer, monkeypatch):
     asked = []
     monkeypatch.setattr(renaming, "infer_node", lambda *question: asked.append(1) or infer_node(*question))
