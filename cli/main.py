@@ -24,21 +24,23 @@ REFUSED = 2
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack a letter
-    status: int | None = None
     if argv is None:  # run as a program, not called from Python
         # A signal to stop unwinds the stack like Ctrl+C, so that no temporary file is left.
         for name in {"SIGTERM", "SIGHUP"}.intersection(vars(signal)):
             signal.signal(getattr(signal, name), signal.default_int_handler)
         collect_rarely()
-        atexit.register(lambda: status is None or _exit_at_once(status))  # the first in is the last to run
     stdout = sys.stdout
     with escaped_output() as progress_line:
         status = _run(parse(sys.argv[1:] if argv is None else list(argv)), stdout, progress_line)
+    if argv is None:
+        atexit.register(_exit_at_once, status)
     return status
 
 
 def _exit_at_once(status: int) -> NoReturn:
     """End the process before the interpreter takes each module and each model apart."""
+    atexit.unregister(_exit_at_once)
+    atexit._run_exitfuncs()  # the others, which stop workers and remove temporary files
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError, ValueError):
             stream.flush()

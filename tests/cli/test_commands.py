@@ -275,3 +275,11 @@ def test_split_a_model_and_put_it_together_again():
     oracle.check("out.onnx")
     oracle.assert_same(oracle.run("out.onnx")["scores"], oracle.run("m.onnx")["scores"], 1e-6)
     assert not {"If", "Softmax", "Block"} & {node.op_type for node in onnx.load("out.onnx").graph.node}
+
+
+def test_the_program_runs_every_exit_handler_once_and_keeps_its_status():
+    code = "import atexit; atexit.register(print, 'ran'); import onnxgraft.cli.__main__"
+    result = subprocess.run(
+        [sys.executable, "-c", code, "info", "absent.onnx"], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout) == (2, "ran\n")
