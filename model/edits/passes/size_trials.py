@@ -134,7 +134,7 @@ def try_batch(single: Model, double: Model, axes: Mapping[str, int], size: int) 
                 if name_matches(name, "mask") and one[name].ndim > 1
             }
             settings = RunSettings(feeds=shared | masks, dims=dims, seed=1)
-            other, second = run_on_best_inputs(runner, single, settings)
+            other, second = run_on_best_inputs(runner, single, settings, keep_loaded=single is double)
             both = {name: np.concatenate([one[name], other[name]], axis) for name, axis in axes.items()}
         except (RunError, FileError, ValueError):
             return None

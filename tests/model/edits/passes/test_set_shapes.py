@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from onnxgraft.model import EditError, Fold, SetShapes, check, load, save
+from onnxgraft.model.execution.runner import Runner
 from support import oracle
 from support.models import applied, operators, parse, proto, run
 from support.shared import IS_FULL, real_model
@@ -171,6 +172,15 @@ def test_a_trial_shows_that_samples_get_mixed(nodes):
     )
     with pytest.raises(EditError, match=r"'mix' seems to mix samples.*'y'"):
         edit.apply(model)
+
+
+def test_a_symbolic_batch_that_needs_no_repair_is_tried_with_one_load(monkeypatch):
+    loads, load_model = [], Runner._load
+    monkeypatch.setattr(Runner, "_load", lambda *arguments: loads.append(1) or load_model(*arguments))
+    model = parse("g (float[1, 4] x) => (float[1, 4] y) { [mix] y = Softmax<axis = 0>(x) }")
+    with pytest.raises(EditError, match="'mix' seems to mix samples"):
+        SetShapes(batch="N").apply(model)
+    assert len(loads) == 1
 
 
 def test_a_repair_that_could_not_be_tried_says_so():
