@@ -1,13 +1,9 @@
 """A picture of the real window, for `--screenshot`."""
 
-import struct
 import sys
-import zlib
 from pathlib import Path
 
-import numpy as np
-from PySide6.QtCore import QEvent, QTimer
-from PySide6.QtGui import QImage
+from PySide6.QtCore import QBuffer, QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
 from onnxgraft.gui.app import get_application
@@ -46,8 +42,10 @@ def take_screenshot(paths: list[Path], target: Path, *, flat: bool = False) -> N
     for _ in range(_LAYOUT_ROUNDS):
         app.sendPostedEvents(None, QEvent.Type.LayoutRequest)
     window.setUpdatesEnabled(True)
+    buffer = QBuffer()
+    window.grab().save(buffer, "PNG", 80)  # light compression, for speed
     with atomic_write(target) as file:
-        file.write(_encode_png(window.grab().toImage()))
+        file.write(buffer.data().data())
 
 
 def _exit_once_complete(window: Window, tab: Tab) -> None:
@@ -77,17 +75,3 @@ def _exit_once_complete(window: Window, tab: Tab) -> None:
 
     tab.canvas.painted.connect(on_painted)
     analysis.types_changed.connect(finish)
-
-
-def _encode_png(image: QImage) -> bytes:
-    """Encode without filters. For flat colours, that is smaller than what Qt writes, in half the time."""
-    image = image.convertToFormat(QImage.Format.Format_RGB888)
-    width, height = image.width(), image.height()
-    rows = np.frombuffer(image.constBits(), np.uint8).reshape(height, -1)[:, : 3 * width]
-    scanlines = np.hstack([np.zeros((height, 1), np.uint8), rows])  # each begins with its filter
-    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)  # 8-bit RGB
-    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(scanlines.data, 1), b"IEND"
-    parts = [b"\x89PNG\r\n\x1a\n"]
-    for chunk in chunks:
-        parts += (len(chunk) - 4).to_bytes(4), chunk, zlib.crc32(chunk).to_bytes(4)
-    return b"".join(parts)
