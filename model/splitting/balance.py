@@ -1,6 +1,7 @@
 """Choosing the cuts: the fewest bytes cross them, among those that leave the weights nearly balanced."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from onnxgraft.model.splitting.roles import Roles, Weights
 _SLACK = 1.1  # a stage may be this much heavier than the heaviest one of the most even split
 _LEAST_SHARE = 0.5  # and none is lighter than this much of what the lightest one could have
 _MAX_ANCHORS = 1000
+_MAX_TOTAL_WIDTH = 25_000  # of the gaps that are tried for one cut
 
 
 class Plan(NamedTuple):
@@ -34,6 +36,7 @@ class Balancer:
         self.anchors = list(units)
         self._gaps = Gaps(finder, self.anchors)
         self._loads = _measure_loads(list(units.values()))
+        self._width_at = cache(self._gaps.width_at)
         self._crossing: dict[int, int] = {}  # bytes, by gap
 
     @property
@@ -73,7 +76,9 @@ class Balancer:
         for number in range(1, parts):
             progress.report(number, parts)
             is_open = np.isfinite(costs) & can_finish[parts - 1 - number]
-            crossing = [self._cross(gap) if is_open[gap] else np.inf for gap in range(len(costs))]
+            crossing = np.full(len(costs), np.inf)
+            for gap in self._choose_gaps(np.flatnonzero(is_open).tolist()):
+                crossing[gap] = self._cross(gap)
             totals = (costs + crossing)[:, None] + unevenness
             choices.append(totals.argmin(axis=0))
             costs = totals.min(axis=0)
@@ -83,6 +88,15 @@ class Balancer:
             gaps.insert(0, int(best_starts[gaps[0]]))
         cuts = [self._gaps.nodes_before(gap) for gap in gaps[:-1]]
         return Plan(cuts, float(loads[[0, *gaps[:-1]], gaps].max()))
+
+    def _choose_gaps(self, gaps: list[int]) -> Iterator[int]:
+        """The gaps to try. Where thousands of branches run side by side, only the narrowest are."""
+        middle, total = gaps[len(gaps) // 2], 0
+        for width, _, gap in sorted((self._width_at(gap), abs(gap - middle), gap) for gap in gaps):
+            yield gap
+            total += width
+            if total > _MAX_TOTAL_WIDTH:
+                return
 
     def _cross(self, gap: int) -> int:
         if gap not in self._crossing:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
+from networkx.algorithms.flow import build_residual_network, preflow_push
 
 from onnxgraft.model.analysis.modules.name_scopes import common_prefix, module_path_of
 from onnxgraft.model.graph.index import reads, writes
@@ -74,7 +75,10 @@ class CutFinder:
             flow.add_edge((number, "in"), (number, "out"), capacity=wire.cost)
             for end in map(vertex, wire.nodes):
                 flow.add_edges_from([(end, (number, "in")), ((number, "out"), end)])
-        cost, (early, _) = nx.minimum_cut(flow, "early", "late")
+        residual = build_residual_network(flow, "capacity")
+        cost, (early, _) = nx.minimum_cut(flow, "early", "late", flow_func=preflow_push, residual=residual)
+        flow.clear()  # networkx's graphs refer to themselves, and the garbage collector is paused
+        residual.clear()
         return Cut(int(cost) // _SCALE, {node for node in undecided if node in early})
 
     def cut_after(self, module: Collection[Node]) -> set[Node]:
@@ -135,6 +139,11 @@ class Gaps:
         undecided = {self._finder.nodes[place] for place in self._node_spans.around(gap)}
         wires = [self._finder.wires[place] for place in self._wire_spans.around(gap)]
         return self._finder.cut(undecided, lambda node: self._first[node] < gap, wires)
+
+    def width_at(self, gap: int) -> int:
+        """How many nodes and ends of wires take part in finding this cut."""
+        ends = (len(self._finder.wires[place].nodes) for place in self._wire_spans.around(gap))
+        return len(self._node_spans.around(gap)) + sum(ends)
 
     def nodes_before(self, gap: int) -> set[Node]:
         return {node for node, first in self._first.items() if first < gap} | self.cut_at(gap).early

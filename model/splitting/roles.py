@@ -13,7 +13,7 @@ from onnxgraft.model.files.sources import LARGE_BYTES
 from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import constant_of
-from onnxgraft.model.graph.function_calls import called_functions
+from onnxgraft.model.graph.function_calls import reachable_functions
 from onnxgraft.model.graph.index import reads, writes
 from onnxgraft.model.graph.reachability import unused_nodes, upstream
 from onnxgraft.model.graph.records import Graph, Model, Node, Tensor, domain_key
@@ -78,7 +78,9 @@ class Roles:
             return {node.outputs[0]: weight.byte_size}
         weights: Weights = {}
         if node.attributes or self.site.callee(node):
-            holders = [node, *called_functions(self.site.model, Graph(nodes=(node,)))]
+            model = self.site.model
+            called = reachable_functions(model, [Graph(nodes=(node,))])
+            holders = [node, *(model.function_table.definitions(key)[-1] for key in called)]
             weights = {tensor: tensor.byte_size for holder in holders for tensor in find_all(holder, Tensor)}
         for name in reads(node):
             weights |= self._weights.get(name, {})

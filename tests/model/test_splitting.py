@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 from onnxgraft.model import EditError, FileError, SetShapes, load, save, split
+from onnxgraft.model.splitting import balance, cuts
 from onnxgraft.model.splitting import stages as stages_module
 from support import oracle
 from support.cached_decoder import cached_decoder, cached_decoder_feeds, run_in_turn
@@ -215,3 +216,15 @@ def test_a_real_decoder_of_thirty_layers_is_balanced():
     assert max(stage.size for stage in stages) < 0.35 * sum(stage.size for stage in stages)
     assert ["lm_head.weight" in weights(stage) for stage in stages] == [True, False, True]
     assert [len(stage.received) for stage in stages] == [0, 1, 1]
+
+
+def test_only_a_few_cuts_through_many_parallel_branches_are_tried(tmp_path, monkeypatch):
+    names = [f"h{number}" for number in range(100)]
+    branches = " ".join(f"{name} = Tanh(x)" for name in names)
+    model = parse(f"g (float[2] x) => (float[2] y) {{ {branches} y = Sum({', '.join(names)}) }}")
+    tried, cut_at = set(), cuts.Gaps.cut_at
+    monkeypatch.setattr(cuts.Gaps, "cut_at", lambda gaps, gap: tried.add(gap) or cut_at(gaps, gap))
+    monkeypatch.setattr(balance, "_MAX_TOTAL_WIDTH", 1)
+    stages = split(model, parts=3)
+    assert len(stages) == 3 and len(tried) == 2
+    assert_equals_whole(stages, model, tmp_path, {"x": np.ones(2, np.float32)})
