@@ -8,6 +8,7 @@ from onnxgraft.model.graph.index import Index, reads, writes
 from onnxgraft.model.graph.records import Node
 
 _MOST_TRIED_SINGLY = 40  # nodes
+_MOST_BISECTED = 500  # nodes; bisection runs most of them about ten times
 
 
 def shrink(
@@ -19,6 +20,7 @@ def shrink(
     taken in, the nearest first, until it fails again. Last, each node that is not needed for that is dropped,
     unless they are over `most_refined`.
     """
+    nodes = _find_failing_half(nodes, fails)
     end = 1 + bisect_left(range(1, len(nodes)), True, key=lambda count: fails(nodes[:count]))
     nearest_first = _order_by_distance(nodes[:end])
     count = 1
@@ -35,6 +37,17 @@ def shrink(
         if fails(fewer := kept[:start] + kept[start + step :]):
             kept = fewer
     return _in_order(nodes, kept)
+
+
+def _find_failing_half(nodes: Sequence[Node], fails: Callable[[Sequence[Node]], bool]) -> Sequence[Node]:
+    """Halve many nodes for as long as one half fails without the other."""
+    while len(nodes) > _MOST_BISECTED:
+        middle = len(nodes) // 2
+        half = next(filter(fails, (nodes[:middle], nodes[middle:])), None)
+        if not half:
+            break
+        nodes = half
+    return nodes
 
 
 def _in_order(nodes: Sequence[Node], kept: Sequence[Node]) -> list[Node]:

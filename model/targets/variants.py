@@ -90,6 +90,8 @@ class Variants:
             graph = replace(
                 graph, inputs=tuple(info for info in graph.inputs if info.name not in self.unused_inputs)
             )
+            feeds = {name: value for name, value in case.feeds.items() if name not in self.unused_inputs}
+            case = case._replace(feeds=feeds)
         if kinds.TARGET_VALUE_INFO in cured:
             outputs = (
                 self._with_actual_type(info) if self._is_misdeclared(info) else info for info in graph.outputs

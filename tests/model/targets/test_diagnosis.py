@@ -5,6 +5,8 @@ import pytest
 
 from onnxgraft.model import RunSettings, check_target, open_target, reduce
 from onnxgraft.model.execution.target_names import TARGETS
+from onnxgraft.model.graph.records import Node
+from onnxgraft.model.targets.bisection import shrink
 from support import faulty_runtime
 from support.models import parse
 
@@ -136,3 +138,24 @@ def test_reduce_keeps_to_the_failure_of_the_whole_and_goes_into_a_branch(folder)
     assert [node.op_type for node in reduction.model.graph.nodes] == ["Softsign"]
     assert reduction.reason == "no Softsign"
     np.testing.assert_allclose(reduction.feeds["x0"], [1, 0])
+
+
+def test_reduce_drops_an_unused_input_with_its_value(folder, tmp_path):
+    reduction = reduce(
+        parse("g (float[2] x, float[2] unused) => (float[2] y) { y = Softsign(x) }"), "openvino"
+    )
+    assert len(reduction.feeds) == len(reduction.model.graph.inputs) == 1
+    assert reduction.save(tmp_path / "bug.onnx")
+
+
+@pytest.mark.parametrize("places", [[0], [3999], [1999, 2000], [2500, 2501]])
+def test_shrinking_runs_many_nodes_only_a_few_times(places):
+    nodes = [Node("Relu", (f"v{number}",), (f"v{number + 1}",)) for number in range(4000)]
+    culprits, sizes = [nodes[place] for place in places], []
+
+    def fails(part):
+        sizes.append(len(part))
+        return set(part).issuperset(culprits)
+
+    assert shrink(nodes, fails) == culprits
+    assert sum(sizes) < 4 * len(nodes) or places == [1999, 2000]  # these fail in neither half
