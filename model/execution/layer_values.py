@@ -5,6 +5,7 @@ each group, the part of the model that computes it is loaded once and run on eve
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from onnxgraft.model.execution.model_file import extract_upstream
@@ -65,16 +66,23 @@ def iter_layer_values(
 
 def _group_by_size(nodes: Sequence[Node], profile: RunResult) -> list[list[Node]]:
     groups: list[list[Node]] = [[]]
-    group_bytes = 0
+    group_bytes, unmeasured_bytes = 0, _guess_unmeasured_bytes(profile)
     for node in nodes:
         kernels = profile.kernels.get(node.id)
-        node_bytes = kernels[0].output_bytes if kernels else GROUP_BYTES // _UNMEASURED_PER_GROUP
+        node_bytes = kernels[0].output_bytes if kernels else unmeasured_bytes
         if groups[-1] and group_bytes + node_bytes > GROUP_BYTES:
             groups.append([])
             group_bytes = 0
         groups[-1].append(node)
         group_bytes += node_bytes
     return groups
+
+
+def _guess_unmeasured_bytes(profile: RunResult) -> int:
+    """Some kernel computed what such a node gives, so where all of them give little, it does too."""
+    kernels = chain(profile.added_kernels, *profile.kernels.values())
+    largest = max((kernel.output_bytes for kernel in kernels), default=GROUP_BYTES)
+    return min(largest, GROUP_BYTES // _UNMEASURED_PER_GROUP)
 
 
 def run_part(runner: Runner, part: Model, feeds: Mapping[str, Any]) -> dict[str, Any]:

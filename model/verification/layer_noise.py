@@ -1,11 +1,13 @@
 """The signal-to-noise ratio of one layer's output, gathered over samples."""
 
 import math
+from collections.abc import Sequence
 
 from onnxgraft.model.files.arrays import Array
 
 RUINED_SNR = -200.0  # dB: the floor, which stands for a NaN or an Inf on one side only, or another shape
 _CHUNK = 1 << 18  # elements
+_ROUNDING_SHARE = 1e-12  # of the signal, by which the noise that a screen finds may be off
 # An attention mask hides with any number that is low enough, and a narrower type has to use a higher one.
 _EXPECTED_MASK, _ACTUAL_MASK = -1e8, -1e3
 
@@ -47,3 +49,25 @@ class NoiseTally:
             return math.inf
         ratio = self._signal / self._noise
         return max(10 * math.log10(ratio), RUINED_SNR) if ratio > 0 else RUINED_SNR
+
+
+class NoiseScreen:
+    """Compares numbers with many rows of expected ones at once, to rule out those that are clearly off."""
+
+    def __init__(self, rows: Sequence[Array]) -> None:
+        import numpy as np
+
+        self._rows = np.array(rows, "float64")
+        self._rows[self._rows <= _EXPECTED_MASK] = math.nan  # a row with a NaN is never ruled out
+        with np.errstate(all="ignore"):
+            self._signals = np.square(self._rows).sum(axis=1)
+
+    def find_near(self, actual: Array, snr: float) -> list[int]:
+        """The positions of the rows against which a `NoiseTally` may give this SNR or more."""
+        import numpy as np
+
+        actual = actual.astype("float64")
+        with np.errstate(all="ignore"):
+            noises = self._signals - 2 * (self._rows @ actual) + actual @ actual
+            is_far = noises > self._signals * (10 ** (-snr / 10) + _ROUNDING_SHARE)
+        return list(map(int, np.flatnonzero(~is_far)))

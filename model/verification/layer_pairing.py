@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from onnxgraft.model.verification.layer_noise import NoiseTally
+from onnxgraft.model.verification.layer_noise import NoiseScreen, NoiseTally
 from onnxgraft.model.verification.layer_outputs import LayerOutput
 
 # Numbers alone pair two outputs if they agree this much better, in dB, than chance and than a proposed twin.
@@ -89,10 +89,16 @@ def _recognize(
         elements = first.sketch.elements
         if first.is_real and (elements != elements[:1]).any():  # equal elements agree by chance
             by_shape[first.sketch.shape].append(first)
+    screens = {
+        shape: NoiseScreen([first.decode(first.sketch.elements) for first in alike])
+        for shape, alike in by_shape.items()
+    }
     for second in seconds:
         needed = _MARGIN + max(chosen[second].snr if second in chosen else 0, 0)
-        if second.is_real and needed < math.inf:
-            candidates = (_compare(first, second) for first in by_shape[second.sketch.shape])
+        shape = second.sketch.shape
+        if second.is_real and needed < math.inf and shape in screens:
+            near = screens[shape].find_near(second.decode(second.sketch.elements), needed)
+            candidates = (_compare(by_shape[shape][position], second) for position in near)
             yield from (candidate for candidate in candidates if candidate.snr >= needed)
 
 

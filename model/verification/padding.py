@@ -41,7 +41,8 @@ class Padding:
             for info in inputs
             if info.name not in masks and not name_matches(info.name, "past|cache")
         ]
-        self._masks = {info.name: info for info in inputs if info.name in masks and has_attention(model)}
+        attends = bool(masks) and has_attention(model)
+        self._masks = {info.name: info for info in inputs if attends and info.name in masks}
         self._inverted = {name for name, usage in masks.items() if usage.is_inverted_mask}
 
     def drop(self, output: str, feeds: Feeds, first: Any, second: Any) -> tuple[Array, Array] | None:
@@ -65,6 +66,8 @@ class Padding:
 
     def _find_real_places(self, output: str, feeds: Feeds, shape: tuple[int, ...], axis: int) -> Array | None:
         """Which places are not padding, by sample and token, if that axis of the output counts tokens."""
+        if not self._masks:
+            return None
         declared = dims_of(self._outputs[output].type) if output in self._outputs else None
         is_fixed = bool(declared and len(declared) == len(shape) and fixed_size(declared[axis]) is not None)
         new_lengths = {

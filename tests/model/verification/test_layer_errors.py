@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnxgraft.model import ConvertToFloat16, RunError, RunSettings
 from onnxgraft.model.execution import layer_values, runner
 from onnxgraft.model.verification.layer_errors import measure_layer_errors
-from onnxgraft.model.verification.layer_noise import RUINED_SNR, NoiseTally
+from onnxgraft.model.verification.layer_noise import RUINED_SNR, NoiseScreen, NoiseTally
 from support.models import parse, proto
 
 RESNET = """g (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {
@@ -242,3 +242,25 @@ def test_layers_inside_a_branch_have_rows_if_all_samples_take_it(flags, blamed):
     (wrong,) = [error for error in errors if error.own_snr < 100]
     assert wrong.node.endswith(blamed)
     assert wrong.node_id == second.graph.nodes[0].id
+
+
+def test_small_values_that_a_profile_leaves_out_are_fetched_in_one_group():
+    calls = " ".join(f"v{number + 1} = local.F(v{number})" for number in range(40))
+    model = parse(f"""<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+        g (float[2] v0) => (float[2] v40) {{ {calls} }}
+        <domain: "local", opset_import: ["" : 18]> F (a) => (b) {{ b = Neg(a) }}""")
+    with runner.open_runner(RunSettings(optimization="none")) as opened:
+        groups = list(layer_values.iter_layer_values(opened, model, [{"v0": np.ones(2, np.float32)}]))
+    assert [len(group.values) for group in groups] == [40]
+
+
+@pytest.mark.parametrize("odd", [0.5, -1e9, math.nan, math.inf])
+def test_a_screen_rules_out_only_rows_that_are_off(odd):
+    random = np.random.default_rng(0)
+    actual = np.append(random.standard_normal(7), max(odd, -1e4))
+    rows = [np.append(actual[:7] + random.standard_normal(7) * 0.1**power, odd) for power in range(10)]
+    tallies = [NoiseTally() for _ in rows]
+    for tally, row in zip(tallies, rows, strict=True):
+        tally.add(row, actual)
+    near = [position for position, tally in enumerate(tallies) if tally.snr >= 70]
+    assert near and NoiseScreen(rows).find_near(actual, 70) == (near if odd == 0.5 else list(range(10)))
