@@ -3,10 +3,12 @@
 import json
 from functools import cached_property
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 _ACTIVATIONS = "Relu", "Tanh", "Mul"
+_SAMPLES = 4
 
 # A word in braces is an attribute of `Subject`. A test fails if a command is missing here.
 COMMAND_LINES = (
@@ -38,8 +40,8 @@ COMMAND_LINES = (
     "clean {model} --fold -o {out}",
     "float16 {model} -o {out}",
     "float32 {half} -o {out}",
-    "quantize {model} --mode dynamic -o {out}",
-    "quantize {model} --mode static -o {out}",
+    "quantize {model} --mode dynamic --force -o {out}",
+    "quantize {model} --mode static --samples {samples} --force -o {out}",
     "dequantize {quantized} -o {out}",
     "opset {model} --version 21 -o {out}",
     "shapes {model} -o {out}",
@@ -104,7 +106,7 @@ class Subject:
 
     @cached_property
     def quantized(self):
-        return self._derive("quantize {model} --mode weights", "quantized.onnx")
+        return self._derive("quantize {model} --mode weights --force", "quantized.onnx")
 
     @cached_property
     def renamed(self):
@@ -145,6 +147,19 @@ class Subject:
         return self._save(proto, "extended.onnx")
 
     @cached_property
+    def samples(self):
+        folder, rng = self.folder / "samples", np.random.default_rng(0)
+        folder.mkdir(exist_ok=True)
+        shapes = {
+            info.name: [dim.dim_value or 1 for dim in info.type.tensor_type.shape.dim]
+            for info in self._load().graph.input
+        }
+        for number in range(_SAMPLES):
+            feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+            np.savez(folder / f"{number}.npz", **feeds)
+        return folder
+
+    @cached_property
     def pattern(self):
         inputs = ["a", "b"][: len(self._activation.input)]
         node = helper.make_node(self._activation.op_type, inputs, ["c"])
@@ -156,7 +171,7 @@ class Subject:
     def recipe(self):
         steps = [
             {"$type": "Rename", "values": {self.value: "middle"}},
-            {"$type": "AddNode", "op_type": "Neg", "inputs": ["middle"], "splice": True},
+            {"$type": "AddNode", "operator": "Neg", "inputs": ["middle"], "splice": True},
             {"$type": "Expose", "values": ["middle"]},
         ]
         path = self.folder / "recipe.json"

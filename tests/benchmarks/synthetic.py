@@ -73,6 +73,24 @@ def build_heavy(megabytes):
     return _build_model(nodes, value, weights)
 
 
+def build_calls(function_count):
+    """Build a chain of calls, each of a function of its own, and with a weight of its own."""
+    rng, nodes, weights, functions, value = np.random.default_rng(0), [], [], [], "x"
+    for number in range(function_count):
+        body = [
+            helper.make_node("MatMul", ["x", "weight"], ["product"]),
+            helper.make_node("Tanh", ["product"], ["change"]),
+            helper.make_node("Add", ["x", "change"], ["y"]),
+        ]
+        name, opsets = f"Layer{number}", [helper.make_opsetid("", 17)]
+        functions.append(helper.make_function("local", name, ["x", "weight"], ["y"], body, opsets))
+        array = rng.standard_normal((WIDTH, WIDTH), np.float32) / 1000
+        weights.append(numpy_helper.from_array(array, f"w{number}"))
+        nodes.append(helper.make_node(name, [value, f"w{number}"], [f"layer{number}"], domain="local"))
+        value = f"layer{number}"
+    return _build_model(nodes, value, weights, functions)
+
+
 def build_training_graph(node_count):
     """Build a forward chain, and a backward one that reads all its values, so that all are live at once."""
     half = node_count // 2

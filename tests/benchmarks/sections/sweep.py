@@ -1,5 +1,6 @@
 """Every command on a model, and on one with ten times the nodes, weights or functions."""
 
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -17,21 +18,20 @@ from harness import (
 )
 
 _MOST_GROWTH = 12
-_FINDINGS = 0, 1  # the exit statuses of a command that did its work
 
 
-def _heavy_model(megabytes):
-    path = Path(SCRATCH.name, f"heavy{megabytes}", "model.onnx")
+def _save_built(build, count):
+    path = Path(SCRATCH.name, f"{build.__name__}{count}", "model.onnx")
     path.parent.mkdir()
-    onnx.save(synthetic.build_heavy(megabytes), path)
+    onnx.save(build(count), path)
     return path
 
 
 # What is counted, how to make a model with so many, and how many the smaller one has.
 _FAMILIES = (
-    ("nodes", lambda count: extreme_model("chain", count), 1000),
-    ("MB of weights", _heavy_model, 10),
-    ("functions", lambda count: extreme_model("functions", count), 200),
+    ("nodes", partial(extreme_model, "chain"), 1000),
+    ("MB of weights", partial(_save_built, synthetic.build_heavy), 10),
+    ("functions", partial(_save_built, synthetic.build_calls), 200),
 )
 
 
@@ -40,7 +40,9 @@ def _run_command(words):
 
 
 def _measure(subject, line):
-    return measure_process("-m", "onnxgraft.cli", *subject.spell(line), statuses=_FINDINGS)
+    # A long chain forgets its input, so verifying it is inconclusive, after all the work.
+    statuses = (0, 1, 2) if line.startswith("verify") else (0, 1)
+    return measure_process("-m", "onnxgraft.cli", *subject.spell(line), statuses=statuses)
 
 
 def _describe(line):
