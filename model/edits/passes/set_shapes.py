@@ -160,23 +160,29 @@ class _Resize:
             not self.fixes and not self.change.reaches_past_batch and all(dims[0].symbol for dims in batches)
         )
 
+    def _try_batch(self, old_batch: int) -> Mapping[int, str] | None:
+        from onnxgraft.model.edits.passes.size_trials import BATCH_SYMBOL, try_batch
+
+        axes = self.change.batch_axes
+        single = declare_input_shapes(self._before, shapes_with_batch(self._before, axes, Dim(old_batch)))
+
+        def resize(batch: Dim) -> "_Resize":
+            return _Resize(single, shapes_with_batch(single, axes, batch), self._repair)
+
+        if not self.fixes:
+            symbolic = self if self._takes_any_batch_unrepaired() else resize(Dim(symbol=BATCH_SYMBOL))
+            if symbolic._takes_any_batch_unrepaired():  # then one load serves for both sides
+                return try_batch(symbolic.after, symbolic.after, axes, old_batch)
+        return try_batch(single, resize(Dim(2 * old_batch)).after, axes, old_batch)
+
     def try_running(self) -> Mapping[int, str] | None:
         """Find unfit nodes by runs, since shapes cannot show all that counts on a size.
 
         Returns None if the model cannot be run.
         """
-        from onnxgraft.model.edits.passes.size_trials import try_batch, try_sizes
+        from onnxgraft.model.edits.passes.size_trials import try_sizes
 
-        axes, unfit = self.change.batch_axes, None
-        if self._old_batch and axes and self._takes_any_batch_unrepaired():
-            # Only declarations have changed, so one load of the result serves for both sides.
-            unfit = try_batch(self.after, self.after, axes, self._old_batch)
-        elif self._old_batch and axes:
-            single = declare_input_shapes(
-                self._before, shapes_with_batch(self._before, axes, Dim(self._old_batch))
-            )
-            double = _Resize(single, shapes_with_batch(single, axes, Dim(2 * self._old_batch)), self._repair)
-            unfit = try_batch(single, double.after, axes, self._old_batch)
+        unfit = self._try_batch(self._old_batch) if self._old_batch and self.change.batch_axes else None
         if not unfit and self.change.reaches_past_batch:
             unfit = try_sizes(self._before, self.after)
         if not unfit:

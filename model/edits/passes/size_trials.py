@@ -35,7 +35,7 @@ _MAX_WEIGHT_BYTES = 1 << 30
 _MAX_INPUT_ELEMENTS = 1 << 23
 _MAX_VALUE_ELEMENTS = 1 << 27
 _TIME_LIMIT = 20  # seconds
-_BATCH_SYMBOL = "batch of the trial"
+BATCH_SYMBOL = "batch of the trial"
 # These use one scale for a whole batch, on purpose, so a sample's result depends a little on the others.
 _SHARING_SCALES = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
 _SHARED_SCALE_NOISE = 0.25  # of the largest value
@@ -203,7 +203,7 @@ def _find_mixing_nodes(model: Model, axes: Mapping[str, int], outputs: Sequence[
     shapes = {}
     for name, axis in axes.items():
         dims = dims_of(index.inputs[name].type) or ()
-        shapes[name] = (*dims[:axis], Dim(symbol=_BATCH_SYMBOL), *dims[axis + 1 :])
+        shapes[name] = (*dims[:axis], Dim(symbol=BATCH_SYMBOL), *dims[axis + 1 :])
     types = infer(model, shapes=shapes).types.inferred[model.graph.id]
     needed = upstream(index, outputs)
     for node in model.graph.nodes:
@@ -227,4 +227,4 @@ def _mixes_samples(node: Node, types: Mapping[str, Type]) -> bool:
 
 
 def _is_batch(dim: Dim) -> bool:
-    return _BATCH_SYMBOL in (dim.symbol or "")
+    return BATCH_SYMBOL in (dim.symbol or "")
