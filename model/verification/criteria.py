@@ -17,7 +17,7 @@ from onnxgraft.model.graph.types import element_info, tensor_in
 Precision = Literal["same", "narrower", "quantized"]
 _QUANTIZED_WORDS = "Quant", "quantize", "QLinear", "Integer", "NBits", "Bnb4", "QAttention", "QGemm", "QMoE"
 _BYTE_TYPES = "int8", "uint8", "int4", "uint4"
-_FEW_ELEMENTS = 256  # a tensor of bytes that is larger counts as a quantized weight
+_FEW_ELEMENTS = 256  # a tensor of bytes that is larger counts as a quantized weight, whatever reads it
 
 
 @checked_class
@@ -180,14 +180,17 @@ def quantizes_dynamically(model: Model) -> bool:
 
 
 def count_quantized(model: Model) -> Counter[str]:
-    """How often each quantized operator occurs, and how many large weights are stored in bytes."""
-    operators = Counter(node.op_type for node in find_all(model, Node))
+    """How often each quantized operator occurs, and how many weights are stored in bytes."""
+    nodes = list(find_all(model, Node))
+    operators = Counter(node.op_type for node in nodes)
+    unpacked = {name for node in nodes if node.op_type in ("Cast", "Gather") for name in node.inputs[:1]}
     counts = Counter(
         {name: count for name, count in operators.items() if any(word in name for word in _QUANTIZED_WORDS)}
     )
     for tensor in find_all(model, Tensor):
         name = element_info(tensor.element).name
+        is_weight = tensor.count > _FEW_ELEMENTS or (len(tensor.dims) > 1 and tensor.name in unpacked)
         # Exporters store causal masks as uint8, so those count only beside quantized operators.
-        if name in _BYTE_TYPES and tensor.count > _FEW_ELEMENTS and (counts or name != "uint8"):
+        if name in _BYTE_TYPES and is_weight and (counts or name != "uint8"):
             counts[name] += 1
     return counts

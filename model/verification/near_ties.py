@@ -138,7 +138,7 @@ def _list_steering_values(index: Index) -> Iterator[str]:
         if node in _STEERED_BY_ALL_INPUTS:
             yield from node.inputs
         elif not node.is_op("Where"):
-            data = node.inputs[traits.data_slots(node)]
+            data = set(node.inputs[traits.data_slots(node)])
             yield from (name for name in node.inputs if name not in data)
 
 

@@ -66,6 +66,13 @@ def test_the_error_behind_an_nms_is_that_of_its_scores_and_boxes_and_not_of_thei
     assert verify(model, candidate.model, samples=samples, budget=Budget(min_snr=25))
 
 
+def test_a_model_of_tiny_layers_is_held_to_the_limits_for_quantized_ones():
+    model = parse(with_weights("g (float[n, 8] x) => (float[n, 8] y) { y = MatMul(x, w) }", {"w": (8, 8)}))
+    candidate = tune(Quantize("weights"), model)
+    assert 30 < candidate.snr < 70
+    assert verify(model, candidate.model)
+
+
 def test_a_step_that_meets_the_budget_narrowly_is_followed_by_another():
     with Tuner(Quantize("static"), fragile(), ROWS) as tuner:
         *_, ample = tuner.search(Budget(min_snr=26))
