@@ -39,6 +39,7 @@ def take_screenshot(paths: list[Path], target: Path, *, flat: bool = False) -> N
     app.exec()
     if failures:
         raise failures[0]
+    window.status.show_progress()
     for _ in range(_LAYOUT_ROUNDS):
         app.sendPostedEvents(None, QEvent.Type.LayoutRequest)
     window.setUpdatesEnabled(True)

@@ -27,9 +27,9 @@ class StatusBar(QStatusBar):
         for widget in (self.activity, self.progress, self.cancel, self._selected, self._zoom):
             self.addPermanentWidget(widget)
         timer = QTimer(self, interval=_TICK)
-        timer.timeout.connect(self._show_progress)
+        timer.timeout.connect(self.show_progress)
         timer.start()
-        self._show_progress()
+        self.show_progress()
 
     def refresh(self) -> None:
         tab, document = self._workspace.tab, self._workspace.document
@@ -42,7 +42,7 @@ class StatusBar(QStatusBar):
         self._selected.setText(f"{len(document.selection):,} selected" if document.selection else _HINT)
         self._zoom.setText(f"{zoom:.0%}" if zoom >= 0.01 else f"{zoom:.2%}")
 
-    def _show_progress(self) -> None:
+    def show_progress(self) -> None:
         tab = self._workspace.tab
         activity, task = (tab.activity, tab.document.foreground_task) if tab else ("", None)
         is_slow = bool(activity) and self._was_busy
