@@ -8,6 +8,7 @@ An index is patched from that of an earlier version of its graph, so it costs wh
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -202,10 +203,11 @@ class Index:
         if "nodes_by_name" in outdated:
             cached["nodes_by_name"] = _patch_table(outdated["nodes_by_name"], changes, _own_name)
         for name, belongs in (("nodes_with_bodies", _has_bodies), ("gradients", is_gradient)):
-            if name in outdated:
-                members = [node for node in outdated[name] if node not in removed]
-                members += filter(belongs, added)
-                cached[name] = tuple(sorted(members, key=lambda node: self.positions[node.id]))
+            if name in outdated and keeps_order:
+                members = list(filterfalse(removed.__contains__, outdated[name]))
+                for node in filter(belongs, added):
+                    insort(members, node, key=lambda node: self.positions[node.id])
+                cached[name] = tuple(members)
         if "free_names" in outdated and changes.size <= _SMALL_CHANGE:
             candidates = self.names_touched_since(earlier).union(outdated["free_names"])
             free = [name for name in candidates if name and self.is_read(name) and not self.defines(name)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from onnxgraft.model.edits.subgraphs.inline import InlineFunctions
-from onnxgraft.model.edits.support.inline_body import inline_branch
+from onnxgraft.model.edits.support.inline_body import inline_branches
 from onnxgraft.model.execution.input_generation import Feeds
 from onnxgraft.model.execution.layer_values import run_part
 from onnxgraft.model.execution.model_file import extract_upstream
@@ -41,7 +41,7 @@ def inline_taken_branches(runner: Runner, model: Model, samples: Iterable[Feeds]
         site, branches = main_site(model), taken[old.inputs[0]]
         if len(branches) == 1 and old.id in site.index.nodes:
             with suppress(EditError):
-                model = inline_branch(site, site.index.nodes[old.id], *branches)
+                model = inline_branches(site, {site.index.nodes[old.id]: next(iter(branches))})
     return model
 
 

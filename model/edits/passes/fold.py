@@ -13,7 +13,7 @@ from onnxgraft.model.edits.rewrite.rules.disputed_nodes import RESPELLINGS
 from onnxgraft.model.edits.rewrite.rules.no_ops import INFERRED_NO_OPS
 from onnxgraft.model.edits.rewrite.stand_ins import StandIns
 from onnxgraft.model.edits.support.draft import Draft
-from onnxgraft.model.edits.support.inline_body import inline_branch
+from onnxgraft.model.edits.support.inline_body import inline_branches
 from onnxgraft.model.edits.support.preconditions import refuse_broken
 from onnxgraft.model.graph.codec import encode, filter_shared, replace_if_changed
 from onnxgraft.model.graph.constants import constant_of, fixed_elements
@@ -75,18 +75,12 @@ def warn_of_respellings(driver: PassDriver) -> list[str]:
 
 def inline_known_branches(site: Site, may_change: NodeFilter = any_node) -> Model:
     """Replace each If whose condition is a constant with the branch that it takes."""
-    for holder in site.index.nodes_with_bodies:
-        node = site.index.nodes.get(holder.id)  # an earlier branch may have been its only reader
-        if not node or not node.is_op("If") or not node.inputs:
-            continue
-        condition = fixed_elements(site, node.inputs[0], 1)
+    branches = {}
+    for node in site.index.nodes_with_bodies:
+        condition = fixed_elements(site, node.inputs[0], 1) if node.is_op("If") and node.inputs else None
         if condition and may_change(site, node):
-            model = inline_branch(site, node, "then" if condition[0] else "else")
-            later_site = site.find_in(model)
-            if later_site is None:
-                return model
-            site = later_site
-    return site.model
+            branches[node] = "then" if condition[0] else "else"
+    return inline_branches(site, branches) if branches else site.model
 
 
 def merge_equal_nodes(site: Site, may_change: NodeFilter = any_node) -> Model:

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from onnxgraft.model.analysis.node_wildcards import find_nodes
 from onnxgraft.model.edits.edit import Edit
 from onnxgraft.model.edits.passes.function_inlining import inline_calls
-from onnxgraft.model.edits.support.inline_body import inline_branch
+from onnxgraft.model.edits.support.inline_body import inline_branches
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.formatting import join_words, pluralize
 from onnxgraft.model.graph.gc import gc_paused
@@ -59,7 +59,7 @@ class InlineBranch(Edit):
         site, node = find_node(model, self.node, self.scope)
         if not node.is_op("If"):
             raise EditError(f"Cannot keep a branch of {node}: it is not an If.")
-        return inline_branch(site, node, self.branch)
+        return inline_branches(site, {node: self.branch})
 
     def describe(self) -> str:
         return f"Keep the {self.branch} branch"

@@ -1,5 +1,8 @@
 """The pass driver, tried with rules of the kinds that an optimizer has."""
 
+import weakref
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -130,3 +133,22 @@ def test_a_pass_visits_bodies_first_and_reports_its_progress():
     with progress.watched_by(lambda done, total: reports.append((done, total))):
         PassDriver(parse(BRANCHES)).run_pass(note_graph)
     assert (visited, reports) == (["e", "t", "g"], [(0, 3), (1, 3), (2, 3)])
+
+
+def test_a_step_keeps_no_version_of_the_model_for_each_function():
+    header = '<domain: "local", opset_import: ["": 18]>'
+    functions = " ".join(f"{header} F{number} (a) => (b) {{ b = Neg(a) }}" for number in range(20))
+    driver = PassDriver(parse(f"g (float[2] x) => (float[2] y) {{ y = local.F0(x) }} {functions}"))
+    tables, most_alive = weakref.WeakSet(), []
+
+    def rename_nodes(may_change):
+        def rename(site):
+            tables.add(site.model.function_table)
+            most_alive.append(len(tables))
+            node = site.graph.nodes[0]
+            return site.with_node(replace(node, name="new")) if may_change(site, node) else site.model
+
+        driver.run_pass(rename)
+
+    driver.apply_step(next(iter(RULES)), rename_nodes)
+    assert (len(driver.applied), max(most_alive)) == (21, 2)

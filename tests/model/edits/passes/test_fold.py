@@ -106,6 +106,20 @@ def test_a_known_condition_leaves_its_branch():
     assert operators(after.graph) == ["Mul"]
 
 
+def test_branches_that_are_inlined_together_may_share_names_and_read_each_other():
+    after = same_after(
+        Fold(),
+        """g (float[2] x) => (float[2] y) <bool yes = {1}, bool no = {0}> {
+        a = If(yes) <then_branch = t () => (float[2] p) { h = Sin(x) p = Neg(h) },
+                     else_branch = e () => (float[2] p) { p = Abs(x) }>
+        b = If(yes) <then_branch = t () => (float[2] p) { p = Identity(a) },
+                     else_branch = e () => (float[2] p) { p = Abs(a) }>
+        y = If(no) <then_branch = t () => (float[2] p) { p = Abs(b) },
+                    else_branch = e () => (float[2] p) { h = Cos(b) p = Add(h, a) }> }""",
+    )
+    assert operators(after.graph) == ["Sin", "Neg", "Cos", "Add"]
+
+
 def test_a_shape_that_grows_in_a_loop_is_not_folded():
     same_after(
         Fold(),
