@@ -86,6 +86,8 @@ class ConvertToFloat16(ModelPass):
 
     def _find_nodes_to_keep(self, model: Model) -> set[int]:
         """The ids of the nodes that `keep` and `keep_nodes` name, and of those in the functions they call."""
+        if not self.keep and not self.keep_nodes:
+            return set()
         nodes = [node for site in all_sites(model) for node in site.graph.nodes]
         refuse_misspelled_operators(self.keep, {node.op_type for node in nodes})
         ids = match_nodes(model, self.keep_nodes) | {node.id for node in nodes if node.op_type in self.keep}
