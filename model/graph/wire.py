@@ -15,6 +15,7 @@ MAX_HEAD = 20  # bytes: a tag and a length, each of at most ten bytes
 TOO_LONG = "a field is longer than the message that holds it"
 # Most fields have one byte each of tag and length. Loops over many fields read such a head themselves.
 SHORT_TAGS = frozenset(number << 3 | LENGTH_DELIMITED for number in range(1, 16))
+_MAX_JOINED = 20_000  # pieces at a time; `bytes.join` takes 80 bytes for each, and holds up other threads
 _ONE_BYTE = tuple(bytes([number]) for number in range(0x80))
 
 
@@ -148,6 +149,10 @@ def join(fields: Iterable[Field]) -> Message:
 
 def concatenate(pieces: list[Any]) -> Message:
     """Join plain bytes, and fields that hold payloads, into a message."""
+    if len(pieces) > _MAX_JOINED:
+        starts = range(0, len(pieces), _MAX_JOINED)
+        chunks = (concatenate(pieces[start : start + _MAX_JOINED]) for start in starts)
+        pieces = [piece for chunk in chunks for piece in ((chunk,) if isinstance(chunk, bytes) else chunk)]
     if tuple not in map(type, pieces):
         return b"".join(pieces)
     rope: list[bytes | Field] = []
