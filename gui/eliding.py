@@ -13,6 +13,7 @@ _MAX_LENGTH = 400  # characters; the middle of a longer text is never shown
 _WORD = re.compile(r"/?[^\W_]{1,20}(?:(?:_\d{1,9})?_output(?=_\d))?(?:[._ ]\d{1,9}(?![^\W_]))*[\W_]{0,3}|.")
 _SHAPE = re.compile(r"(\w*)\[([^][]+ × [^][]+)\](.*)")
 _QUOTED = re.compile(r"(?<!\w)'([^'\s]+)'")
+_MIN_END = 4  # characters of a word whose start is left out
 _MAX_QUOTED = 44  # characters of a name inside a sentence
 _LAST_CHARACTER = chr(0x10FFFF)
 
@@ -72,7 +73,18 @@ def _drop_words(words: list[str], fits: Callable[[str], bool], peers: Sequence[s
     ):
         for position in sorted(beside, reverse=True):
             (kept if fits(_join(words, kept | {position})) else too_long).add(position)
+    for position in [position for position in anchors if position not in kept][:1]:
+        for end in _ends_of(words[position]):
+            if fits(short := _join([*words[:position], end, *words[position + 1 :]], kept | {position})):
+                return short
     return _join(words, kept)
+
+
+def _ends_of(word: str) -> Iterable[str]:
+    """Ever shorter ends of a word that has an index. No number is cut."""
+    if any(map(str.isdigit, word)):
+        starts = range(1, len(word) - _MIN_END + 1)
+        yield from (f"…{word[start:]}" for start in starts if not word[start - 1 : start + 1].isdigit())
 
 
 def _rank_anchors(words: list[str], peers: Sequence[str]) -> list[int]:

@@ -58,3 +58,9 @@ def test_any_text_fits_on_one_line():
         texts = ["".join(chance.choices(pieces, k=chance.randrange(20))) for _ in range(3)]
         short = elide(texts[0], width := chance.randint(1, 40), peers=texts)
         assert len(short) <= width and short.isprintable()
+
+
+def test_a_word_with_an_index_that_is_too_long_keeps_its_end():
+    weights = [f"conv2d_{number}.w_0" for number in (197, 198)]
+    assert elide(weights[0], 12, peers=weights) == "…v2d_197.w_0"
+    assert elide("softmax_11.tmp_0", 14) == "…tmax_11.tmp_0"
