@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QRect, Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHBoxLayout, QLabel, QLayout, QVBoxLayout, QWidget
 
 from onnxgraft.gui.canvas.controller import SceneController
 from onnxgraft.gui.canvas.view_state import ArithmeticDisplay
+from onnxgraft.gui.canvas.viewport import Viewport
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.document.overlay import Overlay
 from onnxgraft.gui.widgets import Link, Surface, Text, clear_layout, swatch
 
 
 class Legend(Surface):
-    def __init__(self, canvas: QWidget, document: Document, controller: SceneController) -> None:
+    def __init__(self, canvas: Viewport, document: Document, controller: SceneController) -> None:
         super().__init__("floating", canvas)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
-        self._document, self._controller = document, controller
+        self._canvas, self._document, self._controller = canvas, document, controller
         self._shown: object = None
         self._column = QVBoxLayout(self)
         self._column.setContentsMargins(10, 6, 10, 6)
@@ -56,6 +57,8 @@ class Legend(Surface):
         if document.analysis.shows_observed:
             self._add_line("Shapes are those of the last run", [], "Clear", document.analysis.clear_observed)
         self.setVisible(bool(self._column.count()))
+        self._column.activate()
+        self._canvas.set_covered(self.geometry() if self._column.count() else QRect())
 
     def _show_arithmetic(self) -> None:
         view_state = replace(self._controller.view_state, arithmetic=ArithmeticDisplay.SHOWN)

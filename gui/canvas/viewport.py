@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QNativeGestureEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
@@ -31,6 +31,7 @@ class Viewport(QWidget):
         self.setMinimumSize(240, 160)
         self.scene: Scene | None = None
         self.camera = Camera()
+        self._covered = QRect()  # by the legend
         self.minimap = Minimap(self)
         self.minimap.hide()
         self.minimap.pointed.connect(lambda point: self.centre_on(point.x(), point.y()))
@@ -67,6 +68,22 @@ class Viewport(QWidget):
     def fit(self) -> None:
         if self.scene:
             self.move_camera(Camera.fitting(self.scene.bounds, self.size()))
+            self._uncover_top()
+
+    def set_covered(self, covered: QRect) -> None:
+        """Say what lies under a widget near the top."""
+        self._covered = covered
+        self._uncover_top()
+
+    def _uncover_top(self) -> None:
+        """If the top of the scene is in view, but a card is covered, move the scene down."""
+        if not self.scene or self._covered.isEmpty():
+            return
+        camera, covered = self.camera, self._covered.toRectF()
+        top = (self.scene.bounds[1] - camera.y) * camera.zoom
+        area = (*camera.to_scene(covered.topLeft()), *camera.to_scene(covered.bottomRight()))
+        if top >= 0 and len(self.scene.cards_in(area)):
+            self.move_camera(camera.panned(QPointF(0, covered.bottom() + covered.top() - top)))
 
     def show_end(self, kind: CardKind) -> None:
         """Show the whole scene if it can be read, or else its top for INPUT and its bottom for OUTPUT."""
@@ -76,6 +93,7 @@ class Viewport(QWidget):
         if camera.zoom < MIN_ZOOM_FOR_LABELS:  # a deep model fitted to the window is a sliver
             camera = _camera_at_end(self.scene, self.size(), at_top=kind is CardKind.INPUT)
         self.move_camera(camera)
+        self._uncover_top()
 
     def show_area(self, area: Area, *, gently: bool = False) -> None:
         """Centre an area, unless it can be read where it is. With `gently`, move no farther than it takes."""

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QApplication, QToolTip
 from onnxgraft.gui import theme
 from onnxgraft.gui.canvas.cards import CardKind
 from onnxgraft.gui.canvas.scene import Hit
+from onnxgraft.gui.document.overlay import Overlay
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.model.graph.sites import all_sites
 from support.driver import CTRL, LEFT, MIDDLE, PLAIN, RIGHT, SHIFT, spin, texts, wait_until
@@ -197,3 +198,12 @@ def test_going_to_an_outer_value_leaves_the_nodes_of_the_body_unselected(user, w
     user.tab.controller.activate(Hit("x"))
     user.settle()
     assert document.site.is_main and user.selected() == {"x"}
+
+
+def test_the_legend_does_not_cover_the_top_card(user, written):
+    nodes = " ".join(f"v{number + 1} = Relu(v{number})" for number in range(60))
+    user.open(written(f"g (float[2] v0) => (float[2] v60) {{ {nodes} }}"))
+    user.document.set_overlay(Overlay("A title that reaches past the middle of the canvas. " * 2, [], {}))
+    for _ in range(2):
+        assert user.point("v0").y() - 13 > user.tab.legend.geometry().bottom()
+        user.press("End", "Home")
