@@ -15,41 +15,29 @@ from onnxgraft import model as api
 from onnxgraft import resources
 from onnxgraft.gui.document.analysis import LiveAnalysis
 from onnxgraft.gui.document.background_run import BackgroundRun
+from onnxgraft.gui.document.edit_work import build_indexes, news_of, run_edit
 from onnxgraft.gui.document.overlay import Overlay
 from onnxgraft.gui.document.queue import OnError, Step, TaskQueue
 from onnxgraft.gui.document.selected import HiddenParts, Selected
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.document.snapshot import PinChanges, Placement, Snapshot
 from onnxgraft.gui.document.target_check import TargetCheck
-from onnxgraft.gui.document.undo import HistoryStep, SnapshotCommand
+from onnxgraft.gui.document.undo import HistoryStep, SnapshotCommand, edits_since, steps_of
 from onnxgraft.gui.layout import Pin, Pins
-from onnxgraft.gui.tasks import EDIT_PAUSE, Task, call_on_main_thread, pause_background, yield_to_ui
+from onnxgraft.gui.tasks import EDIT_PAUSE, Task, pause_background
 from onnxgraft.model import Model, Problem
-from onnxgraft.model.analysis.modules.tree import module_tree
-from onnxgraft.model.edits.support.preview import previewed_by
 from onnxgraft.model.files.external_data import canonical_model_path, external_file_stamps
 from onnxgraft.model.files.load import load
 from onnxgraft.model.files.sources import FileStamp, stamp_of
 from onnxgraft.model.graph.formatting import pluralize
 from onnxgraft.model.graph.records import GraphId
-from onnxgraft.model.graph.sites import Site, all_sites, main_site, site_of
+from onnxgraft.model.graph.sites import Site, main_site, site_of
 
 if TYPE_CHECKING:
     from onnxgraft.model import Edit
     from onnxgraft.model.edits.edit import Result
 
 T = TypeVar("T")
-_MAX_UNPREVIEWED = 200  # nodes; an edit of so small a model is drawn only once its types are inferred
-
-
-def _build_indexes(model: Model) -> Model:
-    """Build the indexes in the background, before the window's thread asks for them."""
-    for site in all_sites(model):
-        index = site.index
-        _ = index.free_names, index.nodes, index.is_sorted, index.nodes_by_name, index.gradients
-    for module in module_tree(model.graph).children:
-        _ = module.ids
-    return model
 
 
 class Document(QObject):
@@ -144,27 +132,18 @@ class Document(QObject):
     @property
     def changed_on_disk(self) -> Mapping[Path, FileStamp]:
         """The model's files that another program has changed since the last opening or saving."""
-        changed = {}
-        for path, known in {self.path: self.stamp, **self._external_stamps}.items():
-            stamp = stamp_of(path)
-            if stamp and stamp != known:
-                changed[path] = stamp
-        return changed
+        known = {self.path: self.stamp, **self._external_stamps}
+        return {path: stamp for path in known if (stamp := stamp_of(path)) and stamp != known[path]}
 
     @property
     def steps(self) -> list[HistoryStep]:
         """The edits that lead from the model as it was opened to this one."""
-        commands = map(self.stack.command, range(self.stack.index()))
-        return [command.step for command in commands if isinstance(command, SnapshotCommand) and command.step]
+        return steps_of(self.stack)
 
     @property
     def unsaved_edits(self) -> list[Edit] | None:
         """The edits that lead from the file to the model. None without a file, or after undoing past it."""
-        steps = self.steps
-        models = [self.opened, *(step.after for step in steps)]
-        if self.saved in models:
-            return [step.edit for step in steps[models.index(self.saved) :]]
-        return None
+        return edits_since(self.saved, self.opened, self.steps)
 
     @property
     def pins(self) -> Pins:
@@ -229,7 +208,7 @@ class Document(QObject):
                 model = replace(unsaved, opened=unsaved.graph)
             else:
                 model = load(self.path, side_files=side_files)
-            return _build_indexes(model), external_file_stamps(model, self.path)
+            return build_indexes(model), external_file_stamps(model, self.path)
 
         def done(outcome: tuple[Model, Mapping[Path, FileStamp]]) -> None:
             model, self._external_stamps = outcome
@@ -298,17 +277,6 @@ class Document(QObject):
                 self._preview = self._snapshot().after_edit(self.site, preview, placement)
                 self.drawn_changed.emit()
 
-        def post_preview(preview: Model) -> None:
-            if len(preview.graph.nodes) > _MAX_UNPREVIEWED:
-                call_on_main_thread(partial(show_preview, _build_indexes(preview)))
-                yield_to_ui()
-
-        def work() -> Result:
-            with previewed_by(post_preview):
-                result = tried[1] if tried and tried[0] is model else edit.run(model)
-            _build_indexes(result.model)
-            return result
-
         def done(result: Result) -> None:
             if not result.objections:
                 self._push(edit, model, result, placement)
@@ -316,26 +284,22 @@ class Document(QObject):
                 self._push(edit.forced(), model, result.without_objections(), placement)
 
         pause_background(EDIT_PAUSE)
+        work = partial(run_edit, edit, model, tried, show_preview)
         self._queue.start(edit.describe(), work, done, on_error).wait_briefly()
 
     def _push(self, edit: Edit, model: Model, result: Result, placement: Placement) -> None:
         """Put what the edit made of `model` on the undo stack."""
         if self.model is not model:  # the user moved in the history meanwhile
             self.failure.emit(f"{edit.describe()} was not applied, because the model changed meanwhile.")
-        elif result.model is model and result.warnings:
-            self.warning.emit(" ".join([f"{edit.describe()}: nothing was changed.", *result.notes]))
-        elif result.model is model:
-            self.info.emit(" ".join([f"{edit.describe()}: there was nothing to change.", *result.notes]))
-        else:
+            return
+        if result.model is not model:
             after = self._snapshot().after_edit(self.site, result.model, placement)
             self.stack.push(SnapshotCommand(self._restore, edit, self._snapshot(), after))
             if placement.new_at is not None:
                 self.reveal_requested.emit()
                 self.nodes_added.emit()
-            if warnings := [*result.warnings, *edit.version_warnings(model, result.model)]:
-                self.warning.emit(" ".join([*result.summary, *warnings]))
-            elif result.summary:
-                self.info.emit(" ".join(result.summary))
+        if (news := news_of(edit, model, result)).text:
+            (self.warning if news.is_warning else self.info).emit(news.text)
 
     def undo(self) -> None:
         self.when_idle(self.stack.undo)

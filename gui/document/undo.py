@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from PySide6.QtGui import QUndoCommand
+from PySide6.QtGui import QUndoCommand, QUndoStack
 
 from onnxgraft.gui.document.snapshot import Snapshot
 from onnxgraft.model import Model
@@ -36,3 +36,15 @@ class SnapshotCommand(QUndoCommand):
 
     def undo(self) -> None:
         self._restore(self._before)
+
+
+def steps_of(stack: QUndoStack) -> list[HistoryStep]:
+    """The edits that are on the stack and not undone."""
+    commands = map(stack.command, range(stack.index()))
+    return [command.step for command in commands if isinstance(command, SnapshotCommand) and command.step]
+
+
+def edits_since(version: Model | None, opened: Model, steps: list[HistoryStep]) -> list[Edit] | None:
+    """The edits after this version, or None if it is not on the way that the steps take from `opened`."""
+    models = [opened, *(step.after for step in steps)]
+    return [step.edit for step in steps[models.index(version) :]] if version in models else None
