@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 from PySide6.QtCore import QStringListModel, Qt
 from PySide6.QtWidgets import QCompleter, QLineEdit, QListView
@@ -17,8 +18,9 @@ class NameCompleter(QCompleter):
 
     def __init__(self, line: QLineEdit, names: Iterable[str]) -> None:
         super().__init__(line)
-        self._names = list(names)
-        self._listed = QStringListModel(list(map(make_printable, self._names[:MAX_LISTED])), self)
+        self._rest = iter(names)  # read only at the first key
+        self._first = list(islice(self._rest, MAX_LISTED))
+        self._listed = QStringListModel(list(map(make_printable, self._first)), self)
         self.setModel(self._listed)
         self.setFilterMode(Qt.MatchFlag.MatchContains)
         self.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
@@ -35,6 +37,10 @@ class NameCompleter(QCompleter):
         if len(self._names) > MAX_LISTED:
             self._listed.setStringList(list(map(make_printable, self._best_for(text.lower()))))
         return [text]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [*self._first, *self._rest]
 
     @cached_property
     def _lowered(self) -> list[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
-from itertools import chain, count, filterfalse
+from itertools import chain, compress, count, filterfalse
+from operator import not_
 
 import numpy as np
 
@@ -111,6 +112,14 @@ class Diagram:
     def card_of(self, node_id: int) -> int | None:
         """The number of a node's own card, or that of the collapsed group which it is in."""
         return self.numbers.get(self._grouping.group_of(node_id) or node_id)
+
+    def cards_of_nodes(self, ids: Set[int]) -> tuple[list[int], list[int]]:
+        """What `card_of` gives for any number of nodes, and the ids of those for which it gives nothing."""
+        groups = list(map(self._grouping.group_of, ids))
+        ungrouped = list(compress(ids, map(not_, groups)))
+        numbers = self.numbers
+        cards = [numbers[key] for key in chain(set(groups), ungrouped) if key in numbers]
+        return cards, [node_id for node_id in ungrouped if node_id not in numbers]
 
     def pills_and_cards(self, value: str, nodes: Iterable[Node] = ()) -> list[int]:
         """The numbers of a value's pills, then those of the cards of these nodes."""

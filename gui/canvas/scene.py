@@ -305,13 +305,10 @@ class Scene:
     def highlight(self, selection: Selection) -> Highlight:
         """Find the selected cards, the edges that touch them, and the edges of the selected values."""
         diagram, values = self.diagram, set(selection.values)
-        selected = [pill for name in selection.values for pill in diagram.pills_and_cards(name)]
-        for node_id in selection.nodes:
-            card = diagram.card_of(node_id)
-            if card is not None:
-                selected.append(card)
-            elif node_id in self.site.index.nodes:  # such as a Constant that is drawn as rows
-                values.update(self.site.index.nodes[node_id].outputs)
+        selected, without_card = diagram.cards_of_nodes(selection.nodes)
+        selected += [pill for name in selection.values for pill in diagram.pills_and_cards(name)]
+        for node in filter(None, map(self.site.index.nodes.get, without_card)):
+            values.update(node.outputs)  # such as a Constant that is drawn as rows
         for node_id in diagram.quantizers.ids & selection.nodes:
             values.update(diagram.quantizers.aliases(self.site.index.nodes[node_id].outputs[0]))
         values.update(map(diagram.quantizers.origin, values & diagram.card_factory.constants.keys()))

@@ -1,5 +1,8 @@
 """The dialog that drops whole layers, and the field in which modules are named."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from onnxgraft.gui.dialogs.base import EditDialog, required_text, value_picker
@@ -14,14 +17,16 @@ from onnxgraft.model.edits.edit import Result
 def module_picker(document: Document) -> QLineEdit:
     """A field for modules, which starts with those that are selected."""
     root = module_tree(document.site.graph)
-    field = value_picker(map(_path_of, list(root.walk())[1:]), "such as layers.10, layers.11")
-    selected: list[Module] = []
-    for module in root.modules_containing(document.selection.nodes):
-        is_inside_last = selected and module.path[: len(selected[-1].path)] == selected[-1].path
-        if not is_inside_last and module.ids <= document.selection.nodes:
-            selected.append(module)
-    field.setText(", ".join(map(_path_of, selected)))
+    field = value_picker(map(_path_of, islice(root.walk(), 1, None)), "such as layers.10, layers.11")
+    field.setText(", ".join(map(_path_of, _whole_modules(root, document.selection.nodes))))
     return field
+
+
+def _whole_modules(parent: Module, ids: frozenset[int]) -> Iterator[Module]:
+    """The outermost modules below this one whose nodes are all among these."""
+    for module in parent.children:
+        if not module.ids.isdisjoint(ids):
+            yield from [module] if module.ids <= ids else _whole_modules(module, ids)
 
 
 def _path_of(module: Module) -> str:

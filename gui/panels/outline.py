@@ -142,8 +142,12 @@ class Outline(QTreeWidget):
     def _enclosing_modules(self) -> list[Key]:
         """The keys of the modules that hold all selected nodes, outermost first."""
         graph, ids = self._document.site.graph, self._document.selection.nodes
-        touched = module_tree(graph).modules_containing(ids) if ids else ()
-        return [("Modules", graph.id, module.path) for module in touched if ids <= module.ids]
+        keys: list[Key] = []
+        inner = module_tree(graph).children if ids else []
+        while module := next((child for child in inner if ids <= child.ids), None):
+            keys.append(("Modules", graph.id, module.path))
+            inner = module.children
+        return keys
 
     def _follow_selection(self) -> None:
         """Open the way to the selection's module, wherever the user has not closed it."""

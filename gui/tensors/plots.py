@@ -25,6 +25,8 @@ class Plot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
     A PlotItem would take 40 ms to make three more axes and the widgets of a menu.
     """
 
+    _theme: theme.Theme | None = None  # as of the last change of style
+
     def __init__(self, name: str, side: str, *, zooms: bool = False) -> None:
         super().__init__()
         self.setAccessibleName(name)
@@ -45,7 +47,9 @@ class Plot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
-        if event.type() == QEvent.Type.StyleChange and self.parent():
+        # Each new parent of the plot, or of a widget around it, is a change of style too.
+        if event.type() == QEvent.Type.StyleChange and self.parent() and self._theme != theme.current():
+            self._theme = theme.current()
             self.restyle()
 
 

@@ -10,6 +10,7 @@ from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.formatting import quote_list
 from onnxgraft.model.graph.lookup import find_node, find_site, not_found_error
 from onnxgraft.model.graph.nodes import label_of
+from onnxgraft.model.graph.progress import cancellable
 from onnxgraft.model.graph.records import Model, Node
 from onnxgraft.model.graph.references import NodeRef, Scope
 from onnxgraft.model.graph.sites import Site, all_sites
@@ -90,7 +91,7 @@ class _Matcher:
 
     def find_matching(self, pattern: str) -> list[Node]:
         """The nodes of a glob on names, or else of a module, or else of a glob on the ends of paths."""
-        if nodes := [node for node in self.sites if fnmatchcase(label_of(node), pattern)]:
+        if nodes := [node for node in cancellable(self.sites) if fnmatchcase(label_of(node), pattern)]:
             return nodes
         # Exporters separate the parts of a path with slashes, dots or both, so either may be typed.
         wanted = pattern.replace("/", ".").strip(".")

@@ -40,8 +40,8 @@ class Profile:
     seen: dict[GraphId, dict[str, Type]] = field(default_factory=dict)  # the types in that run
 
     def __str__(self) -> str:
-        count = sum(row.multiply_adds or 0 for row in self.rows)
-        unknown = sum(row.multiply_adds is None for row in self.rows)
+        counts = [row.multiply_adds for row in self.rows]
+        count, unknown = sum(filter(None, counts)), counts.count(None)
         timed = (
             f"{self.seconds * 1000:,.1f} ms a run (mean of {REPEATS})."
             if self.seconds
