@@ -93,7 +93,7 @@ def report_freezes():
         expect(freeze < 100, f"{name} freezes the window for under 100 ms")
 
 
-def report_odd_models():
+def report_odd_freezes():
     """For each kind of step, the longest freeze, and in brackets the window's own work in one."""
     start_table("Longest freeze, in ms", *_KINDS_OF_STEP, "Worst step")
     for kind, size, extra in _ODD_MODELS:
@@ -111,5 +111,5 @@ SECTIONS = {
     "frames": report_frames,
     "editing": report_editing,
     "freezes": report_freezes,
-    "odd_models": report_odd_models,
+    "odd_freezes": report_odd_models,
 }
