@@ -111,5 +111,5 @@ SECTIONS = {
     "frames": report_frames,
     "editing": report_editing,
     "freezes": report_freezes,
-    "odd_freezes": report_odd_models,
+    "odd_freezes": report_odd_freezes,
 }
