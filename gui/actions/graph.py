@@ -19,6 +19,7 @@ from onnxgraft.gui.actions.action import (
     dialog_action,
     edit_action,
     has_no_selection,
+    has_selected_nodes,
     if_selected,
     on_document,
     on_tab,
@@ -135,6 +136,7 @@ MENU = MenuSpec(
     ],
     [
         edit_action("graph.sort", "&Sort", lambda _: api.Sort(), when=always, keywords="topological order"),
-        edit_action("graph.sort_last", "Run these operators &last", selection_edits.sort_last),
+        edit_action("graph.sort_last", "Run these operators &last", selection_edits.sort_last,
+                    when=has_selected_nodes),
     ],
 )  # fmt: skip

@@ -168,6 +168,8 @@ def _has_definition(node: Node) -> bool:
 
 
 def can_inline(selected: Selected) -> bool:
+    if selected.is_large:
+        return bool(selected.selection.nodes)
     return any(_has_definition(node) or selected.site.callee(node) for node in selected.one_of_each_operator)
 
 

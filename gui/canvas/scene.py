@@ -36,7 +36,7 @@ from onnxgraft.gui.canvas.view_state import ViewState
 from onnxgraft.gui.document.selection import Selection
 from onnxgraft.gui.layout import OUTSIDE, Layout, Pin, Pins, apply_pins, flatten, lay_out_nested
 from onnxgraft.gui.layout.edge_segments import TIP_LENGTH
-from onnxgraft.gui.layout.graph import Bools, Floats, Ints, port_offsets
+from onnxgraft.gui.layout.graph import Bools, Ints, port_offsets
 from onnxgraft.gui.layout.pins import top_centres
 from onnxgraft.model.analysis.modules.tree import Module
 from onnxgraft.model.graph.sites import Site
@@ -75,7 +75,7 @@ class Highlight(NamedTuple):
     partly: Bools  # the collapsed groups of which only some nodes are selected
     frames: Bools
     links: Bools
-    curves: Floats  # of those links
+    edges: Edges | None  # of those links, if there are any
     values: frozenset[str]
 
 
@@ -323,15 +323,19 @@ class Scene:
                 cards[card], partly[card] = False, True
         links = cards[self.link_cards[:, 0]] | cards[self.link_cards[:, 1]]
         if values:
-            links[self._links_carrying(values)] = True
+            links[self._links_carrying(values, among=~links)] = True
         frames = np.array([is_whole(module) for module in diagram.frame_modules], bool)
-        return Highlight(cards, partly, frames, links, self.layout.curves_of(links), frozenset(values))
+        edges = Edges(self.layout.segments_of(links)) if links.any() else None
+        return Highlight(cards, partly, frames, links, edges, frozenset(values))
 
-    def _links_carrying(self, values: set[str]) -> list[int]:
-        diagram = self.diagram
+    def _links_carrying(self, values: set[str], among: Bools) -> list[int]:
+        diagram, producers = self.diagram, self.site.index.producers
+        origins = set(map(diagram.quantizers.origin, values))
+        sources, _ = diagram.cards_of_nodes({node.id for name in origins for node in producers.get(name, ())})
+        sources += [pill for name in origins & diagram.pills.keys() for pill in diagram.pills_and_cards(name)]
         is_source = np.zeros(len(diagram.cards), bool)
-        is_source[[card for name in values for card, _ in diagram.sources(name)]] = True
-        leaving = np.flatnonzero(is_source[self.link_cards[:, 0]]).tolist()
+        is_source[sources] = True
+        leaving = np.flatnonzero(is_source[self.link_cards[:, 0]] & among).tolist()
         wires = zip(leaving, map(diagram.wire, leaving), strict=True)
         return [link for link, wire in wires if wire.value in values or wire.origin in values]
 

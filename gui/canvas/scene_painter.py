@@ -99,10 +99,10 @@ class ScenePainter:
         transform = painter.transform()
         scale = transform.m11(), transform.m22()
         factors = np.abs(scale * 2)
-        painter.setPen(QPen(theme.faint, 0))
-        draw_lines(painter, _thin_lines(scene.edges.overview_lines(area, scale), area, factors))
-        painter.setPen(QPen(theme.accent, 0))
-        draw_lines(painter, _thin_lines(_chords(self.highlight.curves), area, factors))
+        for edges, colour in ((scene.edges, theme.faint), (self.highlight.edges, theme.accent)):
+            if edges:
+                painter.setPen(QPen(colour, 0))
+                draw_lines(painter, _thin_lines(edges.overview_lines(area, scale), area, factors))
         painter.setPen(NO_PEN)
         for colour, cards in self._batch_by_colour(scene.cards_in(area, scale)):
             rects = _thin_out(scene.layout.rects[cards], factors)
@@ -138,7 +138,8 @@ class ScenePainter:
             if is_chosen.any():
                 painter.setPen(QPen(colour, 1.2 if is_close_up else 0, style, Qt.PenCapStyle.FlatCap))
                 self._stroke(curves[is_chosen], area, smooth=is_close_up)
-        for marked, colour in ((self.marks.cycle_curves, theme.error), (self.highlight.curves, theme.accent)):
+        selected = self.highlight.edges.within(area).curves if self.highlight.edges else curves[:0]
+        for marked, colour in ((self.marks.cycle_curves, theme.error), (selected, theme.accent)):
             if len(marked):
                 painter.setPen(QPen(colour, 2 / min(zoom, 1), _SOLID, Qt.PenCapStyle.FlatCap))
                 self._stroke(marked[indices_touching(areas_of_curves(marked), area)], area, smooth=True)

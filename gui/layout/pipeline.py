@@ -51,15 +51,16 @@ class Layout:
         graph.boxes = boxes
         return replace(self, arrangement=self.arrangement._replace(graph=graph))
 
-    def curves_of(self, links: Bools | Ints) -> Floats:
+    def curves_of(self, links: Ints) -> Floats:
         """The curves of just these links, with each lane only as far as they follow it."""
+        return self.segments_of(links).pieces().curves if len(links) else np.zeros((0, 4, 2))
+
+    def segments_of(self, links: Bools | Ints) -> EdgeSegments:
         is_chosen = np.zeros(len(self.starts), bool)
         is_chosen[links] = True
-        if not is_chosen.any():
-            return np.zeros((0, 4, 2))
         is_used = np.zeros(len(self.segments.link), bool)
         is_used[self.path_segments[is_chosen[self.path_links]]] = True
-        return self.segments.take(is_used.nonzero()[0]).pieces().curves
+        return self.segments.take(is_used.nonzero()[0])
 
     def route(self, link: int) -> list[Floats]:
         """A link's path from port to port as (k, 2) points: one polyline, or several if it is a stub."""

@@ -169,7 +169,7 @@ def test_every_graph_is_drawn_and_everything_can_be_inspected(user, path):
 
 def test_a_long_edge_is_highlighted_all_the_way(user, written):
     user.open(written(CHAIN.replace("Abs(k)", "Add(k, x)"))).click("c")
-    curves = user.canvas.highlight.curves
+    curves = user.canvas.highlight.edges.within(user.canvas.scene.bounds).curves
     beside_b = user.canvas.scene.card_areas[user.card("b"), 1] + 5
     assert ((curves[:, 0, 1] < beside_b) & (curves[:, 3, 1] > beside_b)).any()
 
