@@ -38,15 +38,18 @@ def find_shared_weights(site: Site, guest: Model, excluded: set[str]) -> dict[st
         if isinstance(weight, Tensor) and weight.byte_size and name not in feedable and name not in excluded:
             candidates.setdefault((weight.element, weight.dims), []).append((name, weight))
     must_keep_name = fixed_names(main_site(guest)) | {record.name for record in guest.graph.annotations}
-    digest = cache(lambda tensor: _digest(raw_data(tensor)))
+
+    @cache
+    def index_by_digest(element: int, dims: tuple[int, ...]) -> dict[object, str]:
+        """Of equal constants, the first is named."""
+        return {_digest(raw_data(tensor)): name for name, tensor in reversed(candidates[element, dims])}
+
     shared = {}
     for weight in guest.graph.initializers:
-        if weight.name in must_keep_name:
-            continue
-        for name, candidate in candidates.get((weight.element, weight.dims), ()):
-            if digest(candidate) == digest(weight):
-                shared[weight.name] = name
-                break
+        if weight.name not in must_keep_name and (weight.element, weight.dims) in candidates:
+            names, digest = index_by_digest(weight.element, weight.dims), _digest(raw_data(weight))
+            if digest in names:
+                shared[weight.name] = names[digest]
     return shared
 
 
