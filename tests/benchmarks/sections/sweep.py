@@ -1,5 +1,7 @@
 """Every command on a model, and on one with ten times the nodes, weights or functions."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -51,26 +53,26 @@ def _describe(line):
     return f"`{words.replace('{', '').replace('}', '')}`"
 
 
+def _measure_growth(line, unit, subjects):
+    """Return a cell with the larger model's processor time, and by how much time and memory grew."""
+    small, large = (_measure(subject, line) for subject in subjects)
+    time, memory = large.processor_seconds / small.processor_seconds, large.megabytes / small.megabytes
+    target = f"{_describe(line)}: at most {_MOST_GROWTH} times the cost at 10 times the {unit}"
+    expect(max(time, memory) <= _MOST_GROWTH, target)
+    return f"{large.processor_seconds:.1f} s, {time:.1f}×, {memory:.1f}×"
+
+
 def report_sweep():
-    """Each is run once. Processor time counts that of the workers, and varies less than the clock's."""
+    """Each is run once, and the families side by side. So the time is the processor's, with the workers'."""
     pairs, headings = {}, []
     for unit, make_model, count in _FAMILIES:
         counts = count * options.sweep_scale, 10 * count * options.sweep_scale
         pairs[unit] = [Subject(make_model(number), _run_command) for number in counts]
         headings.append(f"{counts[0]:,} to {counts[1]:,} {unit}")
     start_table("Processor time on the larger, and growth of time and memory", *headings)
-    for line in COMMAND_LINES:
-        cells = []
-        for unit, subjects in pairs.items():
-            small, large = (_measure(subject, line) for subject in subjects)
-            time, memory = (
-                large.processor_seconds / small.processor_seconds,
-                large.megabytes / small.megabytes,
-            )
-            cells.append(f"{large.processor_seconds:.1f} s, {time:.1f}×, {memory:.1f}×")
-            target = f"{_describe(line)}: at most {_MOST_GROWTH} times the cost at 10 times the {unit}"
-            expect(max(time, memory) <= _MOST_GROWTH, target)
-        print_row(_describe(line), *cells)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for line in COMMAND_LINES:
+            print_row(_describe(line), *pool.map(partial(_measure_growth, line), pairs, pairs.values()))
 
 
 SECTIONS = {"sweep": report_sweep}
