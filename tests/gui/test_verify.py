@@ -231,6 +231,7 @@ def test_the_table_the_plot_and_the_canvas_lead_to_each_other(user, measured):
     user.settle()
     assert (user.selected(), table.current.depth) == ({"/block.3/MatMul"}, 7)
 
+    user.scroll(user.canvas.rect().center(), QPoint(0, -120))
     user.click("/block.3/Tanh")
     assert table.current.depth == plot.marked.depth == 8
 
