@@ -26,7 +26,7 @@ from onnxgraft.model.analysis.modules.tree import module_tree
 from onnxgraft.model.graph.records import GraphId
 
 _MAX_SMALL_FOCUS = 12  # nodes
-_MAX_MARKED_AT_ONCE = 20_000  # problems and coloured nodes; more are placed in the background
+_MAX_MARKED_AT_ONCE = 10_000  # problems and coloured nodes; more are placed in the background
 _MAX_RECENT_SCENES, _MAX_RECENT_CARDS = 8, 250_000
 
 
@@ -323,7 +323,9 @@ class SceneController(QObject):
         if scene := self._canvas.scene:
             marked = [*self._document.problems, *self._document.analysis.remarks]
             overlay = self._document.overlay
-            count = len(marked) + (len(scene.site.graph.nodes) if overlay else 0)
+            count = len(marked)
+            if overlay:  # a call takes the colour of what is in its function
+                count += sum(len(graph.nodes) for graph in (scene.site.graph, *scene.site.model.functions))
             self.marking.answer(
                 lambda: build_marks(scene, marked, overlay),
                 self._canvas.set_marks,

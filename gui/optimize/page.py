@@ -26,7 +26,7 @@ class OptimizePage(Page):
 
     def __init__(self, context: PageContext) -> None:
         super().__init__(context)
-        self.trying = LatestTask(self)
+        self.trying = LatestTask(self, can_wait=True)
         self.trial: Trial | None = None  # the latest that succeeded on the model, or that led to it
         self._asked: tuple[Model, Choice] | None = None  # what the page shows, or is trying
         self._answered: tuple[Model, Choice] | None = None  # what `trial` is for

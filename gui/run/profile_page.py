@@ -26,7 +26,7 @@ from onnxgraft.model.verification.profile import Profile, ProfileRow, estimate, 
 
 _AXIS_WIDTH = 140  # pixels
 _MAX_BARS = 8
-_MAX_SUMMED_AT_ONCE = 20_000  # rows; more are summed in the background
+_MAX_SUMMED_AT_ONCE = 5000  # rows; more are summed in the background
 _OUT_OF_DATE = " (out of date)"
 
 

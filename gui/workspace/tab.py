@@ -26,6 +26,7 @@ from onnxgraft.gui.panels.history import History
 from onnxgraft.gui.panels.inspector.inspector import Inspector
 from onnxgraft.gui.panels.outline import Outline
 from onnxgraft.gui.panels.page import ChooseModel, Page, PageContext, RunAction
+from onnxgraft.gui.tasks import FRAME_PAUSE, pause_background
 from onnxgraft.gui.widgets import Surface, Text
 from onnxgraft.model import Model, Problem
 
@@ -108,6 +109,7 @@ class Tab:
     def page(self, kind: type[P], *, show: bool = True) -> P:
         """The page of this kind under the canvas, which is made on first use."""
         if kind not in self._pages:
+            pause_background(FRAME_PAUSE)  # beside a busy task, making widgets takes three times as long
             self._pages[kind] = kind(self._page_context)
             self.bottom_panel.add_page(self._pages[kind])
         if show:
