@@ -47,7 +47,7 @@ class FindReplacePage(Page):
     def __init__(self, context: PageContext) -> None:
         super().__init__(context)
         self._choose_model = context.choose_model
-        self.searching = LatestTask(self, can_wait=True)
+        self.searching = LatestTask(self)
         self.search: LiveSearch | None = None  # the latest answer
         self._query: SearchQuery | None = None
         self._before_replacing: LiveSearch | None = None  # for when the last Replace all is undone
