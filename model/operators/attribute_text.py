@@ -19,6 +19,7 @@ from onnxgraft.model.graph.types import element_code, element_info, parse_type, 
 _MAX_WRITTEN = 64  # elements of a tensor
 _QUOTED = r"""b?"(?:[^"\\]|\\.)*"|b?'(?:[^'\\]|\\.)*'"""
 _is_quoted = re.compile(_QUOTED).fullmatch
+_opens_quote = re.compile(r"""[\[(]?\s*b?["']""").match
 _NUMBER = r"(?i:[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)|true|false)"
 
 
@@ -146,7 +147,20 @@ def _split_strings(text: str) -> list[str]:
         text = text[1:-1]
     if re.search(r"(^\[?|,)\s*,", outline):
         raise EditError("A string is missing before a comma. Write an empty one as ''.")
-    return [word[1].strip() for word in re.finditer(rf"\s*({_QUOTED}|[^,\s][^,\n]*)", text)]
+    item = rf"\s*((?:{_QUOTED})(?=[^\S\n]*(?:[,\n]|$))|[^,\s][^,\n]*)"
+    words = [found[1].strip() for found in re.finditer(item, text)]
+    _check_quotes(words)
+    return words
+
+
+def _check_quotes(words: list[str]) -> None:
+    """In a list with quoted strings, any other quote is a slip, which would move the items after it."""
+    if any(map(_opens_quote, words)):
+        for word in words:
+            if not _is_quoted(word) and re.search("[\"']", word):
+                raise EditError(
+                    f"Cannot read {word[:40]}: a quote, a comma or a bracket is missing or too many."
+                )
 
 
 def _unquote(text: str) -> bytes:
