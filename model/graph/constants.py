@@ -39,7 +39,7 @@ def constant_of(node: Node) -> Weight | None:
         return None
     dims = (len(value.floats or value.ints or value.strings),) if value.name.endswith("s") else ()
     if value.name in ("value_float", "value_floats"):
-        return _number_tensor(FLOAT, dims, value.floats if dims else (value.f or 0.0,))
+        return _number_tensor(FLOAT, dims, value.floats if dims else (0.0 if value.f is None else value.f,))
     if value.name in ("value_int", "value_ints"):
         return _number_tensor(INT64, dims, value.ints if dims else (value.i or 0,))
     if value.name in ("value_string", "value_strings"):

@@ -25,6 +25,14 @@ def same_after(edit, source):
     return after
 
 
+def test_a_negative_zero_keeps_its_sign():
+    source = proto(
+        "g (float x) => (float y) { z = Constant <value_float = 1.0> ()  r = Reciprocal(z)  y = Min(x, r) }"
+    )
+    source.graph.node[0].attribute[0].f = -0.0
+    assert run(Fold().apply(parse(source)))["y"] == -np.inf
+
+
 def with_weights(text, **arrays):
     source = proto(text)
     source.graph.initializer.extend(
