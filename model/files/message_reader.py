@@ -1,9 +1,10 @@
 """Reading a binary model as one protobuf message, with holes where its large payloads stay on disk."""
 
 import re
+import zlib
 from pathlib import Path
 
-from onnxgraft.model.files.sources import LARGE_BYTES, FileSpan, SourceFile
+from onnxgraft.model.files.sources import LARGE_BYTES, CheckedSpan, FileSpan, SourceFile
 from onnxgraft.model.graph import progress, wire
 from onnxgraft.model.graph.codec import MAX_DEPTH
 from onnxgraft.model.graph.constants import DATA_FIELDS
@@ -125,8 +126,8 @@ class MessageReader:
 
     def _read_run(self, items: ItemFormat, start: int, end: int) -> Run:
         """Find where the items end that follow each other from `start`, and divide them into pages."""
-        pages, starts = [], [0]
-        offset = start
+        pages: list[wire.Payload] = []
+        starts, offset = [0], start
         while offset < end:
             block = self._read(offset, min(end, offset + PAGE_BYTES))
             size, count = items.measure(block, 0, len(block))
@@ -134,7 +135,10 @@ class MessageReader:
                 size, count = wire.read_head(block, 0)[2], 1  # one string that is longer than a page
             if not count or offset + size > end:
                 break
-            pages.append(FileSpan(self._source, offset, size))
+            if size <= len(block):
+                pages.append(CheckedSpan(self._source, offset, size, zlib.crc32(block[:size])))
+            else:
+                pages.append(FileSpan(self._source, offset, size))
             starts.append(starts[-1] + count)
             offset += size
             progress.report(offset, self._source.size)

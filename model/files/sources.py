@@ -2,7 +2,7 @@
 
 They are read with plain reads, because a memory-mapped file that is cut short kills the process. Each read
 is checked against the file's first stamp, so that a file which another program has rewritten gives an error
-rather than wrong weights.
+rather than wrong weights. What had to be read for opening is checked against its checksum instead.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import threading
 import weakref
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -84,7 +85,7 @@ class SourceFile:
         weakref.finalize(self, file.close)
         return file
 
-    def chunks(self, offset: int, size: int) -> Iterator[bytes]:
+    def chunks(self, offset: int, size: int, *, checks_stamp: bool = True) -> Iterator[bytes]:
         try:
             with ExitStack() as stack:
                 opened_here = None if self._held else stack.enter_context(self.path.open("rb"))
@@ -94,17 +95,21 @@ class SourceFile:
                         assert file
                         file.seek(start)
                         chunk = file.read(min(CHUNK_BYTES, offset + size - start))
-                        self._check_unchanged(file)
+                        if checks_stamp:
+                            self._check_unchanged(file)
                     yield chunk
         except OSError as error:
             raise FileError(f"Cannot read the weights in {self.path}: {error.strerror}.") from error
 
     def _check_unchanged(self, file: IO[bytes]) -> None:
         if _stamp(os.fstat(file.fileno())) != self.stamp:
-            raise FileError(
-                f"{self.path} was changed by another program after it was opened, so its weights can no "
-                "longer be trusted. Open the model again."
-            )
+            raise self.changed_error()
+
+    def changed_error(self) -> FileError:
+        return FileError(
+            f"{self.path} was changed by another program after it was opened, so the data in it can no "
+            "longer be trusted. Open the model again."
+        )
 
 
 def sources_at(path: Path) -> list[SourceFile]:
@@ -136,3 +141,19 @@ class FileSpan(Payload):
 
     def read_start(self, size: int) -> bytes:
         return b"".join(self.source.chunks(self.offset, min(size, self.size)))
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedSpan(Payload):
+    """A small range whose checksum is known, so that it outlives a mere touch of its file."""
+
+    source: SourceFile
+    offset: int
+    size: int
+    checksum: int
+
+    def chunks(self) -> Iterator[bytes]:
+        data = b"".join(self.source.chunks(self.offset, self.size, checks_stamp=False))
+        if zlib.crc32(data) != self.checksum:
+            raise self.source.changed_error()
+        yield data

@@ -1,5 +1,6 @@
 """Long lists stay on disk, and must behave as the tuples that they stand for."""
 
+import os
 import pickle
 import random
 import struct
@@ -211,6 +212,13 @@ def test_a_rewritten_file_is_an_error_and_never_wrong_items(new_content, opened,
             job()
     assert not path.with_name("out.onnx").exists()
     assert "changed by another program" in str(*check(model))
+
+
+def test_a_list_outlives_a_touch_of_its_file(opened, path):
+    model = opened(encoder())
+    os.utime(path, ns=(0, 0))
+    save(model, path)
+    assert path.read_bytes() == encoder().SerializeToString()
 
 
 def test_a_pickled_node_carries_its_lists(opened):
