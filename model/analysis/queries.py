@@ -189,8 +189,9 @@ def list_nodes(model: Model, operator: str = "", *, scope: Scope | str | None = 
 
 
 def _attribute_value(attribute: Attribute) -> Any:
-    items = list(map(_plain_item, attribute_items(attribute)))
-    if is_list_kind(attribute_kind(attribute)):
+    kind, stored = attribute_kind(attribute), attribute_items(attribute)
+    items = list(stored if kind in ("ints", "floats") else map(_plain_item, stored))
+    if is_list_kind(kind):
         return items
     return items[0] if items else None
 

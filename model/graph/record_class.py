@@ -87,7 +87,8 @@ def default_argument(field: dataclasses.Field[Any]) -> Any:
 def _make_constructor(cls: type[R], fields: list[dataclasses.Field[Any]]) -> Callable[..., R]:
     """Make a `__new__` that fills an object of a subclass that is not frozen, and then gives it its class."""
     thawing = {"__slots__": (), "__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
-    scope: dict[str, Any] = {"allocate": object.__new__, "Thawed": type(cls.__name__, (cls,), thawing)}
+    thawed = type(cls.__name__, (cls,), thawing)
+    scope: dict[str, Any] = {"__name__": cls.__module__, "allocate": object.__new__, "Thawed": thawed}
     lines = [f"def __new__(cls, {', '.join(field.name for field in fields)}):", "self = allocate(Thawed)"]
     for field in fields:
         name = value = field.name

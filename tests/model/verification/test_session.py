@@ -190,9 +190,12 @@ def test_a_large_batch_goes_through_one_load_of_a_small_one(calls):
     assert found and (calls.count("load"), calls.count("run")) == (2, 9 * len(found.trials))
 
 
-def test_the_batch_check_loads_each_batch_size_once(calls):
-    SetShapes(batch=4).apply(parse("g (float[1, 2] x) => (float[1, 2] y) { y = Neg(x) }"))
-    assert (calls.count("load"), calls.count("run")) == (2, 3)
+@pytest.mark.parametrize(("node", "loads"), [("Neg(x)", 1), ("Reshape(x, to)", 2)])
+def test_the_batch_check_loads_a_second_model_only_after_a_repair(calls, node, loads):
+    SetShapes(batch=4).apply(
+        parse(f"g (float[1, 2] x) => (float[1, 2] y) <int64[2] to = {{1, 2}}> {{ y = {node} }}")
+    )
+    assert (calls.count("load"), calls.count("run")) == (loads, 3)
 
 
 def test_a_model_is_held_only_while_samples_follow_and_until_another_is_run(calls):
