@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from onnxgraft.model.files.sources import LARGE_BYTES, CheckedSpan, FileSpan, SourceFile
@@ -18,6 +19,8 @@ from onnxgraft.model.graph.wire import SHORT_TAGS, WireError
 
 _BLOCK_BYTES = 4096  # read at once while looking for large payloads
 _NODE_NUMBERS: dict[type[Record], int] = {Graph: 1, Function: 7}  # of the field that holds the nodes
+_GRAPH_NUMBER = 7  # of the field that holds the main graph
+_FIELDS_BEFORE_NODES = 16  # at most, as protobuf writes a model
 
 
 class CutShortError(WireError):
@@ -27,6 +30,23 @@ class CutShortError(WireError):
 def starts_as_model(start: bytes) -> bool:
     """Whether a file's first bytes are an IR version and then another field of a ModelProto."""
     return bool(re.match(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", start))
+
+
+def starts_with_nodes(path: Path, count: int) -> bool:
+    """Whether a file is a binary model with at least so many nodes, judged by the heads of its fields."""
+    offset, is_in_graph = 0, False
+    with suppress(OSError, OverflowError, ValueError, WireError), path.open("rb") as file:
+        for _ in range(count + _FIELDS_BEFORE_NODES):
+            file.seek(offset)
+            tag, start, end = wire.read_head(file.read(wire.MAX_HEAD) or b"\0", 0)
+            if not is_in_graph and tag >> 3 == _GRAPH_NUMBER:
+                offset, is_in_graph = offset + start, True
+                continue
+            offset += end
+            count -= is_in_graph and tag >> 3 == _NODE_NUMBERS[Graph]
+            if not count:
+                return True
+    return False
 
 
 def limit_error(path: Path, limit: int, what: str) -> FileError:

@@ -5,8 +5,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from onnxgraft import resources
+from onnxgraft.model.files.message_reader import starts_with_nodes
 from support import first_frame
+from support.models import CHAIN, proto
 
 LATE_LIBRARIES = {
     "PIL",
@@ -43,3 +47,15 @@ def test_the_first_frame_needs_little_more_than_qt_the_reader_and_the_layout():
     others = ours - MODULES - {name.rpartition(".")[0] for name in ours}
     assert {name for name in others if name.rpartition(".")[0] not in PACKAGES} == set()
     assert len(ours) <= MAX_MODULES
+
+
+def test_the_nodes_are_counted_before_the_model_is_read(written):
+    source = proto(CHAIN)
+    path, count = written(source), len(source.graph.node)
+    assert starts_with_nodes(path, count) and not starts_with_nodes(path, count + 1)
+
+
+@pytest.mark.parametrize("content", [b"", b"text", b"\x08\x01" * 99, b"\x12" + b"\xff" * 9 + b"\x01"])
+def test_what_is_no_model_starts_with_no_node(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    assert not starts_with_nodes(tmp_path / "file", 1)
