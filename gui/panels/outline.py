@@ -76,6 +76,7 @@ class Outline(QTreeWidget):
         self._document, self._run_action = document, run_action
         self._contents = OutlineContents()
         self._items: dict[Key, _Item] = {}
+        self._root = self.invisibleRootItem()  # if its wrapper dies, PySide never frees those of its children
         self.listing, self.update_timer = LatestTask(self), DebounceTimer(self, self._list_in_background)
         self.itemClicked.connect(self._activate)
         self.itemActivated.connect(self._activate)
@@ -108,7 +109,7 @@ class Outline(QTreeWidget):
         key = current.row.key if isinstance(current, _Item) else ()
         self.blockSignals(True)
         self._items = {}
-        self._update_items(self.invisibleRootItem(), rows, theme.font(11))
+        self._update_items(self._root, rows, theme.font(11))
         if key in self._items:
             self.setCurrentItem(self._items[key])
         self.blockSignals(False)

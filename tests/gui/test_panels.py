@@ -1,5 +1,6 @@
 import shutil
 import threading
+import weakref
 
 import numpy as np
 import onnx
@@ -384,6 +385,14 @@ def test_the_outline_selects_a_module(user, written):
     assert {"b", "3 nodes"} <= set(texts(user.tab.inspector))
     user.click("/a/1")
     assert listed(user)["a"].isSelected()
+
+
+def test_the_outline_frees_the_rows_of_an_earlier_version(user, written):
+    user.open(written(LEAKY))
+    counted = weakref.ref(listed(user)["Operators"])
+    user.click("cast")
+    user.press("Del")
+    assert user.document.is_modified and counted() is None
 
 
 def test_a_page_takes_nothing_over_from_the_one_before(user, written):
