@@ -26,6 +26,7 @@ FOR_DIALOGS = (
     "onnxgraft.gui.processing.preprocess_dialog",
     "onnxgraft.model.edits.passes.opset.convert_opset",
     "onnxgraft.gui.dialogs.split",
+    "onnx",
 )
 
 

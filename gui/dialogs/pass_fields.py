@@ -11,6 +11,7 @@ from onnxgraft.gui.dialogs.row_pager import PAGE_ROWS, add_paged_rows
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.widgets import Dropdown, Link, NameLine, Text
 from onnxgraft.model import EditError, Model
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.formatting import pluralize
 from onnxgraft.model.graph.nodes import label_of
 from onnxgraft.model.pass_declarations.declaration import Cell, TableRow
@@ -117,8 +118,8 @@ class NodesField(Dropdown):
         return self._choices[self.currentText()]
 
     def _only_selected(self) -> EditFields:
-        site = self._selected.site
-        return {self.parameter.name: list(map(site.reference, self._selected.nodes)), "scope": site.scope}
+        site, nodes = self._selected.site, progress.cancellable(self._selected.nodes)
+        return {self.parameter.name: list(map(site.reference, nodes)), "scope": site.scope}
 
     def _all_but_selected(self) -> EditFields:
         return {self.parameter.excluding: list(map(label_of, self._selected.nodes))}

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QSpinBox, QWidg
 from onnxgraft.gui.document.document import Document
 from onnxgraft.gui.widgets import tooltip
 from onnxgraft.model import Model, Optimize
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.formatting import pluralize
 from onnxgraft.model.graph.sites import Site, main_site
 
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
         if not self.limit:
             return edit
         site, ids = self.limit[0].in_model(model), self.limit[1]
-        nodes = [site.reference(node) for node in site.graph.nodes if node.id in ids]
+        nodes = [site.reference(node) for node in progress.cancellable(site.graph.nodes) if node.id in ids]
         return replace(edit, nodes=nodes, scope=site.scope)
 
 

@@ -29,13 +29,14 @@ from onnxgraft.model.analysis.patterns.matcher import LEFT_OUT, PatternMatch
 from onnxgraft.model.analysis.patterns.pattern import Constraint, pattern_at
 from onnxgraft.model.edits.replace.live_search import LiveSearch, SearchQuery, search_from_edits
 from onnxgraft.model.edits.replace.replace import describe_operators
-from onnxgraft.model.graph.errors import result_or_message
+from onnxgraft.model.graph.errors import EditError, result_or_message
 from onnxgraft.model.graph.formatting import make_printable, pluralize
 from onnxgraft.model.graph.nodes import label_of
 from onnxgraft.model.graph.sites import main_site
 
 _LEGEND = (("Skipped", QColor("#7b8494")), ("Match", QColor("#7c3aed")), ("Your edit", QColor("#0d8a5f")))
 _SKIPPED, _MATCH, _EDITED = range(3)
+_MAX_PATTERN_NODES = 10_000  # in repeated layers, a search takes the pattern's size times the model's
 _HINT = "Edit one of them on the canvas and repeat that, or replace all with:"
 
 
@@ -334,6 +335,8 @@ def _why_not_tickable(search: LiveSearch, match: PatternMatch) -> str:
 
 def _query_for(selected: Selected) -> SearchQuery:
     nodes = selected.part()
+    if len(nodes) > _MAX_PATTERN_NODES:
+        raise EditError(f"Select at most {_MAX_PATTERN_NODES:,} nodes to search for, not {len(nodes):,}.")
     return SearchQuery(pattern_at(selected.site, nodes), selected.site.model, nodes[-1].id)
 
 

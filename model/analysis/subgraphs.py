@@ -6,6 +6,7 @@ The window shows a subgraph before anything is changed, and the edits then work 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.codec import find_all
 from onnxgraft.model.graph.constants import find_constant
 from onnxgraft.model.graph.errors import EditError
@@ -63,7 +64,9 @@ def cut_subgraph(
     outputs = list(dict.fromkeys(outputs or site.graph.output_names))
     nodes = upstream(index, outputs, given)
     # A node without outputs is kept if the subgraph has all that it reads.
-    present = {*given, *outputs, *(name for node in nodes for name in (*reads(node), *writes(node)))}
+    present = {*given, *outputs}
+    for node in progress.cancellable(nodes):
+        present.update(reads(node), writes(node))
     for node in filter(has_no_outputs, site.graph.nodes):
         if all(name in present or find_constant(site, name) for name in reads(node)):
             nodes |= {node, *upstream(index, reads(node), given)}
@@ -72,7 +75,7 @@ def cut_subgraph(
         state = [name for name in index.outputs if name not in outputs and _is_alias(index, name, produced)]
         outputs += state
         nodes |= upstream(index, state, given)
-    needed = {*outputs, *(name for node in nodes for name in reads(node))}
+    needed = {*outputs, *(name for node in progress.cancellable(nodes) for name in reads(node))}
     all_inputs = dict.fromkeys(inputs)
     for name in (*index.inputs, *index.free_names):
         if name in needed and not find_constant(site, name):

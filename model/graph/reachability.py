@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable
 from itertools import filterfalse
 from typing import Protocol
 
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.index import Index, reads, writes
 from onnxgraft.model.graph.nodes import has_no_outputs
 from onnxgraft.model.graph.records import Node
+
+_NODES_PER_CHECK = 1024
 
 
 class NodeSet(Protocol):
@@ -30,6 +33,8 @@ def upstream(
             if node not in found and node not in avoiding:
                 found.add(node)
                 todo += reads(node)
+                if not len(found) % _NODES_PER_CHECK:
+                    progress.check_cancelled()
     return found
 
 

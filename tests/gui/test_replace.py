@@ -245,3 +245,9 @@ def test_minilm_by_example_and_again_with_other_weights(user, tmp_path):
     assert Counter(node.op_type for node in onnx.load(out).graph.node) == counts
     oracle.assert_same(oracle.run(out), expected := oracle.run(fresh), 1e-4)
     assert not np.allclose(expected["last_hidden_state"], oracle.run(source)["last_hidden_state"], atol=1e-2)
+
+
+def test_a_selection_past_the_limit_is_not_searched_for(user, written, monkeypatch):
+    monkeypatch.setattr("onnxgraft.gui.panels.find_replace._MAX_PATTERN_NODES", 2)
+    page = find_similar(user.open(written(LAYERS)), "m1", "e1", "m2")
+    assert "at most 2 nodes" in user.tab.banner.message.text() and not page.search

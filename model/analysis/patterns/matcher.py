@@ -83,17 +83,25 @@ def _plan_steps(pattern: Pattern) -> list[_Step]:
     steps: dict[Node, _Step] = {}
     anchor = pattern.nodes[-1]
     producers = [(anchor, "")]
-    readers: list[tuple[Node, str]] = []
-    while producers or readers:
-        node, via = producers.pop() if producers else readers.pop()
+    reached: list[str] = []  # values whose readers come next
+    readers_left = {name: readers.copy() for name, readers in pattern.readers.items()}
+    while producers or reached:
+        if producers:
+            node, via = producers.pop()
+        elif readers_left.get(reached[-1]):
+            node, via = readers_left[reached[-1]].pop(), reached[-1]
+        else:
+            reached.pop()
+            continue
         if node in steps:
             continue
+        progress.check_cancelled()
         steps[node] = _Step(pattern, node, via)
         for name in steps[node].slots:
             if name in pattern.producers:
                 producers.append((pattern.producers[name], name))
             if name not in pattern.constants:
-                readers += ((reader, name) for reader in pattern.readers.get(name, ()))
+                reached.append(name)
     for node in pattern.nodes:
         if node not in steps:
             raise EditError(f"A pattern must be in one piece, and nothing joins {node} to {anchor}.")
@@ -162,6 +170,8 @@ class _GraphSearch:
                 if len(nodes) == len(steps):
                     yield dict(zip(nodes.values(), nodes, strict=True)), values
                     break
+                if not len(nodes) % progress.ITEMS_PER_CHECK:
+                    progress.check_cancelled()
                 step = steps[len(nodes)]
                 table = index.producers if step.is_producer else index.readers
                 options = [

@@ -18,6 +18,7 @@ from onnxgraft.model.analysis.patterns.equality import (
     used_outputs,
 )
 from onnxgraft.model.analysis.subgraphs import as_model, subgraph_of
+from onnxgraft.model.graph import progress
 from onnxgraft.model.graph.constants import constant_of, find_constant, make_constant_node, required_inputs
 from onnxgraft.model.graph.errors import EditError
 from onnxgraft.model.graph.formatting import quote_list
@@ -111,6 +112,7 @@ class Pattern:
                 if not is_setting(constant, readers):
                     self.weights.append(name)
         self.loose = set(loose)
+        self._loose_attributes = sorted(name for name in self.loose if name not in self.constants)
         self._check()
 
     def _check(self) -> None:
@@ -128,7 +130,7 @@ class Pattern:
             if name not in self.producers:
                 raise EditError(f"The pattern's output {name!r} is not made by any of its operators.")
         prefixes = tuple(f"{label_of(node)}." for node in self.nodes)
-        for name in sorted(self.loose - self.constants.keys()):
+        for name in self._loose_attributes:
             if not name.startswith(prefixes):
                 known = (constraint.name for constraint in self.constraints(self.model))
                 raise not_found_error("constant or attribute to loosen", name, known)
@@ -155,14 +157,13 @@ class Pattern:
     def loose_attributes(self, node: Node) -> list[str]:
         """The names of the loosened attributes of one of the pattern's nodes."""
         prefix = f"{label_of(node)}."
-        names = self.loose - self.constants.keys()
-        return sorted(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+        return [name.removeprefix(prefix) for name in self._loose_attributes if name.startswith(prefix)]
 
     def constraints(self, model: Model) -> list[Constraint]:
         """All that can be loosened, with the attributes that the pattern omits but the model's nodes have."""
         samples = self._attributes_in_use(model)
         constraints: dict[str, Constraint] = {}
-        for node in self.nodes:
+        for node in progress.cancellable(self.nodes):
             for name in node.inputs:
                 constant = self.constants.get(name)
                 if constant and constant.count <= MAX_SHORT_ELEMENTS:

@@ -1,3 +1,4 @@
+import cProfile
 from itertools import accumulate
 
 import numpy as np
@@ -422,3 +423,19 @@ def test_what_an_example_left_alone_stays_as_it_was_everywhere():
 def test_an_example_that_cannot_be_repeated_says_why(edit, message):
     with pytest.raises(EditError, match=message):
         repeated(AFFINE, LAYER, edit)
+
+
+def test_a_pattern_with_many_readers_of_one_value_takes_linear_work():
+    def count_calls(width):
+        names = [f"v{at}" for at in range(width)]
+        readers = " ".join(f"{name} = Neg(x)" for name in names)
+        model = parse(
+            f"g (float[2] x) => (float[?] y) {{ {readers} y = Concat<axis = 0>({', '.join(names)}) }}"
+        )
+        pattern = Pattern(pattern_of(model, [*names, "y"]))
+        with cProfile.Profile() as profile:
+            [match] = find_matches(model, pattern)
+        assert len(match.nodes) == width + 1
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert count_calls(1000) < 12 * count_calls(100)
