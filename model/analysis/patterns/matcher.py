@@ -155,20 +155,24 @@ class _GraphSearch:
     def _mappings(self, anchor: Node) -> Iterator[tuple[dict[Node, Node], dict[str, str]]]:
         """Each way to map the pattern's nodes and values onto the graph from this anchor, by backtracking."""
         steps, index = self._steps, self._index
-        # Each choice has the nodes so far (from the model's to the pattern's), the values so far, and the
-        # node to try next with its values in the order of the step's slots.
-        choices: list[tuple[dict[Node, Node], dict[str, str], Node, tuple[str, ...]]] = [
-            ({}, {"": ""}, anchor, slots) for slots in reversed(self._slot_orders(steps[0], anchor))
-        ]
+        nodes: dict[Node, Node] = {}  # from the model's to the pattern's
+        values = {"": ""}
+        # Each choice has how many nodes and values were mapped before it, and the node to try next with its
+        # values in the order of the step's slots.
+        choices = [(0, 1, anchor, slots) for slots in reversed(self._slot_orders(steps[0], anchor))]
         for _ in range(_MAX_CHOICES):
             if not choices:
                 return
-            nodes, values, node, slots = choices.pop()
+            node_count, value_count, node, slots = choices.pop()
+            while len(nodes) > node_count:
+                nodes.popitem()
+            while len(values) > value_count:
+                values.popitem()
             step = steps[len(nodes)]
             while self._bind_values(step, slots, values):
                 nodes[node] = step.node
                 if len(nodes) == len(steps):
-                    yield dict(zip(nodes.values(), nodes, strict=True)), values
+                    yield dict(zip(nodes.values(), nodes, strict=True)), values.copy()
                     break
                 if not len(nodes) % progress.ITEMS_PER_CHECK:
                     progress.check_cancelled()
@@ -182,9 +186,8 @@ class _GraphSearch:
                 ]
                 if not options:
                     break
-                # The first option goes on with these dictionaries, and the others wait with copies.
                 for node, slots in options[:0:-1]:
-                    choices.append((nodes.copy(), values.copy(), node, slots))
+                    choices.append((len(nodes), len(values), node, slots))
                 node, slots = options[0]
         raise EditError(f"The pattern can be laid over {anchor} in too many ways. Use a smaller one.")
 
