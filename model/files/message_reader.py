@@ -18,6 +18,7 @@ from onnxgraft.model.graph.records import Attribute, Function, Graph, Model, Ten
 from onnxgraft.model.graph.wire import SHORT_TAGS, WireError
 
 _BLOCK_BYTES = 4096  # read at once while looking for large payloads
+_MAX_READ_AHEAD = 16 * PAGE_BYTES  # within a long list
 _NODE_NUMBERS: dict[type[Record], int] = {Graph: 1, Function: 7}  # of the field that holds the nodes
 _GRAPH_NUMBER = 7  # of the field that holds the main graph
 _FIELDS_BEFORE_NODES = 16  # at most, as protobuf writes a model
@@ -147,9 +148,13 @@ class MessageReader:
     def _read_run(self, items: ItemFormat, start: int, end: int) -> Run:
         """Find where the items end that follow each other from `start`, and divide them into pages."""
         pages: list[wire.Payload] = []
-        starts, offset = [0], start
+        starts, offset, ahead = [0], start, memoryview(b"")
         while offset < end:
-            block = self._read(offset, min(end, offset + PAGE_BYTES))
+            if len(ahead) < min(PAGE_BYTES, end - offset):
+                # Reads grow with the run. A thread that makes many quick ones starves the window's.
+                wanted = min(_MAX_READ_AHEAD, PAGE_BYTES + offset - start)
+                ahead = memoryview(self._read(offset, min(end, offset + wanted)))
+            block = bytes(ahead[:PAGE_BYTES])
             size, count = items.measure(block, 0, len(block))
             if not count and items.wire_type == wire.LENGTH_DELIMITED and block.startswith(items.tag):
                 size, count = wire.read_head(block, 0)[2], 1  # one string that is longer than a page
@@ -160,7 +165,7 @@ class MessageReader:
             else:
                 pages.append(FileSpan(self._source, offset, size))
             starts.append(starts[-1] + count)
-            offset += size
+            offset, ahead = offset + size, ahead[size:]
             progress.report(offset, self._source.size)
         return Run(items, tuple(pages), tuple(starts), offset - start)
 
