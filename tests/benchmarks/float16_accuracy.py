@@ -1,13 +1,12 @@
 """Measures size and accuracy after `float16`, with the values really held in float16.
 
-    python tests/benchmarks/float16_accuracy.py [--cuda] MODEL.onnx ...
+    python tests/benchmarks/float16_accuracy.py MODEL.onnx ...
 
 A text model needs its `tokenizer.json` and `config.json` beside it. It gets a batch of three: a whole row at
 the model's last positions, a row padded on the right, and one padded on the left. Padding is not compared.
-Other models get the inputs that `run` generates. `--cuda` also runs each on a GPU, and needs PyTorch.
+Other models get the inputs that `run` generates.
 """
 
-import argparse
 import json
 import sys
 from pathlib import Path
@@ -44,43 +43,27 @@ def make_text_feeds(path, model):
     return {name: value for name, value in given.items() if name in model.graph.input_names}
 
 
-def make_feeds(path, model):
+def report_accuracy(path):
+    model = load(path)
     given = make_text_feeds(path, model) if "input_ids" in model.graph.input_names else {}
     settings = RunSettings(feeds=given, dims={"past_sequence_length": 0})
     with open_runner(settings) as runner:
-        return run_on_best_inputs(runner, model, settings)[0]
-
-
-def describe_accuracy(half, feeds, expected, kernels=()):
-    """Run a converted ModelProto, and compare its first output with the float32 model's."""
-    actual = run_in_float16(half, feeds, kernels)[half.graph.output[0].name]
+        feeds, _ = run_on_best_inputs(runner, model, settings)
+    half = ConvertToFloat16().apply(model)
+    share = summarize(half).weight_bytes / summarize(model).weight_bytes
+    name = model.graph.output_names[0]
+    expected, actual = oracle.run(path, feeds)[name], run_in_float16(to_proto(half), feeds)[name]
     finite = np.isfinite(actual).all()
     if "attention_mask" in feeds and expected.shape[:2] == (3, LENGTH):
         is_token = feeds["attention_mask"] == 1
         expected, actual = expected[is_token], actual[is_token]
     same = (actual.argmax(-1) == expected.argmax(-1)).mean()
-    return f"{signal_to_noise(actual, expected):.1f} dB, same top-1 {same:.1%}, finite {finite}"
-
-
-def report_accuracy(path, uses_cuda):
-    model = load(path)
-    feeds = make_feeds(path, model)
-    expected = oracle.run(path, feeds)[model.graph.output_names[0]]
-    half = ConvertToFloat16().apply(model)
-    print(f"{path}: size {summarize(half).weight_bytes / summarize(model).weight_bytes:.1%}")
-    print("  emulated:", describe_accuracy(to_proto(half), feeds, expected))
-    if uses_cuda:
-        from cuda_kernels import KERNELS, half_calls
-
-        half_calls.clear()
-        accuracy = describe_accuracy(to_proto(half), feeds, expected, KERNELS)
-        print(f"  {half_calls.total()} float16 nodes on the GPU: {accuracy}")
+    print(
+        f"{path}: size {share:.1%}, {signal_to_noise(actual, expected):.1f} dB, "
+        f"same top-1 {same:.1%}, finite {finite}"
+    )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--cuda", action="store_true")
-    arguments = parser.parse_args()
-    for path in arguments.models:
-        report_accuracy(path, arguments.cuda)
+    for argument in sys.argv[1:]:
+        report_accuracy(Path(argument))

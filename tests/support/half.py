@@ -41,14 +41,13 @@ _KERNELS = (
 _FAST = [type(name, (_InOnnxruntime,), {}) for name in _KERNELS.split()]
 
 
-def run_in_float16(model, feeds, kernels=()):
-    """The outputs by name. `model` is a ModelProto, and `kernels` take the place of emulated operators."""
+def run_in_float16(model, feeds):
+    """The outputs by name. `model` is a ModelProto."""
     types = {info.name: info.type.tensor_type.elem_type for info in model.graph.input}
     feeds = {
         name: value.astype(onnx.helper.tensor_dtype_to_np_dtype(types[name])) for name, value in feeds.items()
     }
-    by_name = {kernel.__name__: kernel for kernel in (*_FAST, *kernels)}
-    evaluator = ReferenceEvaluator(model, new_ops=list(by_name.values()))
+    evaluator = ReferenceEvaluator(model, new_ops=_FAST)
     with np.errstate(all="ignore"):
         return dict(zip(evaluator.output_names, evaluator.run(None, feeds), strict=True))
 
