@@ -124,10 +124,7 @@ class Inference:
 
     def spell(self, size: SymbolicDim) -> str:
         """A size as a symbol in a type. One that an input has is spelled as it is there."""
-        if size in self._spellings:
-            return self._spellings[size]
-        # An input's `past + 1` is a size of its own, and need not equal the sum that reads alike.
-        return f"({size})" if size.text in self._spellings.values() else size.text
+        return _spell(size, self._spellings)
 
     @cached_property
     def _spellings(self) -> dict[Size, str]:
@@ -135,11 +132,12 @@ class Inference:
 
     def _type_tables(self, highest: Origin) -> dict[GraphId, Mapping[str, Type]]:
         converted: dict[PlainType, Type] = {}
+        spellings = self._spellings  # the tables must not hold `self`: that cycle would keep old versions
 
         def to_dim(size: Size | None) -> Dim:
             if not isinstance(size, SymbolicDim):
                 return Dim(size)
-            return Dim(symbol=self.spell(size)) if size.origin <= highest else Dim()
+            return Dim(symbol=_spell(size, spellings)) if size.origin <= highest else Dim()
 
         def convert(plain: PlainType) -> Type:
             if plain not in converted:
@@ -241,6 +239,13 @@ def run_interpreter(
         raise InferenceError(str(error).removesuffix(".")) from error
     except RecursionError:
         raise InferenceError("its functions call each other without end") from None
+
+
+def _spell(size: SymbolicDim, spellings: Mapping[Size, str]) -> str:
+    if size in spellings:
+        return spellings[size]
+    # An input's `past + 1` is a size of its own, and need not equal the sum that reads alike.
+    return f"({size})" if size.text in spellings.values() else size.text
 
 
 def _value_in(frames: Sequence[Frame], name: str) -> AbstractValue:

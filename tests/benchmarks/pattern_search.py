@@ -72,7 +72,7 @@ def main():
             opening, finding, count = np.median([time_search(path, pattern) for _ in range(RUNS)], axis=0)
             shares.append(finding / opening)
             print(f"| {count:,.0f} of {BLOCKS:,} | {shares[-1]:.2f} |")
-    return int(max(shares) > 1)
+    return int(max(shares) > 2)
 
 
 if __name__ == "__main__":

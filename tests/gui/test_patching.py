@@ -12,6 +12,7 @@ from onnxgraft.gui.canvas.view_state import ArithmeticDisplay, ViewState
 from onnxgraft.gui.layout import OUTSIDE, flatten
 from onnxgraft.model import AddNode, Connect, Delete, EditError, Expose, Rename
 from onnxgraft.model.graph.sites import main_site
+from onnxgraft.model.inference.infer import infer_types
 from support.geometry import edges_through_boxes, overlapping_boxes
 from support.models import parse
 
@@ -108,12 +109,13 @@ def test_an_edit_leaves_nothing_large_to_the_garbage_collector(qapp):
         for at in range(9):
             model = Rename(values={f"r{at}": f"new{at}"}).apply(model)
             scene = Scene(main_site(model), canvas_fonts(), view_state, None, scene)
+            assert infer_types(model).of(main_site(model), "v0")
         gc.collect()
         left = {type(garbage).__name__ for garbage in gc.garbage}
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-    assert left.isdisjoint({"Index", "_Tree", "Diagram", "Grouping", "Scene", "Layout"})
+    assert left.isdisjoint({"Index", "_Tree", "Diagram", "Grouping", "Scene", "Layout", "Inference"})
 
 
 def test_a_card_that_was_placed_by_hand_stays_so_only_in_that_view(qapp):

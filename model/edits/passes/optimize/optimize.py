@@ -1,5 +1,6 @@
 """The edit that cleans, folds, simplifies and fuses."""
 
+import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -123,7 +124,7 @@ class _Permissions:
 
     def __init__(self, edit: Optimize, driver: PassDriver) -> None:
         model = driver.model
-        self._driver = driver
+        self._driver: PassDriver = weakref.proxy(driver)  # which holds this; a cycle would keep its model
         chosen = {node.id for _, node in find_nodes(model, edit.nodes, edit.scope)}
         self._chosen = with_inner_nodes(model, chosen | match_nodes(model, edit.modules))
         references = [node for node in edit.keep_nodes if isinstance(node, NodeRef)]
