@@ -1,6 +1,6 @@
-"""Times finding a 10-node pattern in 100,000 nodes, beside opening that model. Exits with 1 if it is slower.
+"""Times finding a 10-node pattern in 100,000 nodes, beside opening that model.
 
-Run it as `python tests/benchmarks/pattern_search.py`.
+Run it as `python tests/benchmarks/pattern_search.py`. It exits with 1 if finding takes twice as long.
 """
 
 import gc
