@@ -76,7 +76,6 @@ class Outline(QTreeWidget):
         self._document, self._run_action = document, run_action
         self._contents = OutlineContents()
         self._items: dict[Key, _Item] = {}
-        self._root = self.invisibleRootItem()  # if its wrapper dies, PySide never frees those of its children
         self.listing, self.update_timer = LatestTask(self), DebounceTimer(self, self._list_in_background)
         self.itemClicked.connect(self._activate)
         self.itemActivated.connect(self._activate)
@@ -109,7 +108,7 @@ class Outline(QTreeWidget):
         key = current.row.key if isinstance(current, _Item) else ()
         self.blockSignals(True)
         self._items = {}
-        self._update_items(self._root, rows, theme.font(11))
+        self._update_items(None, rows, theme.font(11))
         if key in self._items:
             self.setCurrentItem(self._items[key])
         self.blockSignals(False)
@@ -117,23 +116,27 @@ class Outline(QTreeWidget):
         self.verticalScrollBar().setValue(scrolled)
         self._highlight_selection()
 
-    def _update_items(self, parent: QTreeWidgetItem, rows: Sequence[OutlineRow], small: QFont) -> None:
+    def _update_items(self, parent: _Item | None, rows: Sequence[OutlineRow], small: QFont) -> None:
         """Make the parent's items show these rows. Those that do already are kept, since most do."""
+        # `invisibleRootItem` is unsafe: PySide leaks its children, and its wrapper outlives the tree.
+        count = parent.childCount if parent else self.topLevelItemCount
+        item_at = parent.child if parent else self.topLevelItem
+        insert = parent.insertChild if parent else self.insertTopLevelItem
         by_key = {row.key: row for row in rows}
-        for position in reversed(range(parent.childCount())):
-            item = cast("_Item", parent.child(position))
+        for position in reversed(range(count())):
+            item = cast("_Item", item_at(position))
             if item.row.key not in by_key or not item.can_show(by_key[item.row.key]):
                 delete(item)
         for position, row in enumerate(rows):
-            item = cast("_Item", parent.child(position))
+            item = cast("_Item", item_at(position))
             if not item or item.row.key != row.key:
-                parent.insertChild(position, item := _Item(row, small))
+                insert(position, item := _Item(row, small))
             item.row, self._items[row.key] = row, item
             if row.children or item.childCount():
                 self._update_items(item, row.children or (), small)
                 item.setExpanded(True)
-        while parent.childCount() > len(rows):  # those that a new order has passed over
-            delete(cast("_Item", parent.child(len(rows))))
+        while count() > len(rows):  # those that a new order has passed over
+            delete(cast("_Item", item_at(len(rows))))
 
     def _on_toggled(self, item: _Item) -> None:
         self._contents = self._contents.with_open(item.row.key, item.isExpanded())
