@@ -39,6 +39,8 @@ class AlignedModels:
         inner = {new: first_inputs[old] for old, new in pairing.inputs if new not in second_inputs}
         if inner:
             self.second = _start_at(self.second, inner)
+            still_read = index_of(self.second.graph).inputs
+            self._sources = {name: source for name, source in self._sources.items() if name in still_read}
 
     def translate(self, runner: Runner, values: Feeds) -> Feeds:
         """The second model's inputs for these of the first. Those that only the second has are made up.

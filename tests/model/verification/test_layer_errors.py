@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from onnxgraft.model import ConvertToFloat16, RunError, RunSettings
+from onnxgraft.model import ConvertToFloat16, RunError, RunSettings, verify
 from onnxgraft.model.execution import layer_values, runner
 from onnxgraft.model.verification.layer_errors import measure_layer_errors
 from onnxgraft.model.verification.layer_noise import RUINED_SNR, NoiseScreen, NoiseTally
@@ -133,6 +133,13 @@ def test_renamed_values_are_paired_across_casts():
         "three": "y",
     }
     assert not find_wrong(errors)
+
+
+def test_an_unread_input_beside_a_computed_one_does_not_stop_the_measuring():
+    template = "g (float[2] {}, float[2] unread) => (float[2] y) {{ {} [exp] e = Exp(x) [neg] y = Neg(e) }}"
+    first, second = parse(template.format("x", "")), parse(template.format("raw", "x = Abs(raw)"))
+    layers = verify(first, second, layers=True).layers
+    assert {error.node: error.own_snr for error in layers} == {"exp": math.inf, "neg": math.inf}
 
 
 def test_a_layer_owns_the_q_and_dq_that_do_the_work_of_its_relu():
