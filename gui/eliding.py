@@ -31,7 +31,7 @@ def elide(text: str, width: float, measure: Measure = len, peers: Iterable[str] 
     def fits(candidate: str) -> bool:
         return measure(candidate) <= width
 
-    if fits(text):
+    if not text or fits(text):
         return text
     if (shape := _SHAPE.fullmatch(text)) and (short := next(filter(fits, _shorter_shapes(shape)), None)):
         return short

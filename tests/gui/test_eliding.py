@@ -64,3 +64,8 @@ def test_a_word_with_an_index_that_is_too_long_keeps_its_end():
     weights = [f"conv2d_{number}.w_0" for number in (197, 198)]
     assert elide(weights[0], 12, peers=weights) == "…v2d_197.w_0"
     assert elide("softmax_11.tmp_0", 14) == "…tmax_11.tmp_0"
+
+
+@pytest.mark.parametrize(("text", "shown"), [("", ""), ("name", "…")])
+def test_a_column_narrower_than_its_margins_is_no_error(text, shown):
+    assert elide(text, -3) == shown
