@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
-from PySide6.QtCore import QObject, Qt
+from PySide6.QtCore import QObject, Qt, QTimer
 
+from onnxgraft.gui.background_imports import make_room_for_qt_classes
 from onnxgraft.gui.tasks import LatestTask
 from onnxgraft.gui.workspace.workspace import Workspace
 from onnxgraft.model.graph import progress
@@ -43,10 +44,12 @@ class Preloader(QObject):
     def _watch_tab(self) -> None:
         if (tab := self._workspace.tab) and FOR_DIALOGS[0] not in self._wanted:
             once = Qt.ConnectionType.SingleShotConnection
-            tab.canvas.painted.connect(lambda: self._request(FOR_SELECTING), once)
+            for_selecting = partial(self._request, FOR_SELECTING)
+            tab.canvas.painted.connect(lambda: QTimer.singleShot(0, self, for_selecting), once)
             tab.document.analysis.problems_changed.connect(lambda: self._request(FOR_DIALOGS), once)
 
     def _request(self, modules: Sequence[str]) -> None:
+        make_room_for_qt_classes()
         self._wanted = list(dict.fromkeys([*self._wanted, *modules]))
         self.importing.request(partial(_import_all, self._wanted), lambda _: None)
 

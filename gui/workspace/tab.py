@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
 
+from onnxgraft.gui.background_imports import make_room_for_qt_classes
 from onnxgraft.gui.canvas.controller import DrawPhase, SceneController
 from onnxgraft.gui.canvas.editor import CanvasEditor
 from onnxgraft.gui.canvas.legend import Legend
@@ -129,6 +130,7 @@ class Tab:
         if _PLOTTING_MODULES[-1] in sys.modules:
             then()
         else:
+            make_room_for_qt_classes()
             self.document.run("Loading", load, loaded, self.banner.fail)
 
     def with_page(
@@ -139,6 +141,7 @@ class Tab:
         def loaded(kind: type[P]) -> None:
             then(self.page(kind, show=show))
 
+        make_room_for_qt_classes()
         self.document.run("Loading", load, loaded, self.banner.fail)
 
     def fix(self, finding: Problem) -> None:
