@@ -17,4 +17,4 @@ def make_room_for_qt_classes() -> None:
     """Grow the table, which never shrinks. Call this on the window's thread, before such a task starts."""
     if sys.version_info < (3, 12):
         placeholders = [type("Placeholder", (QPoint,), {}) for _ in range(_MOST_CLASSES)]
-        placeholders.clear()
+        placeholders.clear()  # only now, since the table grows only while all of them exist

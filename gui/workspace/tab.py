@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from onnxgraft.gui.target.page import TargetPage
     from onnxgraft.model.execution.settings import RunSettings
 
+T = TypeVar("T")
 P = TypeVar("P", bound=Page)
 _PLOTTING_MODULES = (
     "onnxgraft.gui.tensors.page",
@@ -130,8 +131,7 @@ class Tab:
         if _PLOTTING_MODULES[-1] in sys.modules:
             then()
         else:
-            make_room_for_qt_classes()
-            self.document.run("Loading", load, loaded, self.banner.fail)
+            self._import_in_background(load, loaded)
 
     def with_page(
         self, load: Callable[[], type[P]], then: Callable[[P], object], *, show: bool = True
@@ -141,6 +141,9 @@ class Tab:
         def loaded(kind: type[P]) -> None:
             then(self.page(kind, show=show))
 
+        self._import_in_background(load, loaded)
+
+    def _import_in_background(self, load: Callable[[], T], loaded: Callable[[T], None]) -> None:
         make_room_for_qt_classes()
         self.document.run("Loading", load, loaded, self.banner.fail)
 

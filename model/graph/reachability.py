@@ -10,8 +10,6 @@ from onnxgraft.model.graph.index import Index, reads, writes
 from onnxgraft.model.graph.nodes import has_no_outputs
 from onnxgraft.model.graph.records import Node
 
-_NODES_PER_CHECK = 1024
-
 
 class NodeSet(Protocol):
     """A set of nodes, or of operators."""
@@ -33,7 +31,7 @@ def upstream(
             if node not in found and node not in avoiding:
                 found.add(node)
                 todo += reads(node)
-                if not len(found) % _NODES_PER_CHECK:
+                if not len(found) % progress.ITEMS_PER_CHECK:
                     progress.check_cancelled()
     return found
 

@@ -31,7 +31,6 @@ class AlignedModels:
         if pairing.batches:
             raise RunError("Layers cannot be compared at different batch sizes. Give both the same one.")
         self._settings = settings
-        self._sources = {pair[1]: (pair[0], pairing.permutation(pair, 0)) for pair in pairing.inputs}
         self.first, self.second = seed_both_models(pairing, settings.seed).models
         self.new_names = pairing.values
         first_inputs, second_inputs = index_of(first.graph).inputs, index_of(second.graph).inputs
@@ -39,8 +38,10 @@ class AlignedModels:
         inner = {new: first_inputs[old] for old, new in pairing.inputs if new not in second_inputs}
         if inner:
             self.second = _start_at(self.second, inner)
-            still_read = index_of(self.second.graph).inputs
-            self._sources = {name: source for name, source in self._sources.items() if name in still_read}
+        fed = index_of(self.second.graph).inputs  # `_start_at` drops those that are no longer read
+        self._sources = {
+            new: (old, pairing.permutation((old, new), 0)) for old, new in pairing.inputs if new in fed
+        }
 
     def translate(self, runner: Runner, values: Feeds) -> Feeds:
         """The second model's inputs for these of the first. Those that only the second has are made up.
